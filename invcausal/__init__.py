@@ -1,0 +1,3 @@
+"""Causal discovery via invariance."""
+
+__version__ = "0.1.0"
