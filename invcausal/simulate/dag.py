@@ -1,0 +1,48 @@
+"""A user's graph, checked and copied into the form in which the truth is reported."""
+
+from collections.abc import Hashable, Iterable
+
+import networkx as nx
+
+from invcausal.simulate.checks import check_number
+
+
+def check_digraph(name: str, graph: object) -> None:
+    """Refuse anything but a directed graph without parallel edges."""
+    if not isinstance(graph, nx.DiGraph) or graph.is_multigraph():
+        raise TypeError(f"{name} must be a networkx.DiGraph, not a {type(graph).__name__}.")
+
+
+def read_dag(graph: nx.DiGraph, target: Hashable, hidden: Iterable[Hashable]) -> nx.DiGraph:
+    """Return a frozen copy with every weight, variance and hidden node spelt out.
+
+    Other attributes are left behind and numbers become floats, so that GraphML can hold the copy.
+    """
+    check_digraph("graph", graph)
+    if target not in graph:
+        raise ValueError(f"The target {target!r} is not a node of the graph. Name one in target=.")
+    if isinstance(hidden, str) or not isinstance(hidden, Iterable):
+        raise TypeError(f"hidden must be a list of nodes, such as [{hidden!r}].")
+
+    dag = nx.DiGraph(target=target)
+    for node, variance in graph.nodes(data="variance", default=1):
+        dag.add_node(node, variance=check_number(f"The variance of {node!r}", variance, 0))
+    for cause, effect, weight in graph.edges(data="weight", default=1):
+        name = f"The weight of {cause!r} -> {effect!r}"
+        dag.add_edge(cause, effect, weight=check_number(name, weight))
+    for node in (*hidden, *hidden_nodes(graph)):
+        if node not in dag:
+            raise ValueError(f"hidden names {node!r}, which is not a node of the graph.")
+        if node == target:
+            raise ValueError(f"The target {target!r} cannot be hidden.")
+        dag.nodes[node]["hidden"] = True
+
+    if not nx.is_directed_acyclic_graph(dag):
+        cycle = [repr(cause) for cause, _ in nx.find_cycle(dag)]
+        raise ValueError(f"The graph has a cycle: {' -> '.join([*cycle, cycle[0]])}.")
+    return nx.freeze(dag)
+
+
+def hidden_nodes(graph: nx.DiGraph) -> set[Hashable]:
+    """Return the nodes marked as unobserved."""
+    return {node for node, hidden in graph.nodes(data="hidden") if hidden}

@@ -1,0 +1,254 @@
+"""Linear structural equation models, and sampling from them under interventions."""
+
+from collections.abc import Hashable, Iterable, Mapping, Sequence
+from math import sqrt
+from typing import Any, NamedTuple
+
+import networkx as nx
+import numpy as np
+import pandas as pd
+from numpy.typing import NDArray
+
+from invcausal.simulate.checks import check_count, check_number
+from invcausal.simulate.dag import hidden_nodes, read_dag
+from invcausal.simulate.interventions import (
+    KINDS,
+    Design,
+    Do,
+    Environment,
+    Scale,
+    Shift,
+    read_design,
+)
+from invcausal.simulate.noise import Law, Seed, draw_noise, noise_law
+from invcausal.simulate.sample import Sample
+
+
+class Equation(NamedTuple):
+    """One node's mechanism. Nodes are given by their position in the graph."""
+
+    node: int
+    parents: list[int]
+    weights: NDArray[np.float64]
+    sd: float
+
+
+class LinearSEM:
+    r"""A linear structural equation model with independent noise terms.
+
+    .. math:: X_j = \sum_{i \to j} w_{ij} X_i + \sigma_j \varepsilon_j
+
+    Parameters
+    ----------
+    graph : networkx.DiGraph
+        An acyclic graph, which is copied. The edge attribute ``weight`` is :math:`w_{ij}` and the
+        node attribute ``variance`` is :math:`\sigma_j^2`; both default to 1. The order of the
+        nodes is the order of the columns.
+    target : hashable
+        The node that becomes ``y``.
+    noise : {"gaussian", "uniform", "laplace", "t5", "t3", "lognormal"} or callable
+        The law of :math:`\varepsilon_j`. The named laws have mean 0 and variance 1. A function
+        ``noise(rng, size)`` returns `size` independent draws, which are used as they are.
+    hidden : iterable of nodes
+        Nodes to simulate but leave out of the data, besides those whose attribute ``hidden`` is
+        true.
+
+    Examples
+    --------
+    >>> import networkx as nx
+    >>> from invcausal.simulate import Do, LinearSEM, Shift
+    >>> graph = nx.DiGraph([("dose", "y", {"weight": 2}), ("y", "marker")])
+    >>> sem = LinearSEM(graph)
+    >>> sem.coefficients
+    {'dose': 2.0}
+    >>> sem.sample(100, [{}, {"dose": Shift(1)}, {"marker": Do(0)}], rng=0)
+    Sample(rows=300, covariates=2, environments=3, parents=('dose',))
+    """
+
+    def __init__(
+        self,
+        graph: nx.DiGraph,
+        target: Hashable = "y",
+        *,
+        noise: str | Law = "gaussian",
+        hidden: Iterable[Hashable] = (),
+    ) -> None:
+        noise_law(noise)
+        dag = read_dag(graph, target, hidden)
+        left_out = hidden_nodes(dag) | {target}
+        self._graph = dag
+        self._target = target
+        self._noise = noise
+        self._position = {node: position for position, node in enumerate(dag)}
+        self._covariates = tuple(node for node in dag if node not in left_out)
+        self._coefficients = {
+            node: dag[node][target]["weight"] for node in self._covariates if target in dag[node]
+        }
+        self._equations = [
+            Equation(
+                self._position[node],
+                [self._position[parent] for parent in dag.pred[node]],
+                np.array([edge["weight"] for edge in dag.pred[node].values()]),
+                sqrt(dag.nodes[node]["variance"]),
+            )
+            for node in nx.topological_sort(dag)
+        ]
+
+    @property
+    def graph(self) -> nx.DiGraph:
+        """The true graph, frozen. To vary the model, edit a copy and build a new `LinearSEM`."""
+        return self._graph
+
+    @property
+    def target(self) -> Hashable:
+        """The node that becomes ``y``."""
+        return self._target
+
+    @property
+    def covariates(self) -> tuple[Hashable, ...]:
+        """The columns of ``X``: every observed node but the target."""
+        return self._covariates
+
+    @property
+    def parents(self) -> tuple[Hashable, ...]:
+        """The target's observed parents, in column order."""
+        return tuple(self._coefficients)
+
+    @property
+    def coefficients(self) -> dict[Hashable, float]:
+        """The weight of each observed parent in the target's equation."""
+        return dict(self._coefficients)
+
+    def __repr__(self) -> str:
+        return (
+            f"LinearSEM(target={self.target!r}, covariates={len(self.covariates)}, "
+            f"parents={self.parents})"
+        )
+
+    def sample(
+        self,
+        rows: int | Iterable[int],
+        interventions: Sequence[Environment] | Mapping[Any, Environment],
+        *,
+        rng: Seed = None,
+    ) -> Sample:
+        """Draw independent rows from each environment.
+
+        Parameters
+        ----------
+        rows : int or sequence of int
+            The number of rows in every environment, or one count for each, in their order.
+        interventions : sequence or mapping
+            One mapping ``{node: intervention or list of them}`` per environment; ``{}`` is
+            observational. A sequence labels the environments 0, 1, ...; a mapping labels them by
+            its keys. Any node may be named, including hidden ones and the target.
+        rng : int or numpy.random.Generator, optional
+            The source of randomness, passed to `numpy.random.default_rng`.
+
+        Returns
+        -------
+        Sample
+
+        Examples
+        --------
+        >>> sem = LinearSEM(nx.DiGraph([("x", "y")]))
+        >>> data = sem.sample([1, 2], {"control": {}, "treated": {"x": Do(5)}}, rng=0)
+        >>> data.X.x[data.env == "treated"].tolist()
+        [5.0, 5.0]
+        """
+        design = read_design(interventions, self._position)
+        counts = _read_rows(rows, len(design))
+        values = self._simulate(design, counts, np.random.default_rng(rng))
+        observed = values[[self._position[node] for node in self.covariates]]
+        return Sample(
+            X=pd.DataFrame(observed.T, columns=_flat_index(self.covariates), copy=False),
+            y=pd.Series(values[self._position[self.target]], name=self.target, copy=True),
+            env=pd.Series(_flat_index(design).repeat(counts), name="env"),
+            interventions=design,
+            sem=self,
+        )
+
+    def random_interventions(
+        self, environments: int, *, kind: str = "shift+scale", share: float = 0.2, rng: Seed = None
+    ) -> Design:
+        """Draw interventions for `sample` that spare the target and the hidden nodes.
+
+        Parameters
+        ----------
+        environments : int
+            The number of environments. Environment 0 is observational.
+        kind : {"shift+scale", "shift", "scale", "do"}
+            What happens to a chosen covariate: its noise is shifted by N(0, 2²), scaled by
+            U(1, 2) or both, or it is held at a value drawn from N(0, 2²).
+        share : float
+            The share of the covariates that each other environment picks, rounded, at least one.
+        rng : int or numpy.random.Generator, optional
+            The source of randomness, passed to `numpy.random.default_rng`.
+
+        Returns
+        -------
+        dict
+            ``{label: {node: tuple of interventions}}``, with labels 0, 1, ...
+
+        Examples
+        --------
+        >>> sem = LinearSEM(nx.DiGraph([("a", "y"), ("y", "b")]))
+        >>> [len(changes) for changes in sem.random_interventions(3, rng=0).values()]
+        [0, 1, 1]
+        """
+        environments = check_count("environments", environments, 1)
+        if kind not in KINDS:
+            raise ValueError(f"kind must be one of {list(KINDS)}, not {kind!r}.")
+        p = len(self.covariates)
+        if p == 0:
+            raise ValueError("The model has no observed covariate to intervene on.")
+        size = max(1, round(check_number("share", share, 0, 1) * p))
+        rng = np.random.default_rng(rng)
+        design: Design = {0: {}}
+        for label in range(1, environments):
+            chosen = np.sort(rng.choice(p, size, replace=False))
+            design[label] = {self.covariates[column]: KINDS[kind](rng) for column in chosen}
+        return design
+
+    def _simulate(
+        self, design: Design, counts: list[int], rng: np.random.Generator
+    ) -> NDArray[np.float64]:
+        """Return every node's values, one array row a node."""
+        # How each environment sets each node: shift + sd * noise + connected * (parents' sum).
+        shape = len(self._position), len(design)
+        shift, sd, connected = np.zeros(shape), np.empty(shape), np.ones(shape)
+        for equation in self._equations:
+            sd[equation.node] = equation.sd
+        for environment, changes in enumerate(design.values()):
+            for node, steps in changes.items():
+                cell = self._position[node], environment
+                for step in steps:
+                    match step:
+                        case Shift():
+                            shift[cell] += step.by
+                        case Scale():
+                            sd[cell] *= step.by
+                        case Do():
+                            shift[cell], sd[cell], connected[cell] = step.value, step.sd, 0
+
+        env = np.repeat(np.arange(len(design)), counts)
+        values = np.empty((len(self._position), len(env)))
+        for j, parents, weights, _ in self._equations:
+            values[j] = shift[j][env] + sd[j][env] * draw_noise(self._noise, rng, len(env))
+            if parents:
+                values[j] += connected[j][env] * (weights @ values[parents])
+        return values
+
+
+def _read_rows(rows: int | Iterable[int], environments: int) -> list[int]:
+    if isinstance(rows, Mapping):
+        raise TypeError("rows must be an integer or a sequence of them, not a mapping.")
+    counts = list(rows) if isinstance(rows, Iterable) else [rows] * environments
+    if len(counts) != environments:
+        raise ValueError(f"rows has {len(counts)} counts for {environments} environments.")
+    return [check_count("rows", count, 1) for count in counts]
+
+
+def _flat_index(names: Iterable[Hashable]) -> pd.Index:
+    """Index the names one by one, where pandas would split tuples into levels."""
+    return pd.Index(list(names), tupleize_cols=False)
