@@ -1,0 +1,1 @@
+"""Building and drawing networkx graphs."""

@@ -1,0 +1,99 @@
+"""The graph that a search for a target's parents returns."""
+
+from collections.abc import Hashable, Iterable, Mapping
+
+import networkx as nx
+import numpy as np
+
+ROLES = ("target", "parent", "likely", "undecided", "other")
+
+
+def parent_graph(
+    variables: Iterable[Hashable],
+    target: Hashable,
+    *,
+    parents: Iterable[Hashable],
+    likely: Iterable[Hashable] = (),
+    undecided: Iterable[Hashable] = (),
+    intervals: Mapping[Hashable, tuple[float, float]],
+    pvalues: Mapping[Hashable, float],
+    note: str = "",
+) -> nx.DiGraph:
+    """Build a graph of every variable, with an edge from each certified parent to the target.
+
+    Parameters
+    ----------
+    variables : iterable of hashable
+        The candidate parents, in column order.
+    target : hashable
+        The target's name.
+    parents, likely, undecided : iterable of hashable
+        The variables with each ``role``. A variable listed twice takes the first of these.
+    intervals, pvalues : mapping
+        A parent's ``(low, high)`` and its p-value, copied to its edge where present.
+    note : str
+        A one-line statement about the result, such as that the model was rejected.
+
+    Returns
+    -------
+    networkx.DiGraph
+        Its attributes are plain Python scalars, which networkx's writers accept.
+
+    Examples
+    --------
+    >>> graph = parent_graph(
+    ...     ["dose", "age"], "y", parents=["dose"], likely=["dose", "age"],
+    ...     intervals={"dose": (0.43, 0.59)}, pvalues={"dose": 0.001},
+    ... )
+    >>> list(graph.predecessors("y")), graph.nodes["age"]["role"]
+    (['dose'], 'likely')
+    """
+    roles = dict.fromkeys(map(_plain, variables), "other")
+    target = _plain(target)
+    if target in roles:
+        raise ValueError(f"The target {target!r} is also among the variables. Rename one of them.")
+    for role, names in (("undecided", undecided), ("likely", likely), ("parent", parents)):
+        for name in names:
+            if name not in roles:
+                raise ValueError(f"{name!r} has the role {role!r} but is not among the variables.")
+            roles[name] = role
+
+    graph = nx.DiGraph(target=target, note=str(note))
+    graph.add_nodes_from((name, {"role": role}) for name, role in roles.items())
+    graph.add_node(target, role="target")
+    for name in (name for name, role in roles.items() if role == "parent"):
+        graph.add_edge(name, target, tier="certified")
+        edge = graph.edges[name, target]
+        if name in pvalues:
+            edge["pvalue"] = float(pvalues[name])
+        if name in intervals:
+            edge["low"], edge["high"] = map(float, intervals[name])
+    return graph
+
+
+def target_of(graph: nx.DiGraph) -> Hashable | None:
+    """Return the target node, if any, also after a file has turned the names into strings."""
+    for node, role in graph.nodes(data="role"):
+        if role == "target":
+            return node
+    target = graph.graph.get("target")
+    return None if target is None else find_node(graph, target)
+
+
+def find_node(graph: nx.DiGraph, name: Hashable) -> Hashable | None:
+    """Return the node called `name`, or the string that a file format made of it, or None."""
+    return next((node for node in (name, str(name)) if node in graph), None)
+
+
+def is_parent_graph(graph: nx.DiGraph) -> bool:
+    """Tell whether `graph` has the form that `parent_graph` gives."""
+    target = target_of(graph)
+    return (
+        target is not None
+        and all(role in ROLES for _, role in graph.nodes(data="role"))
+        and all(head == target != tail for tail, head in graph.edges)
+    )
+
+
+def _plain(name: Hashable) -> Hashable:
+    return name.item() if isinstance(name, np.number | np.str_) else name

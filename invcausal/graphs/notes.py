@@ -1,0 +1,46 @@
+"""What surrounds a diagram: its note, its legend and the lists of variables without edges."""
+
+from collections.abc import Collection, Hashable, Sequence
+
+from invcausal.graphs.sketch import Sketch, box, caption, curve, flow, node_label, stack
+from invcausal.graphs.style import EDGES, INK, MUTED, NODES
+from invcausal.graphs.text import Label, wrap
+
+SAMPLE = 34.0
+# The mean width of a character, as a share of the font size.
+CHARACTER = 0.56
+
+
+def headline(note: str, width: float) -> Sketch:
+    """Sketch a graph's note."""
+    if not note:
+        return Sketch()
+    return caption(Label(wrap(note, int(width / (11 * CHARACTER)), 8), 10, INK, bold=True))
+
+
+def legend(kinds: Collection[str], width: float) -> Sketch:
+    """Sketch a sample of each kind of edge, unless all are of the kind that needs no key."""
+    if set(kinds) <= {"plain", "parent"}:
+        return Sketch()
+    entries = []
+    for kind, style in EDGES.items():
+        if kind in kinds and kind != "plain":
+            label = Label(wrap(style.meaning, int((width - SAMPLE) / (8 * CHARACTER))), 8, INK)
+            entry = Sketch(SAMPLE + 5 + label.width, label.height)
+            entry.connect(curve([(0, entry.height / 2), (SAMPLE, entry.height / 2)], "x"), style)
+            entry.write(label, SAMPLE + 5, entry.height / 2, "left")
+            entries.append(entry)
+    return flow(entries, width, 12)
+
+
+def listing(title: str, names: Sequence[Hashable], role: str, width: float, limit: int) -> Sketch:
+    """Sketch the first `limit` names quietly under a title, and count the rest."""
+    if not names:
+        return Sketch()
+    style = NODES[role]
+    chips = [box(node_label(name, style, 36, 3), style) for name in names[:limit]]
+    if 0 < limit < len(names):
+        chips.append(caption(Label(f"and {len(names) - limit:,} more", style.size, MUTED)))
+    count = f"{len(names):,}" if limit else f"{len(names):,}, not shown"
+    heading = caption(Label(f"{title} ({count})", style.size, MUTED, bold=limit > 0))
+    return stack([heading, flow(chips, width, 3)], 4)

@@ -1,0 +1,58 @@
+"""Colours and line styles. The hues are Okabe and Ito's, which colour-blind readers tell apart."""
+
+from typing import NamedTuple
+
+INK = "#1f2933"
+MUTED = "#616b75"
+FAINT = "#aab2ba"
+GUIDE = "#e8ebee"
+BLUE = "#0072b2"
+VERMILION = "#d55e00"
+
+
+class NodeStyle(NamedTuple):
+    fill: str
+    border: str
+    ink: str
+    size: float
+    padding: float
+    bold: bool = False
+    dashes: tuple[float, ...] = ()
+
+
+class EdgeStyle(NamedTuple):
+    meaning: str
+    color: str
+    dashes: tuple[float, ...] = ()
+    width: float = 1.3
+
+
+DASHED, DOTTED, DASH_DOT, DASH_DOT_DOT = (
+    (4, 2.5),
+    (1, 1.8),
+    (7, 1.5, 1, 1.5),
+    (3, 1.5, 1, 1, 1, 1.5),
+)
+
+NODES = {
+    "target": NodeStyle(INK, INK, "white", 12, 8, bold=True),
+    "parent": NodeStyle("#e8f1f8", INK, INK, 10, 5),
+    "likely": NodeStyle("white", MUTED, INK, 10, 5, dashes=DASHED),
+    "missed": NodeStyle("white", FAINT, MUTED, 10, 5),
+    "hidden": NodeStyle("white", MUTED, MUTED, 10, 5, dashes=DOTTED),
+    "undecided": NodeStyle("white", FAINT, MUTED, 8, 2.5),
+    "other": NodeStyle("#f2f4f5", "#f2f4f5", MUTED, 8, 2.5),
+}
+
+_LIKELY = "likely parent (assumes all parents pass the screen)"
+EDGES = {
+    "plain": EdgeStyle("edge", INK, width=1.0),
+    "parent": EdgeStyle("certified parent", INK),
+    "likely": EdgeStyle(_LIKELY, MUTED, DASHED),
+    "found": EdgeStyle("found", BLUE),
+    "false": EdgeStyle("false", VERMILION, DASH_DOT),
+    "missed": EdgeStyle("missed", MUTED, DOTTED),
+    "likely found": EdgeStyle(f"{_LIKELY}: true", BLUE, DASHED),
+    "likely false": EdgeStyle(f"{_LIKELY}: false", VERMILION, DASH_DOT_DOT),
+    "hidden": EdgeStyle("edge of a hidden variable", FAINT, DASHED, 1.0),
+}

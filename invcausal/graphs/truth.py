@@ -1,0 +1,105 @@
+"""Comparing a graph with the truth: which kind of edge each one is drawn as."""
+
+from collections.abc import Hashable, Iterable
+from typing import Any
+
+import networkx as nx
+
+from invcausal.graphs.build import find_node, target_of
+
+Edge = tuple[Hashable, Hashable]
+
+
+def graph_of(source: Any) -> nx.DiGraph | None:
+    """Return `source` if it is a directed graph, or else its ``.graph`` if that is one."""
+    # A networkx graph's own `.graph` is its dictionary of attributes.
+    graph = source if isinstance(source, nx.Graph) else getattr(source, "graph", None)
+    if isinstance(graph, nx.Graph) and (graph.is_multigraph() or not graph.is_directed()):
+        raise TypeError(f"Expected a networkx.DiGraph, not a {type(graph).__name__}.")
+    return graph if isinstance(graph, nx.DiGraph) else None
+
+
+def parent_kinds(graph: nx.DiGraph, truth: Any) -> dict[Hashable, str]:
+    """Return the kind of edge for each variable joined to the target, strongest claims first."""
+    roles = dict(graph.nodes(data="role"))
+    kinds = dict.fromkeys(graph.predecessors(target_of(graph)), "parent")
+    kinds |= {v: "likely" for v, role in roles.items() if role == "likely" and v not in kinds}
+    if truth is None:
+        return kinds
+    true = set(_true_parents(graph, truth))
+    for name, kind in kinds.items():
+        verdict = "found" if name in true else "false"
+        kinds[name] = verdict if kind == "parent" else f"likely {verdict}"
+    return kinds | {v: "missed" for v in graph if v in true and v not in kinds}
+
+
+def edge_kinds(graph: nx.DiGraph, truth: Any) -> dict[Edge, str]:
+    """Return the kind of every edge of a general graph, and of each true edge it misses."""
+    hidden = _hidden(graph)
+    kinds = {edge: "plain" if hidden.isdisjoint(edge) else "hidden" for edge in graph.edges}
+    if truth is None:
+        return kinds
+    judged = [edge for edge, kind in kinds.items() if kind == "plain"]
+    if (true_graph := graph_of(truth)) is None:
+        target = target_of(graph)
+        if target is None:
+            raise ValueError("truth lists parents, but the graph has no target. Pass a DiGraph.")
+        true = [(name, target) for name in _true_parents(graph, truth)]
+        judged = [edge for edge in judged if edge[1] == target]
+    else:
+        observed = [v for v in true_graph if not true_graph.nodes[v].get("hidden")]
+        node = dict(zip(observed, _nodes_called(graph, observed), strict=True))
+        true = [(node[u], node[v]) for u, v in true_graph.edges if u in node and v in node]
+
+    matched: set[Edge] = set()
+    for edge in judged:
+        matches = _readings(graph, edge).intersection(true)
+        kinds[edge] = "found" if matches else "false"
+        matched |= matches
+    return kinds | {edge: "missed" for edge in true if edge not in matched and edge not in kinds}
+
+
+def end_marks(graph: nx.DiGraph, edge: Edge) -> tuple[str, str]:
+    """Return the marks at an edge's tail and head, which a partial ancestral graph sets."""
+    attributes = graph.get_edge_data(*edge, default={})
+    return attributes.get("arrowtail", "none"), attributes.get("arrowhead", "normal")
+
+
+def _readings(graph: nx.DiGraph, edge: Edge) -> set[Edge]:
+    """Return the directed edges that an edge's marks allow."""
+    tail, head = end_marks(graph, edge)
+    forward = {edge} if tail != "normal" and head != "none" else set()
+    return forward | ({edge[::-1]} if head != "normal" and tail != "none" else set())
+
+
+def _true_parents(graph: nx.DiGraph, truth: Any) -> list[Hashable]:
+    target = target_of(graph)
+    if (true_graph := graph_of(truth)) is None:
+        names = _nodes_called(graph, [truth] if isinstance(truth, str) else truth)
+        if target in names:
+            raise ValueError(f"truth lists the target {target!r} as its own parent.")
+        return names
+    # The target of an unnamed y is "y", whatever the true graph calls it.
+    true_target = next((v for v in true_graph if str(v) == str(target)), target_of(true_graph))
+    if true_target is None:
+        raise ValueError(f"truth has no node {target!r}, and names no target of its own.")
+    skipped = _hidden(true_graph) | {true_target}
+    return _nodes_called(graph, (v for v in true_graph.pred[true_target] if v not in skipped))
+
+
+def _nodes_called(graph: nx.DiGraph, names: Iterable[Hashable]) -> list[Hashable]:
+    nodes = {name: find_node(graph, name) for name in names}
+    if unknown := [name for name, node in nodes.items() if node is None]:
+        raise ValueError(
+            f"truth names variables that the graph lacks: {_some(unknown)}. "
+            f"The graph has {_some(list(graph))}."
+        )
+    return list(nodes.values())
+
+
+def _hidden(graph: nx.DiGraph) -> set[Hashable]:
+    return {node for node, hidden in graph.nodes(data="hidden") if hidden}
+
+
+def _some(names: list[Hashable]) -> str:
+    return ", ".join(map(repr, names[:5])) + (f" and {len(names) - 5} more" if names[5:] else "")
