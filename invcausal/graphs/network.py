@@ -22,6 +22,8 @@ MAX_WEIGHTS = 40
 NODE_GAP = 18.0
 LANE = 9.0
 PORT_GAP = 7.5
+# The straight run at each end of an edge, which holds its arrowhead.
+STUB = HEAD + 0.5
 WEIGHT = NodeStyle("white", "white", INK, 7.5, 0.5)
 
 # A route is the vertices that an edge visits, from its upper end to its lower one.
@@ -73,7 +75,7 @@ def _diagram(graph: nx.DiGraph, drawn: nx.DiGraph, kinds: Mapping[Edge, str]) ->
     # Long edges are the stiffest, because a bend in one is what misleads the eye.
     stiffness = [(1, 2, 8)[(u >= len(drawn)) + (v >= len(drawn))] for u, v in links]
     x = space_layers(layers, links, widths, stiffness)
-    y, bands = _levels(layers, links, x, heights, least_gap=22 if weights else 32)
+    y, bands = _levels(layers, links, x, heights, least_gap=24 if weights else 38)
 
     sketch = Sketch((x + widths / 2).max(), (y + bands / 2).max())
     for v, part in boxes.items():
@@ -84,7 +86,7 @@ def _diagram(graph: nx.DiGraph, drawn: nx.DiGraph, kinds: Mapping[Edge, str]) ->
         marks = end_marks(graph, edge) if kinds[edge] != "missed" else ("none", "normal")
         step = 1 if nodes[route[0]] == edge[0] else -1
         across = np.array([ports.get((edge, v), x[v]) for v in route])
-        path = _path(across, y[route], bands[route], heights[route], marks[::step], step)
+        path = _path(across, y[route], bands[route], heights[route], step)
         sketch.connect(path, EDGES[kinds[edge]], marks)
     for v, edge in loops.items():
         sketch.connect(_loop((x[v] + boxes[v].width / 2, y[v])), EDGES[kinds[edge]])
@@ -146,9 +148,7 @@ def _ports(
     return ports
 
 
-def _path(
-    x: NDArray, y: NDArray, bands: NDArray, heights: NDArray, marks: tuple[str, ...], step: int
-) -> Path:
+def _path(x: NDArray, y: NDArray, bands: NDArray, heights: NDArray, step: int) -> Path:
     """Return an edge's path through its vertices, downward if `step` is 1 and upward if -1.
 
     It crosses each layer in a straight line within its own lane, and bends only between layers.
@@ -158,11 +158,10 @@ def _path(
     # Leaning in the direction of travel turns a staircase into one sweep.
     lean = np.sign(before) * np.minimum(abs(before), abs(after)) * (before * after > 0)
     most = NODE_GAP / np.maximum(bands[1:-1], LANE)
-    upper, lower = (1 if mark == "none" else HEAD + 1 for mark in marks)
-    stops = [(x[0], y[0] + heights[0] / 2, 0), (x[0], y[0] + bands[0] / 2 + upper, 0)]
+    stops = [(x[0], y[0] + heights[0] / 2, 0), (x[0], y[0] + bands[0] / 2 + STUB, 0)]
     for i, slope in enumerate(np.clip(lean, -most, most), start=1):
         stops += [(x[i] + slope * dy, y[i] + dy, slope) for dy in (-bands[i] / 2, bands[i] / 2)]
-    stops += [(x[-1], y[-1] - bands[-1] / 2 - lower, 0), (x[-1], y[-1] - heights[-1] / 2, 0)]
+    stops += [(x[-1], y[-1] - bands[-1] / 2 - STUB, 0), (x[-1], y[-1] - heights[-1] / 2, 0)]
     return curve([stop[:2] for stop in stops[::step]], "y", [stop[2] for stop in stops[::step]])
 
 

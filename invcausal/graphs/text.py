@@ -10,7 +10,7 @@ from matplotlib.ticker import Formatter
 
 LINE_HEIGHT = 1.25
 # A raster backend rounds each glyph to whole pixels, which can widen small text.
-HINTING_SLACK = 1.06
+HINTING_SLACK = 1.12
 
 
 class Label(NamedTuple):
