@@ -1,0 +1,1 @@
+"""From user input to checked, named, grouped arrays and per-environment moments."""

@@ -1,0 +1,94 @@
+"""Per-environment means and Gram matrices: all that a linear fit needs of the rows."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+
+import numpy as np
+
+from invcausal.data.arrays import Floats, Ints
+from invcausal.data.dataset import Dataset
+
+# The fits, in the order of Moments.grams: one intercept for all rows; an intercept for each
+# environment with shared slopes; then each environment on its own.
+POOLED, WITHIN, SEPARATE = 0, 1, 2
+
+# A column adds nothing to a fit when less than this share of its sum of squares is left.
+RANK_TOLERANCE = 1e-10
+
+MOST_GRAM_CELLS = 200_000_000
+_BLOCK_CELLS = 1 << 17
+
+
+@dataclass(frozen=True, eq=False)
+class Moments:
+    """Moments of `(values - center) * scale`, which is free of the data's units and offsets."""
+
+    center: Floats
+    scale: Floats
+    means: Floats  # (environments, columns)
+    grams: Floats  # (fits, columns, columns), centred as each fit's intercepts require
+    freedom: Ints  # each fit's rows, less its intercepts
+
+
+def gram_cells(data: Dataset) -> int:
+    """The size of the Gram matrices."""
+    return (len(data.sizes) + SEPARATE) * len(data.values) ** 2
+
+
+def compute_moments(data: Dataset) -> Moments:
+    """Take the moments in one pass over the rows, a block at a time."""
+    values, sizes = data.values, data.sizes
+    if gram_cells(data) > MOST_GRAM_CELLS:
+        raise ValueError(
+            f"{len(sizes):,} environments of {len(values) - 1:,} columns need more than "
+            f"{8 * MOST_GRAM_CELLS / 1e9:.1f} GB for their moments. Merge environments or drop "
+            "columns."
+        )
+    low, high = values.min(axis=1), values.max(axis=1)
+    scale = 1 / np.where(high > low, high - low, 1.0)
+    rough = np.add.reduceat(values, data.edges[:-1], axis=1).T / sizes[:, None]
+    center = sizes / data.rows @ rough
+
+    grams = np.zeros((len(sizes) + SEPARATE, len(values), len(values)))
+    separate = grams[SEPARATE:]
+    drift = np.zeros_like(rough)
+    for e, _, block in _centred_blocks(data, rough, scale):
+        separate[e] += block @ block.T
+        drift[e] += block.sum(axis=1)
+    drift /= sizes[:, None]
+    separate -= sizes[:, None, None] * drift[:, :, None] * drift[:, None, :]
+    means = (rough - center) * scale + drift
+    means -= sizes / data.rows @ means
+
+    # A spread of a few units in the last place is a constant, written in two ways.
+    rounding = (4 * np.finfo(float).eps * rough * scale) ** 2 * sizes[:, None]
+    varies = np.einsum("eii->ei", separate) > rounding
+    separate *= varies[:, :, None] & varies[:, None, :]
+    means *= high - low > 4 * np.finfo(float).eps * np.abs(center)
+    grams[WITHIN] = separate.sum(axis=0)
+    grams[POOLED] = grams[WITHIN] + (means.T * sizes) @ means
+    freedom = np.concatenate([[data.rows - 1, data.rows - len(sizes)], sizes - 1])
+    return Moments(center, scale, means, grams, freedom)
+
+
+def leverages(data: Dataset, moments: Moments, whitener: Floats) -> Floats:
+    """Each row's squared length, once centred in its environment and whitened."""
+    result = np.empty(data.rows)
+    centers = moments.center + moments.means / moments.scale
+    for _, rows, block in _centred_blocks(data, centers, moments.scale):
+        white = whitener @ block
+        result[rows] = np.einsum("ji,ji->i", white, white)
+    return result
+
+
+def _centred_blocks(
+    data: Dataset, centers: Floats, scale: Floats
+) -> Iterator[tuple[int, slice, Floats]]:
+    length = max(_BLOCK_CELLS // len(scale), 1024)
+    edges = data.edges.tolist()
+    for e, center in enumerate(centers):
+        for start in range(edges[e], edges[e + 1], length):
+            rows = slice(start, min(start + length, edges[e + 1]))
+            block = data.values[:, rows] - center[:, None]
+            block *= scale[:, None]
+            yield e, rows, block

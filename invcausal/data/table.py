@@ -1,0 +1,106 @@
+"""Any table-like input as named one-dimensional arrays."""
+
+from collections import Counter
+from collections.abc import Hashable, Iterator, Mapping, Sequence
+from typing import Any, NamedTuple
+
+import narwhals.stable.v2 as nw
+import numpy as np
+
+
+class Column(NamedTuple):
+    """One column as the user holds it. Missing entries are NaN, NaT or None."""
+
+    name: Hashable
+    values: np.ndarray
+    categorical: bool = False  # declared so by its dtype
+
+
+class Table(NamedTuple):
+    """Columns, converted one at a time so that no second copy of the whole input is held."""
+
+    names: Sequence[Hashable]
+    columns: Iterator[Column]
+    rows: int
+    named: bool
+    pandas_index: Any = None
+
+
+def read_table(data: Any, role: str) -> Table:
+    """Read a frame, a series, a mapping of columns, an array or a list."""
+    if nw.dependencies.is_pandas_like_dataframe(data):
+        _require_distinct(list(data.columns), role)
+    native = nw.from_native(data, pass_through=True, allow_series=True)
+    if isinstance(native, nw.LazyFrame):
+        raise TypeError(f"{role} is a lazy frame. Collect it first.")
+    if isinstance(native, nw.DataFrame):
+        columns = map(_from_series, native.columns, native.iter_columns())
+        return Table(native.columns, columns, len(native), True, nw.maybe_get_index(native))
+    if isinstance(native, nw.Series):
+        named = data.name not in (None, "") if hasattr(data, "name") else False
+        name = data.name if named else 0
+        column = _from_series(name, native)
+        return Table([name], iter([column]), len(native), named, nw.maybe_get_index(native))
+    if isinstance(data, np.ndarray) and data.dtype.names:
+        data = {name: data[name] for name in data.dtype.names}
+    if isinstance(data, Mapping):
+        return _from_mapping(data, role)
+    array = _as_array(data, role)
+    columns = (Column(j, array[:, j]) for j in range(array.shape[1]))
+    return Table(range(array.shape[1]), columns, len(array), False)
+
+
+def require_aligned(tables: Mapping[str, Table]) -> None:
+    """Refuse inputs whose rows cannot be paired by position."""
+    if len({table.rows for table in tables.values()}) > 1:
+        lengths = ", ".join(f"{role} has {table.rows}" for role, table in tables.items())
+        raise ValueError(f"The inputs differ in length: {lengths} rows. Give each the same rows.")
+    indexed = [(role, t.pandas_index) for role, t in tables.items() if t.pandas_index is not None]
+    for role, index in indexed[1:]:
+        if not index.equals(indexed[0][1]):
+            raise ValueError(
+                f"The pandas indexes of {indexed[0][0]} and {role} disagree, so their rows may "
+                "not belong together. Align them with .loc, or pass .to_numpy() to pair rows "
+                "by position."
+            )
+
+
+def _require_distinct(names: list[Hashable], role: str) -> None:
+    repeated = [name for name, count in Counter(names).items() if count > 1]
+    if repeated:
+        raise ValueError(f"{role} has duplicate column names: {repeated}. Rename or drop them.")
+
+
+def _from_series(name: Hashable, series: nw.Series) -> Column:
+    dtype = series.dtype
+    values = series.to_numpy()
+    categorical = dtype in (nw.Categorical, nw.Enum)
+    if values.dtype == object and series.null_count():
+        values = np.where(series.is_null().to_numpy(), np.array(None), values)
+    return Column(name, values, categorical)
+
+
+def _from_mapping(data: Mapping[Hashable, Any], role: str) -> Table:
+    tables = {f"{role}[{name!r}]": read_table(column, role) for name, column in data.items()}
+    if not tables or any(len(table.names) != 1 for table in tables.values()):
+        raise ValueError(f"{role} is a mapping, so it must hold one column under each name.")
+    require_aligned(tables)
+    parts = list(tables.values())
+    columns = (next(t.columns)._replace(name=n) for n, t in zip(data, parts, strict=True))
+    index = next((t.pandas_index for t in parts if t.pandas_index is not None), None)
+    return Table(list(data), columns, parts[0].rows, True, index)
+
+
+def _as_array(data: Any, role: str) -> np.ndarray:
+    if isinstance(data, np.ma.MaskedArray):
+        data = np.where(np.ma.getmaskarray(data), np.array(None), data.data)
+    # numpy would turn the numbers of a mixed list into text.
+    array = np.asarray(data, dtype=object if isinstance(data, list | tuple) else None)
+    if array.ndim == 0:
+        raise TypeError(
+            f"{role} must be an array, a list, a series or a data frame with one entry for each "
+            f"row, not {type(data).__name__}."
+        )
+    if array.ndim > 2:
+        raise ValueError(f"{role} has {array.ndim} dimensions; it must have one or two.")
+    return array[:, None] if array.ndim == 1 else array

@@ -1,0 +1,1 @@
+"""Is this set invariant? The tests that a search can ask."""

@@ -1,0 +1,112 @@
+"""What a search needs of a test."""
+
+import math
+from abc import ABC, abstractmethod
+from collections.abc import Sequence
+from functools import cached_property
+from typing import NamedTuple, Self
+
+import numpy as np
+
+from invcausal.data.arrays import Bools, Floats, Ints
+from invcausal.data.dataset import Dataset
+from invcausal.data.moments import Moments, compute_moments
+from invcausal.invariance.effects import least_squares_intervals
+from invcausal.kernels.tails import LOG_ZERO
+
+
+class Chunk(NamedTuple):
+    """Sets to test: each row of `fixed`, with every subset of `varying`.
+
+    Set (b, s) holds the variables in row b, up to the first -1, and varying[i] for each bit i of s.
+    """
+
+    fixed: Ints
+    varying: Ints
+
+    @classmethod
+    def of(cls, sets: Sequence[Sequence[int]]) -> "Chunk":
+        """Just these sets."""
+        fixed = np.full((len(sets), max(map(len, sets), default=0)), -1, np.int64)
+        for row, variables in zip(fixed, sets, strict=True):
+            row[: len(variables)] = variables
+        return cls(fixed, np.empty(0, np.int64))
+
+    def holds(self, variables: int) -> tuple[Bools, Bools]:
+        """The members of each row of `fixed`, and of each subset of `varying`."""
+        rows = np.zeros((len(self.fixed), variables + 1), bool)
+        np.put_along_axis(rows, self.fixed, True, axis=1)
+        subsets = np.zeros((1 << len(self.varying), variables), bool)
+        subsets[:, self.varying] = np.arange(len(subsets))[:, None] >> np.arange(
+            len(self.varying)
+        ) & 1
+        return rows[:, :-1], subsets
+
+
+class Scan(NamedTuple):
+    """The outcome of a chunk."""
+
+    accepted: Bools  # (rows of fixed, subsets of varying)
+    best: Floats  # the best level of a set without each variable, and last of any set
+
+
+class Test(ABC):
+    """A test of invariance on one data set.
+
+    Sets are compared by level, a logarithm that rises with the p-value and does not saturate.
+    """
+
+    name: str
+    most_varying = 0  # how many variables of a chunk may vary
+
+    def __init__(self, data: Dataset) -> None:
+        self.data = data
+
+    @cached_property
+    def moments(self) -> Moments:
+        return compute_moments(self.data)
+
+    def on(self, data: Dataset) -> Self:
+        """The same test on other data."""
+        return type(self)(data)
+
+    @abstractmethod
+    def work(self, size: int, varying: int) -> float:
+        """The work for one row of a chunk, in nanoseconds of a typical core.
+
+        It is a formula, not a timing, so that a budget ends at the same point on every machine.
+        """
+
+    @abstractmethod
+    def scan(self, chunk: Chunk, alpha: float, max_size: int, best: Floats) -> Scan:
+        """Test a chunk's sets of up to `max_size` variables, and improve on `best`."""
+
+    def to_pvalue(self, level: Floats) -> Floats:
+        return np.exp(level)
+
+    def to_level(self, pvalue: float) -> float:
+        return math.log(pvalue)
+
+    def no_levels(self) -> Floats:
+        """`best` before any set is seen."""
+        return np.full(len(self.data.names) + 1, LOG_ZERO)
+
+    def pvalue(self, variables: Sequence[int]) -> float:
+        """The p-value of one set."""
+        best = np.zeros(len(self.data.names) + 1)
+        best[-1] = LOG_ZERO
+        scan = self.scan(Chunk.of([variables]), 0.5, len(variables), best)
+        return float(self.to_pvalue(scan.best)[-1])
+
+    def quantiles(self, alpha: float, df: Floats) -> Floats:
+        """How many standard errors an interval reaches, at these residual degrees of freedom."""
+        from scipy.special import stdtrit
+
+        return stdtrit(np.maximum(df, 1), 1 - alpha / 4)
+
+    def intervals(self, chunk: Chunk, accepted: Bools, alpha: float) -> Floats:
+        """For each effect, the lowest and highest end of its intervals in the accepted sets."""
+        df = self.moments.freedom[0] - np.arange(len(self.data.values), dtype=float)
+        return least_squares_intervals(
+            self.data, self.moments, chunk.fixed, chunk.varying, accepted, self.quantiles(alpha, df)
+        )

@@ -1,0 +1,57 @@
+"""The test of Peters, Bühlmann and Meinshausen (2016), as R and causalicp carry it out."""
+
+import math
+from statistics import NormalDist
+
+import numpy as np
+
+from invcausal.data.arrays import Floats
+from invcausal.invariance.base import Chunk, Scan, Test
+from invcausal.invariance.effects import most_columns
+from invcausal.kernels.batch import new_batch
+from invcausal.kernels.classic import new_comparison, scan_classic
+from invcausal.kernels.factor import new_factor
+from invcausal.kernels.ledger import new_ledger
+from invcausal.kernels.tails import new_memo
+
+
+class ClassicTest(Test):
+    """Welch's t-test and the F-test of variances, on each environment against the rest.
+
+    Its level holds only for Gaussian noise. An environment of one row counts only among the rest.
+    """
+
+    name = "classic"
+    most_varying = 10
+
+    @property
+    def _comparisons(self) -> int:
+        # The paper corrects for all environments; R, which published results follow, for one less.
+        return 2 * (len(self.data.sizes) - 1)
+
+    def work(self, size: int, varying: int) -> float:
+        per_fit = 60 + (1 + varying) * size * len(self.data.values) / 4 + 25 * varying**2
+        return (len(self.data.sizes) + 1) * (per_fit + 3 * 2**varying) + 10 * 2**varying
+
+    def scan(self, chunk: Chunk, alpha: float, max_size: int, best: Floats) -> Scan:
+        moments, steps = self.moments, most_columns(self.data, *chunk)
+        batch = new_batch(self.data.starts, chunk.varying, steps)
+        ledger = new_ledger(self.to_level(alpha), max_size, best, len(chunk.fixed), len(batch.rank))
+        scan_classic(
+            new_comparison(moments.grams, moments.means, self.data.sizes, batch),
+            batch,
+            new_factor(moments.grams[:1], moments.freedom[:1], steps),
+            new_memo(min(9 + len(self.data.sizes).bit_length(), 18)),
+            ledger,
+            chunk.fixed,
+        )
+        return Scan(ledger.accepted, ledger.best)
+
+    def to_pvalue(self, level: Floats) -> Floats:
+        return np.minimum(self._comparisons * np.exp(level), 1.0)
+
+    def to_level(self, pvalue: float) -> float:
+        return math.log(pvalue / self._comparisons)
+
+    def quantiles(self, alpha: float, df: Floats) -> Floats:
+        return np.full_like(df, -NormalDist().inv_cdf(alpha / 4))

@@ -1,0 +1,59 @@
+"""Tests on the order of the pooled residuals, each environment against the rest."""
+
+from abc import abstractmethod
+
+import numpy as np
+from scipy.special import kolmogorov, ndtr
+
+from invcausal.data.arrays import Floats, Ints
+from invcausal.invariance.rowwise import RowwiseTest
+from invcausal.kernels.ranks import kolmogorov_smirnov, location_and_scale, pack
+
+_BLOCK_CELLS = 1 << 16
+
+
+class OrderTest(RowwiseTest):
+    """Sorts each set's residuals once, and corrects for the environments by Bonferroni's rule."""
+
+    @abstractmethod
+    def _smallest_pvalues(self, keys: Ints, bits: int) -> Floats:
+        """For each row of sorted keys, the smallest p-value of an environment."""
+
+    def work(self, size: int, varying: int) -> float:
+        return 1000 + self.data.rows * (8 + len(self.data.values) / 10)
+
+    def pvalues(self, sets: Ints) -> Floats:
+        environments, codes = len(self.data.sizes), self.data.codes
+        bits, weights = (environments - 1).bit_length(), self.pooled_weights(sets)
+        length = max(_BLOCK_CELLS // self.data.rows, 1)
+        smallest = np.empty(len(sets))
+        for start in range(0, len(sets), length):
+            residuals = weights[start : start + length] @ self.standardised
+            keys = np.empty(residuals.shape, np.int64)
+            pack(residuals, codes, bits, keys)
+            keys.sort()
+            smallest[start : start + length] = self._smallest_pvalues(keys, bits)
+        # Two environments make one comparison.
+        return np.minimum(smallest * (environments if environments > 2 else 1), 1.0)
+
+
+class KSTest(OrderTest):
+    """Kolmogorov and Smirnov's test, by its limiting law."""
+
+    name = "ks"
+
+    def _smallest_pvalues(self, keys: Ints, bits: int) -> Floats:
+        sizes, distance = self.data.sizes, np.empty(len(keys))
+        kolmogorov_smirnov(keys, bits, sizes, np.empty((2, len(sizes)), np.int64), distance)
+        return kolmogorov(distance)
+
+
+class RankTest(OrderTest):
+    """Wilcoxon's test of location and Ansari and Bradley's of scale, by their normal limits."""
+
+    name = "rank"
+
+    def _smallest_pvalues(self, keys: Ints, bits: int) -> Floats:
+        sizes, z = self.data.sizes, np.empty(len(keys))
+        location_and_scale(keys, bits, sizes, np.empty((2, len(sizes))), z)
+        return 4 * ndtr(-z)  # two tests, each two-sided
