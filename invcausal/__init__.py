@@ -1,3 +1,36 @@
 """Causal discovery via invariance."""
 
+from importlib import import_module
+from typing import TYPE_CHECKING, Any
+
+if TYPE_CHECKING:
+    from invcausal import simulate
+    from invcausal.data.messages import DataWarning
+    from invcausal.discovery.icp import icp
+    from invcausal.discovery.result import ICPResult
+    from invcausal.discovery.single import invariance_test
+    from invcausal.graphs.draw import draw
+
 __version__ = "0.1.0"
+__all__ = ["DataWarning", "ICPResult", "draw", "icp", "invariance_test", "simulate"]
+
+# Loaded on first use, so that a call pays only for the libraries that it needs.
+_HOMES = {
+    "DataWarning": "data.messages",
+    "ICPResult": "discovery.result",
+    "draw": "graphs.draw",
+    "icp": "discovery.icp",
+    "invariance_test": "discovery.single",
+}
+
+
+def __getattr__(name: str) -> Any:
+    if name not in __all__:
+        raise AttributeError(f"module 'invcausal' has no attribute {name!r}")
+    if name in _HOMES:
+        return getattr(import_module(f"invcausal.{_HOMES[name]}"), name)
+    return import_module(f"invcausal.{name}")
+
+
+def __dir__() -> list[str]:
+    return [*__all__, "__version__"]

@@ -9,7 +9,8 @@ import pytest
 
 from invcausal.graphs.build import is_parent_graph, parent_graph, target_of
 from invcausal.graphs.layers import order_layers, rank_nodes, space_layers
-from invcausal.graphs.text import format_interval, wrap
+from invcausal.graphs.numbers import format_interval
+from invcausal.graphs.text import typeset, wrap
 
 HOSTILE = ['say "hi"', "a<b & c's", "$5 to $6", "two\nlines", "größe"]
 
@@ -86,7 +87,7 @@ def test_building_does_not_import_matplotlib():
     ],
 )
 def test_interval_text(low, high, expected):
-    assert format_interval(low, high) == expected.replace("-", "\N{MINUS SIGN}")
+    assert typeset(format_interval(low, high)) == expected.replace("-", "\N{MINUS SIGN}")
 
 
 def test_interval_text_keeps_ends_apart_at_every_scale():
@@ -94,7 +95,7 @@ def test_interval_text_keeps_ends_apart_at_every_scale():
     for _ in range(2000):
         low = rng.normal() * 10 ** rng.uniform(-12, 12)
         high = low + abs(low) * 10 ** rng.uniform(-12, 3)
-        text = format_interval(low, high).replace("\N{MINUS SIGN}", "-")
+        text = format_interval(low, high)
         shown = np.array(text.strip("[]").split(","), dtype=float)
         assert np.abs(shown - (low, high)).max() <= 0.17 * (high - low)
         assert np.array_equal(np.sign(shown), np.sign([low, high]))

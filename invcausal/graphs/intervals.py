@@ -11,10 +11,11 @@ from matplotlib.figure import Figure
 from matplotlib.ticker import Formatter, MaxNLocator
 
 from invcausal.graphs.build import ROLES, find_node
+from invcausal.graphs.numbers import format_interval
 from invcausal.graphs.parents import sketch_parents
 from invcausal.graphs.sketch import MARGIN, new_figure, text_options
 from invcausal.graphs.style import FAINT, GUIDE, INK, MUTED
-from invcausal.graphs.text import Label, format_interval, wrap
+from invcausal.graphs.text import Label, typeset, wrap
 from invcausal.graphs.truth import parent_kinds
 
 MAX_ROWS = 60
@@ -105,7 +106,9 @@ def _rows(graph: nx.DiGraph, intervals: Mapping[Hashable, tuple[float, float]]) 
     for role, name, low, high in entries[:MAX_ROWS]:
         color = INK if role in ("parent", "likely") else MUTED
         label = Label(wrap(name, 40, 3), 8.5, color, bold=role == "parent")
-        rows.append(Row(label, Label(format_interval(low, high), 8, color), low, high, role))
+        rows.append(
+            Row(label, Label(typeset(format_interval(low, high)), 8, color), low, high, role)
+        )
     return rows
 
 

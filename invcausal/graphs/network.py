@@ -12,9 +12,10 @@ from numpy.typing import NDArray
 from invcausal.graphs.build import target_of
 from invcausal.graphs.layers import Layers, order_layers, rank_nodes, space_layers
 from invcausal.graphs.notes import headline, legend, listing
+from invcausal.graphs.numbers import format_number
 from invcausal.graphs.sketch import HEAD, Point, Sketch, box, box_size, curve, node_label, stack
 from invcausal.graphs.style import EDGES, INK, NODES, NodeStyle
-from invcausal.graphs.text import Label, format_number
+from invcausal.graphs.text import Label, typeset
 from invcausal.graphs.truth import Edge, end_marks
 
 MAX_EDGES = 1000
@@ -62,7 +63,7 @@ def _diagram(graph: nx.DiGraph, drawn: nx.DiGraph, kinds: Mapping[Edge, str]) ->
     boxes = dict(enumerate(_node(graph, drawn, node) for node in drawn))
     for edge, weight in weights.items():
         inner = routes[edge][1:-1:2]
-        label = Label(format_number(weight), WEIGHT.size, WEIGHT.ink)
+        label = Label(typeset(format_number(weight)), WEIGHT.size, WEIGHT.ink)
         boxes[inner[(len(inner) - 1) // 2]] = box(label, WEIGHT)
 
     loops = {i: (node, node) for i, node in enumerate(drawn) if drawn.has_edge(node, node)}

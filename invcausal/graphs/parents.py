@@ -8,6 +8,7 @@ import numpy as np
 
 from invcausal.graphs.build import target_of
 from invcausal.graphs.notes import headline, legend, listing
+from invcausal.graphs.numbers import format_interval
 from invcausal.graphs.sketch import (
     HEAD,
     Point,
@@ -20,7 +21,7 @@ from invcausal.graphs.sketch import (
     stack,
 )
 from invcausal.graphs.style import EDGES, INK, NODES
-from invcausal.graphs.text import Label, format_interval
+from invcausal.graphs.text import Label, typeset
 
 # The shape that decides between one column of parents and two when the room is unlimited.
 PAGE = (560.0, 500.0)
@@ -132,7 +133,9 @@ def _wing(
     widths, heights = np.array(list(map(box_size, labels, styles))).T
     edges = [graph.get_edge_data(name, target, default={}) for name in kinds]
     intervals = [
-        Label(format_interval(edge["low"], edge["high"]) if "low" in edge else "", 8.5, INK)
+        Label(
+            typeset(format_interval(edge["low"], edge["high"])) if "low" in edge else "", 8.5, INK
+        )
         for edge in edges
     ]
     tops = np.cumsum(heights + ROW_GAP) - heights - ROW_GAP

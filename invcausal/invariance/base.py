@@ -37,9 +37,8 @@ class Chunk(NamedTuple):
         rows = np.zeros((len(self.fixed), variables + 1), bool)
         np.put_along_axis(rows, self.fixed, True, axis=1)
         subsets = np.zeros((1 << len(self.varying), variables), bool)
-        subsets[:, self.varying] = np.arange(len(subsets))[:, None] >> np.arange(
-            len(self.varying)
-        ) & 1
+        for bit, variable in enumerate(self.varying.tolist()):
+            subsets.reshape(-1, 2, 1 << bit, variables)[:, 1, :, variable] = True
         return rows[:, :-1], subsets
 
 

@@ -22,7 +22,7 @@ class ClassicTest(Test):
     """
 
     name = "classic"
-    most_varying = 10
+    most_varying = 11
 
     @property
     def _comparisons(self) -> int:

@@ -42,7 +42,9 @@ class CustomTest(RowwiseTest):
             X = data.values[data.columns(variables)].T[order]
             outcome = self.function(X, data.values[-1, order], codes[order])
             pvalue = getattr(outcome, "pvalue", outcome)
-            if isinstance(pvalue, bool) or not (isinstance(pvalue, Real) and 0 <= float(pvalue) <= 1):
+            if isinstance(pvalue, bool) or not (
+                isinstance(pvalue, Real) and 0 <= float(pvalue) <= 1
+            ):
                 raise ValueError(
                     f"The test {self.name} returned {pvalue!r} for the set "
                     f"{list(data.named(variables))}. It must return a p-value between 0 and 1."

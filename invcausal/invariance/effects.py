@@ -1,6 +1,5 @@
 """The effects that intervals are reported for, and their least-squares intervals."""
 
-from collections.abc import Hashable
 from typing import NamedTuple
 
 import numpy as np
@@ -21,18 +20,18 @@ class Effects(NamedTuple):
     """
 
     owners: Ints
-    levels: list[Hashable]  # None for a variable of one column
     contrasts: Floats  # (effects, columns), on the scale of the moments
     units: Floats  # from that scale to the data's own
 
 
+def effect_counts(data: Dataset) -> Ints:
+    """How many effects each variable has."""
+    return data.widths + (data.widths > 1)
+
+
 def list_effects(data: Dataset, moments: Moments) -> Effects:
     """The effects of all variables, in column order."""
-    owners: list[int] = []
-    levels: list[Hashable] = []
-    for j, own in enumerate(data.levels):
-        levels += own if len(own) > 2 else [None]
-        owners += [j] * (len(levels) - len(owners))
+    owners = np.repeat(np.arange(len(data.names)), effect_counts(data))
     contrasts = np.zeros((len(owners), len(data.values)))
     row = 0
     for first, width in zip(data.starts.tolist(), data.widths.tolist(), strict=False):
@@ -43,7 +42,7 @@ def list_effects(data: Dataset, moments: Moments) -> Effects:
         contrasts[row : row + width, columns] += np.eye(width)
         row += width
     units = moments.scale[data.starts[owners]] / moments.scale[-1]
-    return Effects(np.array(owners, np.int64), levels, contrasts, units)
+    return Effects(owners, contrasts, units)
 
 
 def most_columns(data: Dataset, fixed: Ints, varying: Ints) -> int:

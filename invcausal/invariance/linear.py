@@ -25,7 +25,7 @@ class LinearTest(Test):
     """Two F-tests and Bartlett's test, discounted for heavy tails and combined by Šidák's rule."""
 
     name = "linear"
-    most_varying = 10
+    most_varying = 11
 
     @cached_property
     def model(self) -> Model:

@@ -14,9 +14,10 @@ import numpy as np
 from invcausal.data.arrays import Floats, Ints
 from invcausal.kernels.factor import Factor
 from invcausal.kernels.jit import routine
+from invcausal.kernels.vectors import aligned
 
 # A contrast that puts more than this on a redundant column is not identified.
-_ALIASED = 1e-4
+ALIASED = 1e-4
 
 
 class Batch(NamedTuple):
@@ -52,11 +53,11 @@ def new_batch(starts: Ints, varying: Ints, steps: int) -> Batch:
         columns=np.array(columns, np.int64),
         sources=np.array(sources, np.int64),
         counts=np.array(counts, np.int64),
-        schur=np.empty((width, width, padded)),
-        inverse=np.empty((width, padded)),
-        rank=np.empty(sets),
-        contrast=np.empty((width, padded)),
-        variance=np.empty(sets),
+        schur=aligned(width, width, padded),
+        inverse=aligned(width, padded),
+        rank=aligned(sets),
+        contrast=aligned(width, padded),
+        variance=aligned(sets),
         solved=np.empty(steps),
     )
 
@@ -107,7 +108,7 @@ def apply_contrast(batch: Batch, factor: Factor, steps: int, fit: int, contrast:
         for earlier in range(step):
             entry -= solved[earlier] * rows[earlier, pivot]
         solved[step] = entry / rows[step, pivot] if rows[step, pivot] != 0 else 0.0
-        aliased = rows[step, pivot] == 0 and abs(entry) > _ALIASED
+        aliased = rows[step, pivot] == 0 and abs(entry) > ALIASED
         variance += math.inf if aliased else solved[step] ** 2
     batch.variance[0] = variance
     for j in range(len(columns)):
@@ -120,7 +121,7 @@ def apply_contrast(batch: Batch, factor: Factor, steps: int, fit: int, contrast:
         border, inverse = batch.contrast[pivot, old:], batch.inverse[pivot]
         before, after = batch.variance[old:], batch.variance[n:]
         for s in range(n):
-            aliased = (inverse[s] == 0) & (abs(border[s]) > _ALIASED)
+            aliased = (inverse[s] == 0) & (abs(border[s]) > ALIASED)
             after[s] = math.inf if aliased else before[s] + border[s] * border[s] * inverse[s]
         for j in range(pivot + 1, len(columns)):
             with_j = batch.schur[pivot, j, old:]

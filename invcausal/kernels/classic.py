@@ -8,10 +8,11 @@ import numpy as np
 from invcausal.data.arrays import Floats, Ints
 from invcausal.data.moments import POOLED, SEPARATE
 from invcausal.kernels.batch import Batch, apply_contrast, fit_batch
-from invcausal.kernels.factor import Factor, dot, place_all, residual_weights
-from invcausal.kernels.jit import inlined, kernel, routine
+from invcausal.kernels.factor import Factor, place, residual_weights
+from invcausal.kernels.jit import kernel, routine, spliced
 from invcausal.kernels.ledger import Ledger, open_batch, record
 from invcausal.kernels.tails import log_tail, rejects
+from invcausal.kernels.vectors import aligned, dot, fill, minimum
 
 _LOG_TWO = math.log(2.0)
 
@@ -30,11 +31,10 @@ class Comparison(NamedTuple):
 
 def new_comparison(grams: Floats, means: Floats, sizes: Ints, batch: Batch) -> Comparison:
     """Room for a batch. `grams` holds all fits."""
-    welch, ratio = np.empty((2, len(sizes), len(batch.rank)))
+    welch, ratio = aligned(2, len(sizes), len(batch.rank))
     weights = np.empty((len(batch.columns) + 1, grams.shape[1]))
-    return Comparison(
-        grams[SEPARATE:], means, sizes.astype(float), welch, ratio, batch.schur.copy(), weights
-    )
+    squares = aligned(*batch.schur.shape)
+    return Comparison(grams[SEPARATE:], means, sizes.astype(float), welch, ratio, squares, weights)
 
 
 @routine
@@ -43,8 +43,7 @@ def _follow_pooled_fit(comparison: Comparison, batch: Batch, gram: Floats) -> No
     squares, pooled, weights = comparison.squares, batch.schur, comparison.weights
     width, products = len(batch.columns), comparison.weights[-1]
     for i in range(width):
-        for column in range(len(products)):
-            products[column] = 0.0
+        fill(products, 0.0)
         for column in range(len(products)):
             if weights[i, column] != 0:
                 row, weight = gram[column], weights[i, column]
@@ -65,15 +64,22 @@ def _follow_pooled_fit(comparison: Comparison, batch: Batch, gram: Floats) -> No
                     after[s] = before[s] - a * own_j[s] - b * (own_i[s] - a * own[s])
 
 
-@routine
-def _fit_comparison(comparison: Comparison, batch: Batch, factor: Factor, steps: int) -> None:
+@spliced
+def _fit_comparison(
+    comparison: Comparison, batch: Batch, factor: Factor, steps: int, level: float, suspect: int
+) -> int:
+    """Form a batch's statistics, unless one environment's mean puts every set below `level`.
+
+    Returns that environment, or -1. It starts with `suspect`.
+    """
     pooled = np.int64(POOLED)
     fit_batch(batch, factor, steps, pooled)
     for i in range(len(batch.columns)):
         residual_weights(factor, pooled, steps, batch.columns[i], comparison.weights[i])
     rows, least = factor.freedom[POOLED] + 1.0, 1e-14 * factor.grams[POOLED, -1, -1]
     rss, mean, own = batch.schur[-1, -1], batch.contrast[-1], comparison.squares[-1, -1]
-    for e in range(len(comparison.sizes)):
+    for turn in range(len(comparison.sizes)):
+        e = (suspect + turn) % len(comparison.sizes)
         _follow_pooled_fit(comparison, batch, comparison.grams[e])
         apply_contrast(batch, factor, steps, pooled, comparison.means[e])
         n, m = comparison.sizes[e], rows - comparison.sizes[e]
@@ -86,6 +92,10 @@ def _fit_comparison(comparison: Comparison, batch: Batch, factor: Factor, steps:
             outside = outside if outside > least else least
             welch[s] = (mean[s] * (rows / m)) ** 2 / (inside * inner + outside * outer)
             ratio[s] = inside / outside
+        fewest = min(n, m) - 1
+        if log_tail(minimum(welch) / fewest, 1.0, fewest) <= level:
+            return e
+    return -1
 
 
 @routine
@@ -95,7 +105,7 @@ def _welch_level(welch: float, ratio: float, n: float, m: float) -> float:
     return log_tail(welch / df, 1.0, df)
 
 
-@inlined
+@spliced
 def _failing(
     comparison: Comparison, memo: Floats, rows: float, s: int, level: float, suspect: int
 ) -> int:
@@ -120,7 +130,7 @@ def _failing(
     return -1
 
 
-@routine
+@spliced
 def _level(comparison: Comparison, rows: float, s: int) -> float:
     level = 0.0
     for e in range(len(comparison.sizes)):
@@ -139,8 +149,13 @@ def scan_classic(
     """Enter the sets of each batch, a row of `fixed`, in the ledger."""
     rows, suspect = factor.freedom[POOLED] + 1.0, np.int64(0)
     for b in range(len(fixed)):
-        _fit_comparison(comparison, batch, factor, place_all(factor, batch.starts, fixed[b]))
+        steps = place(factor, batch.starts, fixed[b])
         open_batch(ledger, batch, fixed[b])
+        lowest = min(ledger.cut, ledger.to_beat[0])
+        culprit = _fit_comparison(comparison, batch, factor, steps, lowest, suspect)
+        if culprit >= 0:
+            suspect = culprit
+            continue
         for s in range(len(batch.rank)):
             if ledger.room[s] < 0:
                 continue

@@ -10,7 +10,8 @@ import numpy as np
 
 from invcausal.data.arrays import Floats, Ints
 from invcausal.data.moments import RANK_TOLERANCE
-from invcausal.kernels.jit import inlined, kernel, routine
+from invcausal.kernels.jit import kernel, routine
+from invcausal.kernels.vectors import dot, fill
 
 
 class Factor(NamedTuple):
@@ -50,14 +51,6 @@ def new_factor(
     )
 
 
-@inlined
-def dot(a: Floats, b: Floats) -> float:
-    total = 0.0
-    for i in range(len(a)):
-        total += a[i] * b[i]
-    return total
-
-
 @routine
 def push(factor: Factor, pivot: int) -> None:
     """Regress every column on one more, in every fit."""
@@ -86,35 +79,25 @@ def push(factor: Factor, pivot: int) -> None:
 
 
 @routine
-def place(factor: Factor, step: int, first: int, stop: int) -> int:
-    """Make columns first:stop the pivots from `step` on, keeping those that are there already.
+def place(factor: Factor, starts: Ints, variables: Ints) -> int:
+    """Start the factor with these variables, skipping any -1. Returns their number of columns.
 
-    Returns the next step. The factor may still hold later pivots.
+    Pivots that are in place already are kept, and so are later ones if all of these are.
     """
-    for column in range(first, stop):
-        if step >= factor.depth[0] or factor.pivots[step] != column:
-            factor.depth[0] = step
-            push(factor, column)
-        step += 1
-    return step
-
-
-@routine
-def place_all(factor: Factor, starts: Ints, variables: Ints) -> int:
-    """Start the factor with these variables, up to the first -1. Returns their column count."""
-    step = np.int64(0)
+    step = 0
     for variable in variables:
-        if variable < 0:
-            break
-        step = place(factor, step, starts[variable], starts[variable + 1])
+        for column in range(starts[variable], starts[variable + 1]):
+            if step >= factor.depth[0] or factor.pivots[step] != column:
+                factor.depth[0] = step
+                push(factor, column)
+            step += 1
     return step
 
 
 @routine
 def residual_weights(factor: Factor, fit: int, steps: int, column: int, out: Floats) -> None:
     """The weights on all columns that give `column`'s residual on the first `steps` pivots."""
-    for j in range(len(out)):
-        out[j] = 0.0
+    fill(out, 0.0)
     out[column] = 1.0
     for step in range(steps - 1, -1, -1):
         row, pivot = factor.rows[fit, step], factor.pivots[step]
@@ -126,5 +109,5 @@ def residual_weights(factor: Factor, fit: int, steps: int, column: int, out: Flo
 def fit_sets(factor: Factor, starts: Ints, sets: Ints, weights: Floats) -> None:
     """For each set, a row of variables padded with -1, the weights of its residual in fit 0."""
     for i in range(len(sets)):
-        steps = place_all(factor, starts, sets[i])
+        steps = place(factor, starts, sets[i])
         residual_weights(factor, np.int64(0), steps, weights.shape[1] - 1, weights[i])

@@ -32,3 +32,8 @@ def routine(function: Function) -> Function:
 def inlined(function: Function) -> Function:
     """A routine for the innermost loops, where passing its arguments would outweigh its work."""
     return cast(Function, njit(no_cpython_wrapper=True, forceinline=True, **_OPTIONS)(function))
+
+
+def spliced(function: Function) -> Function:
+    """A routine with one caller. Compiled as part of it, its callees are optimised once less."""
+    return cast(Function, njit(inline="always", no_cpython_wrapper=True, **_OPTIONS)(function))

@@ -11,8 +11,8 @@ from typing import NamedTuple
 import numpy as np
 
 from invcausal.data.arrays import Floats, Ints
-from invcausal.kernels.factor import dot
 from invcausal.kernels.jit import routine
+from invcausal.kernels.vectors import dot, fill
 
 REFERENCES = 8
 _BLOCK = 2048
@@ -85,8 +85,7 @@ def measure(rows: Rows, references: References, weights: Floats) -> int:
     length, columns = len(residual), len(weights)
     for start in range(0, length, _BLOCK):
         part = residual[start : start + _BLOCK]
-        for i in range(len(part)):
-            part[i] = 0.0
+        fill(part, 0.0)
         for j in range(columns):
             if weights[j] != 0:
                 x, center, weight = rows.values[j, start:], rows.center[j], weights[j]

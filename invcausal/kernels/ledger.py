@@ -11,8 +11,9 @@ import numpy as np
 from invcausal.data.arrays import Bools, Floats, Ints
 from invcausal.data.moments import POOLED
 from invcausal.kernels.batch import Batch, apply_contrast, fit_batch
-from invcausal.kernels.factor import Factor, place_all
-from invcausal.kernels.jit import inlined, kernel, routine
+from invcausal.kernels.factor import Factor, place
+from invcausal.kernels.jit import kernel, routine, spliced
+from invcausal.kernels.vectors import ordered, unordered
 
 
 class Ledger(NamedTuple):
@@ -70,7 +71,7 @@ def _set_levels_to_beat(ledger: Ledger, batch: Batch) -> None:
             to_beat[s] = min(to_beat[s], best)
 
 
-@routine
+@spliced
 def open_batch(ledger: Ledger, batch: Batch, fixed: Ints) -> None:
     """Prepare for the sets that hold `fixed`."""
     room = ledger.room
@@ -82,7 +83,7 @@ def open_batch(ledger: Ledger, batch: Batch, fixed: Ints) -> None:
     _set_levels_to_beat(ledger, batch)
 
 
-@routine
+@spliced
 def record(ledger: Ledger, batch: Batch, s: int, level: float) -> None:
     """Credit set `s`'s level to every variable that it lacks."""
     best = ledger.best
@@ -105,18 +106,6 @@ class Intervals(NamedTuple):
     high: Floats
 
 
-@inlined
-def _ordered(x: float) -> int:
-    """An integer that sorts as x does: the least of integers vectorises, that of floats not."""
-    bits = np.float64(x).view(np.int64)
-    return bits ^ (bits >> 63 & 0x7FFFFFFFFFFFFFFF)
-
-
-@inlined
-def _unordered(key: int) -> float:
-    return np.int64(key ^ (key >> 63 & 0x7FFFFFFFFFFFFFFF)).view(np.float64)
-
-
 @kernel
 def widen_intervals(
     intervals: Intervals,
@@ -131,7 +120,7 @@ def widen_intervals(
     pooled = np.int64(POOLED)
     for b in range(len(fixed)):
         mark_absent(absent, batch, fixed[b])
-        steps = place_all(factor, batch.starts, fixed[b])
+        steps = place(factor, batch.starts, fixed[b])
         fit_batch(batch, factor, steps, pooled)
         rss, chosen = batch.schur[-1, -1], accepted[b]
         for s in range(len(chosen)):
@@ -143,9 +132,9 @@ def widen_intervals(
                 continue
             apply_contrast(batch, factor, steps, pooled, intervals.contrasts[c])
             negated, variance = batch.contrast[-1], batch.variance
-            low, high = _ordered(intervals.low[c]), _ordered(intervals.high[c])
+            low, high = ordered(intervals.low[c]), ordered(intervals.high[c])
             for s in range(len(chosen)):
                 half = math.sqrt(reach[s] * variance[s]) if variance[s] > 0 else 0.0
-                low = min(low, _ordered(-negated[s] - half if chosen[s] else math.inf))
-                high = max(high, _ordered(-negated[s] + half if chosen[s] else -math.inf))
-            intervals.low[c], intervals.high[c] = _unordered(low), _unordered(high)
+                low = min(low, ordered(-negated[s] - half if chosen[s] else math.inf))
+                high = max(high, ordered(-negated[s] + half if chosen[s] else -math.inf))
+            intervals.low[c], intervals.high[c] = unordered(low), unordered(high)

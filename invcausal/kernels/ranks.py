@@ -7,8 +7,8 @@ several times faster than numba can sort anything, and no permutation has to be 
 import math
 
 from invcausal.data.arrays import Floats, Ints
-from invcausal.kernels.factor import dot
 from invcausal.kernels.jit import inlined, kernel
+from invcausal.kernels.vectors import dot
 
 
 @kernel
@@ -52,7 +52,9 @@ def kolmogorov_smirnov(keys: Ints, bits: int, sizes: Ints, seen: Ints, out: Floa
             start = stop
         out[row] = 0.0
         for e in range(len(sizes)):
-            out[row] = max(out[row], widest[e] / math.sqrt(sizes[e] * (rows - sizes[e]) * 1.0 * rows))
+            out[row] = max(
+                out[row], widest[e] / math.sqrt(sizes[e] * (rows - sizes[e]) * 1.0 * rows)
+            )
 
 
 @kernel

@@ -109,27 +109,3 @@ def flip_effect(sweep: Sweep, fit: int, variable: int) -> tuple[float, int]:
             for j in range(i, width + 1):
                 block[i, j] -= block[pivot, i] * block[pivot, j] / block[pivot, pivot]
     return change, ranks
-
-
-@kernel
-def eliminate_backward(sweep: Sweep, order: Ints, evidence: Floats) -> None:
-    """Drop the members one by one, weakest first, noting each with its evidence as it goes.
-
-    The evidence is the rise in RSS, in residual variances, in whichever fit it is largest. For a
-    block it is put on the scale of one column by Fisher's square-root approximation.
-    """
-    for position in range(len(order)):
-        evidence[position] = np.inf
-        for variable in range(len(sweep.member)):
-            if not sweep.member[variable]:
-                continue
-            strongest = 0.0
-            for fit in range(len(sweep.matrices)):
-                rise, ranks = flip_effect(sweep, fit, variable)
-                df, rss = sweep.freedom[fit] - sweep.rank[fit], sweep.matrices[fit, -1, -1]
-                if ranks and df > 0 and rise > 0:
-                    root = np.sqrt(rise * df / max(rss, 1e-300)) + 0.5**0.5 - np.sqrt(-ranks - 0.5)
-                    strongest = max(strongest, root * abs(root))
-            if strongest <= evidence[position]:
-                order[position], evidence[position] = variable, strongest
-        flip(sweep, order[position])

@@ -1,0 +1,1 @@
+"""The discovery methods and their results."""

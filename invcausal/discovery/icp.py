@@ -1,0 +1,91 @@
+"""Invariant causal prediction."""
+
+from collections.abc import Hashable, Iterable
+from typing import Any, Literal
+
+from invcausal.data.dataset import read_dataset
+from invcausal.discovery.options import read_options
+from invcausal.discovery.result import ICPResult
+from invcausal.invariance.choice import TestOption, choose_test
+from invcausal.search.tiers import ScreenOption, find_tiers
+
+
+def icp(
+    X: Any,
+    y: Any,
+    env: Any,
+    *,
+    alpha: float = 0.05,
+    test: TestOption = "auto",
+    max_size: int | None = None,
+    screen: Iterable[Hashable] | Literal["auto"] | None = "auto",
+    max_nodes: int | Literal["auto"] | None = "auto",
+    timeout: float | None = None,
+    n_jobs: int | None = None,
+    progress: bool | Literal["auto"] = "auto",
+) -> ICPResult:
+    """Find direct causes of `y` among the columns of `X`, from data in several environments.
+
+    A set of columns is accepted if the law of `y` given them could be the same in every
+    environment. The parents are the columns that are in every accepted set. If no environment
+    changes the mechanism of `y` itself and nothing hidden confounds it, they are all direct causes
+    with probability at least ``1 - alpha``.
+
+    Parameters
+    ----------
+    X : data frame, array or list, of shape (rows, variables)
+        The candidate causes. A categorical, text or boolean column is one variable.
+    y : series, array or list, of length rows
+        The target.
+    env : series, array, list or data frame
+        Each row's environment: any labels, or a frame whose combinations are the environments.
+    alpha : float
+        The level of each test, and so the chance of reporting any false parent.
+    test : {"auto", "linear", "classic", "ks", "rank"} or callable
+        How a set is tested. A callable takes the set's columns, the target and integer
+        environment codes as arrays, and returns a p-value.
+    max_size : int, optional
+        Consider only sets of at most this many variables. That assumes no more parents.
+    screen : "auto", None or list of column names
+        The variables that `likely_parents` is sought among. None gives no second tier.
+    max_nodes : "auto", int or None
+        How many sets may be tested, or groups of sets bounded. "auto" is a fixed amount of work,
+        some ten seconds of one core, or no limit if there is a `timeout`. None is no limit.
+    timeout : float, optional
+        Seconds after which the search stops, with a valid partial answer.
+    n_jobs : int, optional
+        Threads for a long search. By default, what an enclosing ``joblib.parallel_config`` says,
+        else all cores; one for a callable test. The answer does not depend on it.
+    progress : "auto" or bool
+        Show a progress bar; "auto" does so after two seconds.
+
+    Returns
+    -------
+    ICPResult
+
+    Examples
+    --------
+    >>> import numpy as np
+    >>> from invcausal import icp
+    >>> rng = np.random.default_rng(0)
+    >>> site = np.repeat([0, 1], 500)
+    >>> dose = rng.normal(2 * site, 1)
+    >>> y = 1.5 * dose + rng.normal(size=1000)
+    >>> marker = y + rng.normal(-3 * site, 1)
+    >>> icp({"dose": dose, "marker": marker}, y, site).parents
+    ('dose',)
+    """
+    if n_jobs is None and callable(test):
+        n_jobs = 1  # it may not be safe in threads
+    options = read_options(alpha, max_size, max_nodes, timeout, n_jobs, progress)
+    data = read_dataset(X, y, env)
+    if not data.names:
+        raise ValueError("X has no columns, so there are no candidate causes.")
+    columns: ScreenOption = None
+    if isinstance(screen, str) and screen == "auto":
+        columns = "auto"
+    elif isinstance(screen, Iterable):
+        columns = data.positions(screen, "screen")
+    elif screen is not None:
+        raise ValueError(f"screen must be 'auto', None or a list of X's columns; got {screen!r}.")
+    return ICPResult(find_tiers(choose_test(data, test), options, columns))

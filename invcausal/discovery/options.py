@@ -1,0 +1,38 @@
+"""Checking the options of a search."""
+
+from numbers import Integral, Real
+from typing import Any
+
+from invcausal.search.budget import Options
+
+
+def read_options(
+    alpha: Any, max_size: Any, max_nodes: Any, timeout: Any, n_jobs: Any, progress: Any
+) -> Options:
+    """Refuse what cannot be meant, naming the option."""
+    _require("alpha", alpha, _is(Real, alpha) and 0 < alpha < 1, "a number between 0 and 1")
+    if max_size is not None:
+        _require("max_size", max_size, _is_whole(max_size, 0), "None or a whole number from 0")
+        max_size = int(max_size)
+    if max_nodes not in (None, "auto"):
+        _require("max_nodes", max_nodes, _is_whole(max_nodes, 1), "'auto', None or a count from 1")
+        max_nodes = int(max_nodes)
+    valid = timeout is None or (_is(Real, timeout) and timeout > 0)
+    _require("timeout", timeout, valid, "None or a positive number of seconds")
+    valid = n_jobs is None or (_is(Integral, n_jobs) and n_jobs != 0)
+    _require("n_jobs", n_jobs, valid, "None or a whole number other than 0")
+    _require("progress", progress, progress in (True, False, "auto"), "True, False or 'auto'")
+    return Options(float(alpha), max_size, max_nodes, timeout, n_jobs, progress)
+
+
+def _is(kind: type, value: Any) -> bool:
+    return isinstance(value, kind) and not isinstance(value, bool)
+
+
+def _is_whole(value: Any, least: int) -> bool:
+    return _is(Real, value) and value >= least and value % 1 == 0
+
+
+def _require(name: str, value: Any, valid: bool, expected: str) -> None:
+    if not valid:
+        raise ValueError(f"{name} must be {expected}; got {value!r}.")

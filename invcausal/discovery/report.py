@@ -1,0 +1,56 @@
+"""Paragraphs and a table, as text or as HTML."""
+
+import textwrap
+from html import escape
+from typing import NamedTuple
+
+_WIDTH = 88
+
+
+class Report(NamedTuple):
+    """Sentences above a table, and notes below it. The first sentence is the finding."""
+
+    lead: list[str]
+    table: list[list[str]]  # the header first; empty for no table
+    notes: list[str]
+
+    def text(self) -> str:
+        rows = [[" ".join(cell.split()) for cell in row] for row in self.table]
+        widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
+        lines = ["  ".join(map(str.ljust, row, widths)).rstrip() for row in rows]
+        parts = [map(_wrap, self.lead), lines, map(_wrap, self.notes)]
+        return "\n\n".join(filter(None, map("\n".join, parts)))
+
+    def html(self) -> str:
+        parts = [f"<p><strong>{_markup(self.lead[0])}</strong></p>"]
+        parts += [f"<p>{_markup(sentence)}</p>" for sentence in self.lead[1:]]
+        if self.table:
+            header, *rows = self.table
+            body = "".join(_html_row("td", row) for row in rows)
+            parts.append(
+                f"<table><thead>{_html_row('th', header)}</thead><tbody>{body}</tbody></table>"
+            )
+        parts += [f"<p><small>{_markup(note)}</small></p>" for note in self.notes]
+        return f'<div class="tex2jax_ignore mathjax_ignore">{"".join(parts)}</div>'
+
+
+def format_pvalue(pvalue: float) -> str:
+    """Two significant digits."""
+    return "< 1e-300" if pvalue < 1e-300 else f"{pvalue:.2g}"
+
+
+def _wrap(sentence: str) -> str:
+    return textwrap.fill(sentence, _WIDTH, break_long_words=False, break_on_hyphens=False)
+
+
+def _markup(text: str) -> str:
+    # A dollar sign in an element of its own cannot open a formula in a notebook.
+    return escape(text).replace("$", "<span>$</span>")
+
+
+def _html_row(tag: str, cells: list[str]) -> str:
+    return (
+        "<tr>"
+        + "".join(f'<{tag} style="text-align:left">{_markup(c)}</{tag}>' for c in cells)
+        + "</tr>"
+    )

@@ -1,0 +1,48 @@
+"""The test of one set."""
+
+from collections.abc import Hashable
+from dataclasses import dataclass
+from typing import Any
+
+from invcausal.data.dataset import read_dataset
+from invcausal.data.degeneracy import check_columns
+from invcausal.invariance.choice import TestOption, choose_test
+
+
+@dataclass(frozen=True)
+class InvarianceResult:
+    """The outcome of `invariance_test`.
+
+    Attributes
+    ----------
+    pvalue : float
+        Small if the law of the target given the variables differs between environments.
+    test : str
+        The test that ran.
+    variables : tuple
+        The set that was tested.
+    """
+
+    pvalue: float
+    test: str
+    variables: tuple[Hashable, ...]
+
+
+def invariance_test(X: Any, y: Any, env: Any, *, test: TestOption = "auto") -> InvarianceResult:
+    """Test whether the law of `y` given all the columns of `X` is the same in every environment.
+
+    The arguments are those of `icp`, and `X` may have no columns.
+
+    Examples
+    --------
+    >>> from invcausal import invariance_test, simulate
+    >>> data = simulate.random_data(rng=0)
+    >>> invariance_test(data.X[list(data.parents)], data.y, data.env).pvalue > 0.05
+    True
+    >>> invariance_test(data.X[[]], data.y, data.env).pvalue > 0.05
+    False
+    """
+    data = read_dataset(X, y, env)
+    chosen = choose_test(data, test)
+    check_columns(data, chosen.moments)
+    return InvarianceResult(chosen.pvalue(range(len(data.names))), chosen.name, data.names)

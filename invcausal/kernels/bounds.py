@@ -1,0 +1,254 @@
+"""Lower bounds on the linear test's statistics over all sets S between two sets, A and B.
+
+The forward factor has regressed A's columns out of the Gram matrices. The backward factor starts
+from their inverses, bordered with the coefficients and minus the RSS, where the same Cholesky step
+takes a column out of the regression; it has taken out all but B's.
+"""
+
+import math
+from typing import NamedTuple
+
+import numpy as np
+
+from invcausal.data.arrays import Bools, Floats, Ints
+from invcausal.data.moments import POOLED, SEPARATE, WITHIN
+from invcausal.kernels.factor import Factor, residual_weights
+from invcausal.kernels.jit import routine
+from invcausal.kernels.kurtosis import References, grades_near, measure, nearest
+from invcausal.kernels.linear import INTERCEPTS, PARTS, SLOPES, SPREAD, Model
+from invcausal.kernels.tails import CHI_SQUARED, rejects
+from invcausal.kernels.vectors import dot
+
+# A's columns count only if they are clearly independent, and B's unless they are clearly not, so
+# the span that the test itself finds for S lies between the two, whatever its order of pivots.
+FORWARD_TOLERANCE = 1e-8
+BACKWARD_TOLERANCE = 1e-12
+
+# Every bound is lowered by this factor, which is far more than its rounding error.
+_MARGIN = 0.999
+
+
+class Node(NamedTuple):
+    """An interval of sets, and room to bound it."""
+
+    forward: Factor
+    backward: Factor
+    base_rank: Ints  # each fit's rank before the backward factor's first step
+    regular: Bools  # by fit: that regression has no redundant or nearly redundant column
+    free: Floats  # by column: 1 for those of B that are not in A, else 0
+    bound: Floats  # (parts, 3): the least statistic, most df1 and fewest df2
+    boxes: Floats  # (3, environments): least and greatest variance, and fewest df
+    vectors: Floats  # (2, columns), scratch
+
+
+@routine
+def _quadratic_form(factor: Factor, fit: int, vector: Floats) -> float:
+    total = 0.0
+    for j in range(len(vector)):
+        if vector[j] != 0:
+            total += vector[j] * dot(factor.grams[fit, j], vector)
+    for step in range(factor.depth[0]):
+        total -= dot(factor.rows[fit, step], vector) ** 2
+    return max(total, 0.0)
+
+
+@routine
+def _extreme_bound(node: Node, near: Factor, far: Factor, fit: int, others: range) -> float:
+    """The least that the difference between two nested fits' RSS can be.
+
+    At the `near` end of the interval it is the squared length T of w, the difference of the fits'
+    residuals. For any S it is a maximum over directions, so at least what the one multiple t * w
+    gives: (2t - t**2) T, plus a difference of two squared projections on the part of the span that
+    separates S from the near end. Over all subspaces of the free columns, that difference is least
+    at the negative eigenvalue of a matrix of rank two (as in Leamer's extreme bounds). Every t
+    gives a bound.
+
+    Projections are in `fit`: the restricted fit if the near end is A, the other one if it is B.
+    """
+    here, there = near.cross[near.depth[0]], far.cross[far.depth[0], fit]
+    contrast, gain = node.vectors[0], here[fit, -1] + there[-1]
+    for j in range(len(contrast)):
+        contrast[j] = here[fit, j]
+    for other in others:
+        for j in range(len(contrast)):
+            contrast[j] -= here[other, j]
+    difference = contrast[-1]
+    for j in range(len(contrast)):
+        contrast[j] *= node.free[j]
+    spread, overlap = _quadratic_form(far, fit, contrast), dot(contrast, there)
+    curvature = difference - min(spread, difference) / 2
+    t, least = 0.0, 0.0
+    for _ in range(4):
+        reach = math.sqrt(spread * max(gain - t * overlap + t * t * spread / 4, 0.0))
+        pull = 2 * difference - overlap - reach
+        least = max(least, t * (pull - t * curvature))
+        if not (pull > 0 and curvature > 0):
+            break
+        t = pull / (2 * curvature)
+    return least
+
+
+@routine
+def _environment_ranks(node: Node, fit: int) -> tuple[int, int]:
+    """One fit's rank at A and at B."""
+    forward, backward = node.forward, node.backward
+    at_a = forward.rank[forward.depth[0], fit]
+    return at_a, max(node.base_rank[fit] - backward.rank[backward.depth[0], fit], at_a)
+
+
+@routine
+def _bound_intercepts(node: Node, model: Model) -> None:
+    forward, backward = node.forward, node.backward
+    at_a, at_b = forward.cross[forward.depth[0], :, -1], backward.cross[backward.depth[0], :, -1]
+    pooled, within = np.int64(POOLED), np.int64(WITHIN)
+    excess = max(
+        -at_b[POOLED] - at_a[WITHIN],
+        _extreme_bound(node, forward, backward, pooled, range(WITHIN, WITHIN + 1)),
+        _extreme_bound(node, backward, forward, within, range(POOLED, POOLED + 1)),
+    )
+    # A column of A that the intercepts explain takes the place of one of them.
+    contrasts = forward.freedom[POOLED] - forward.freedom[WITHIN]
+    for step in range(forward.depth[0]):
+        pivot = forward.pivots[step]
+        explained = forward.left[step, WITHIN, pivot] <= 1e-14 * forward.left[0, WITHIN, pivot]
+        contrasts -= explained and forward.rows[POOLED, step, pivot] != 0
+    node.bound[INTERCEPTS, 0] = excess / (abs(at_a[WITHIN]) + model.least_rss)
+    node.bound[INTERCEPTS, 1] = contrasts
+    node.bound[INTERCEPTS, 2] = forward.freedom[WITHIN] - _environment_ranks(node, within)[1]
+
+
+@routine
+def _bound_slopes(node: Node, model: Model) -> None:
+    forward, backward, within = node.forward, node.backward, np.int64(WITHIN)
+    at_a, fits = forward.cross[forward.depth[0], :, -1], range(SEPARATE, len(forward.grams))
+    rss, slopes, any_regular = 0.0, 0, False
+    for fit in fits:
+        rss += max(at_a[fit], 0.0)
+        slopes += _environment_ranks(node, fit)[1]
+        any_regular |= node.regular[fit]
+    excess = max(
+        -backward.cross[backward.depth[0], WITHIN, -1] - rss,
+        _extreme_bound(node, forward, backward, within, fits),
+    )
+    # If one environment takes every column, no column lowers the number of contrasts.
+    shared_at_a, shared_at_b = _environment_ranks(node, within)
+    node.bound[SLOPES, 0] = excess / (rss + model.least_rss)
+    node.bound[SLOPES, 1] = slopes - (shared_at_b if any_regular else shared_at_a)
+    node.bound[SLOPES, 2] = forward.freedom[WITHIN] - slopes
+
+
+@routine
+def _least_bartlett(low: Floats, high: Floats, df: Floats) -> float:
+    """The least sum of df * (v/c - 1 - log(v/c)) over a common c and each v in its box."""
+    left, right = math.inf, 0.0
+    for e in range(len(df)):
+        if df[e] > 0:
+            left, right = min(left, high[e]), max(right, low[e])
+    if left >= right:
+        return 0.0
+    for _ in range(16):
+        common, pull = math.sqrt(left * right), 0.0
+        for e in range(len(df)):
+            pull += df[e] * (min(max(common, low[e]), high[e]) - common)
+        left, right = (common, right) if pull > 0 else (left, common)
+    total = 0.0
+    for e in range(len(df)):
+        # Each term takes the end of c's last bracket that favours it.
+        ratio = low[e] / right if low[e] > right else min(high[e] / left, 1.0)
+        total += df[e] * (ratio - 1 - math.log(ratio)) if df[e] > 0 else 0.0
+    return total
+
+
+@routine
+def _bound_spread(node: Node, model: Model) -> None:
+    """Bartlett's statistic, with each environment's RSS anywhere between its two ends.
+
+    The statistic ignores a factor common to all variances. If S has t more columns than A, the
+    factor (longest - t) / longest nearly cancels the fall in each environment's df, which is t
+    unless some columns are redundant there.
+    """
+    forward, backward = node.forward, node.backward
+    low, high, fewest = node.boxes[0], node.boxes[1], node.boxes[2]
+    free = dot(node.free, node.free)
+    longest = free + 1
+    for fit in range(SEPARATE, len(forward.grams)):
+        longest = max(longest, forward.freedom[fit] - forward.rank[forward.depth[0], fit])
+    last = 1 - free / longest
+    groups, sure_groups, reciprocals, total_df = 0, 0, 0.0, 0.0
+    for e in range(len(low)):
+        fit = SEPARATE + e
+        at_a, at_b = _environment_ranks(node, fit)
+        df_a, df_b = forward.freedom[fit] - at_a, max(forward.freedom[fit] - at_b, 0)
+        if df_a > 0:
+            groups, reciprocals, total_df = (
+                groups + 1,
+                reciprocals + 1 / max(df_b, 1),
+                total_df + df_a,
+            )
+        fewest[e] = df_b
+        if df_b > 0:
+            sure_groups += 1
+            least = min(1 / df_a, last / (df_b if node.regular[fit] else df_a))
+            most = max(1 / df_a, (1 - min(at_b - at_a, free) / longest) / df_b)
+            rss_a = forward.cross[forward.depth[0], fit, -1]
+            rss_b = -backward.cross[backward.depth[0], fit, -1]
+            low[e] = max(rss_b * least, model.least_variance * last)
+            high[e] = max(rss_a * most, model.least_variance, low[e])
+        else:
+            low[e] = high[e] = 1.0
+    node.bound[SPREAD, 0], node.bound[SPREAD, 1], node.bound[SPREAD, 2] = 0, groups - 1, CHI_SQUARED
+    if sure_groups > 1:
+        correction = 1 + (reciprocals - 1 / total_df) / (3 * (sure_groups - 1))
+        node.bound[SPREAD, 0] = _least_bartlett(low, high, fewest) / correction
+
+
+@routine
+def _all_fail(node: Node, model: Model, memo: Floats, grade: int, level: float) -> bool:
+    at_a, at_b = _environment_ranks(node, np.int64(WITHIN))
+    for part in range(PARTS):
+        discount = _MARGIN
+        for rank in range(at_a, at_b + 1):
+            discount = min(discount, _MARGIN * model.discount[grade, rank, part])
+        bound = node.bound[part]
+        if rejects(memo, bound[0] * discount, bound[1], bound[2], level):
+            return True
+    return False
+
+
+@routine
+def all_rejected(
+    node: Node, model: Model, references: References, memo: Floats, level: float
+) -> bool:
+    """Whether the bounds prove every set of the interval to be at or below `level`."""
+    _bound_intercepts(node, model)
+    _bound_slopes(node, model)
+    _bound_spread(node, model)
+    if not _all_fail(node, model, memo, np.int64(0), level):
+        return False
+    if _all_fail(node, model, memo, model.rows.top_grade, level):
+        return True
+
+    # It depends on the kurtosis. Look from the centre of the sphere that holds the residuals.
+    forward, at_b = node.forward, node.backward.cross[node.backward.depth[0], WITHIN]
+    centre, target = node.vectors[1], len(at_b) - 1
+    residual_weights(forward, np.int64(WITHIN), forward.depth[0], target, centre)
+    for j in range(target):
+        centre[j] = (centre[j] - at_b[j]) / 2
+    radius = max(forward.cross[forward.depth[0], WITHIN, -1] + at_b[-1], 0.0) / 4
+    squares = radius - at_b[-1]
+    if not radius < squares:
+        return False
+    width = math.asin(math.sqrt(radius / squares))
+    for measured in (False, True):
+        slot, angle = nearest(references, centre, squares)
+        lowest, highest = grades_near(model.rows, references, slot, angle + width)
+        if _all_fail(node, model, memo, highest, level):
+            return True
+        # The rows cost many nodes. Read them only if a reference at the centre would likely do.
+        hopeful = grades_near(model.rows, references, slot, width)[1] if angle < 1.2 else 0
+        if measured or angle < width / 2 + 1e-4:
+            break
+        if not _all_fail(node, model, memo, max(lowest, hopeful), level):
+            break
+        measure(model.rows, references, centre)
+    return False

@@ -1,0 +1,1 @@
+"""Searching the subsets of the variables, asking a test about each."""

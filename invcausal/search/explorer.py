@@ -1,0 +1,198 @@
+"""The two tasks of the bounded search: looking for an accepted set, and proving there is none."""
+
+from collections.abc import Sequence
+from functools import cached_property
+from typing import NamedTuple
+
+import numpy as np
+
+from invcausal.data.arrays import Bools, Floats, Ints
+from invcausal.data.moments import SEPARATE
+from invcausal.invariance.linear import LinearTest
+from invcausal.kernels.bounds import BACKWARD_TOLERANCE, FORWARD_TOLERANCE, Node
+from invcausal.kernels.branch import FREE, IN, OUT, branch, new_path
+from invcausal.kernels.factor import new_factor
+from invcausal.kernels.kurtosis import new_references
+from invcausal.kernels.linear import PARTS
+from invcausal.kernels.quotas import Quotas
+from invcausal.kernels.sweep import Sweep, move_to, new_sweep
+from invcausal.kernels.tabu import new_walk, tabu_search
+from invcausal.kernels.tails import new_memo
+from invcausal.search.accepted import Subset, members
+
+_CALL_WORK = 60_000
+_WALK_TOLERANCE = 1e-7
+_WALK_MOVES = 40
+
+
+class Question(NamedTuple):
+    """Is there a set in this cell, within the quotas, whose p-value is above alpha?"""
+
+    cell: Ints
+    quotas: Quotas
+    alpha: float
+
+
+class Finding(NamedTuple):
+    """What a task brings back."""
+
+    witness: Subset | None
+    open_cells: list[Ints]
+    work: float
+    nodes: int
+
+
+class Base(NamedTuple):
+    """The regression on a large set, from which the backward factor takes columns out."""
+
+    inverse: Floats
+    rank: Ints
+    regular: Bools
+    pinned: Bools  # (fits, columns): taking one out would let another in, or lose precision
+    stuck: Bools  # by variable: pinned in a fit whose bounds must follow exactly
+
+
+class Explorer:
+    """Tasks on one test. They share no state that could change their outcome."""
+
+    def __init__(self, test: LinearTest) -> None:
+        self.test, self.model, self.starts = test, test.model, test.data.starts
+        self.grams, self.freedom = test.moments.grams, test.moments.freedom
+        fits, columns, _ = self.grams.shape
+        self.variables = len(self.starts) - 1
+        self.node_work = 500 + fits * (60 + 2.2 * columns) + 0.25 * columns**2
+        self.flip_work = fits * (30 + 0.15 * columns**2 + 4 * columns)
+        self.move_work = self.flip_work + 1000 + (8 * fits + 40) * columns
+        self.pass_work = 0.35 * test.data.values.size + 3 * test.data.rows
+        self.start_work = 2 * columns * self.flip_work
+
+    def prove(self, question: Question, cells: list[Ints], work: float, nodes: float) -> Finding:
+        """Branch and bound on these cells, last first, until a witness turns up or work ends."""
+        cells, spent, visited = list(cells), 0.0, 0
+        columns, level = self.grams.shape[1], self.test.to_level(question.alpha)
+        path, references, memo = (
+            new_path(self.starts),
+            new_references(self.model.rows),
+            new_memo(10),
+        )
+        forward = new_factor(self.grams, self.freedom, columns, FORWARD_TOLERANCE)
+        scratch = np.zeros(columns), np.empty((PARTS, 3)), np.empty((3, len(self.grams) - SEPARATE))
+        removed, node = None, None
+        while cells and spent < work and visited < nodes:
+            cell = cells.pop()
+            if not (cell == FREE).any():
+                witness, spent = self._confirm(cell == IN, question.alpha, spent)
+                visited += 1
+                if witness is not None:
+                    return Finding(witness, cells, spent, visited)
+                continue
+            leaving = (cell == OUT) & self._base.stuck
+            if node is None or not np.array_equal(leaving, removed):
+                base, removed = self._base, leaving
+                if leaving.any():
+                    base, spent = self._regress_on(~leaving), spent + self.start_work / 2
+                backward = new_factor(
+                    base.inverse, np.full_like(self.freedom, columns), columns, 0.0
+                )
+                backward.tolerance[base.pinned] = np.inf
+                node = Node(
+                    forward, backward, base.rank, base.regular, *scratch, np.empty((2, columns))
+                )
+            allowance = max(int(min((work - spent) / self.node_work, nodes - visited)), 1)
+            left, used = branch(
+                self.model, node, path, references, memo, question.quotas, cell, level,
+                allowance, int(self.pass_work / self.node_work),
+            )  # fmt: skip
+            cells.extend(path.open_cells[:left][::-1].copy())
+            spent += _CALL_WORK + (used + np.count_nonzero(cell) / 3) * self.node_work
+            visited += used
+        return Finding(None, cells, spent, visited)
+
+    def wander(
+        self, question: Question, origins: Sequence[Bools], unwanted: Bools, seed: int, work: float
+    ) -> Finding:
+        """Tabu search from each origin in turn, and from random points near them after that.
+
+        The seed only spreads the attempts, and is the same in every run.
+        """
+        rng, spent, moves, attempt = np.random.default_rng(seed), 0.0, 0, 0
+        walk, memo = new_walk(self.variables, self.grams.shape[1]), new_memo(10)
+        references, level = new_references(self.model.rows), self.test.to_level(question.alpha)
+        movable = question.cell == FREE
+        while spent < work:
+            origin = origins[(seed + attempt) % len(origins)]
+            if seed + attempt >= len(origins):
+                origin = origin ^ (rng.random(self.variables) < rng.uniform(0, 0.5) ** 2)
+            sweep, flips = self._sweep_at(_feasible(origin, question, rng))
+            passes = int(references.measured[0])
+            tenures = rng.integers(2, 4 + min(self.variables // 4, 8), _WALK_MOVES)
+            arrived, made = tabu_search(
+                self.model, walk, sweep, references, memo, question.quotas, movable, unwanted,
+                tenures, level,
+            )  # fmt: skip
+            spent += 3 * _CALL_WORK + flips * self.flip_work + made * self.move_work
+            spent += (references.measured[0] - passes) * self.pass_work
+            moves, attempt = moves + made, attempt + 1
+            if arrived:
+                witness, spent = self._confirm(sweep.member, question.alpha, spent)
+                if witness is not None:
+                    return Finding(witness, [], spent, moves)
+        return Finding(None, [], spent, moves)
+
+    def _confirm(self, member: Bools, alpha: float, spent: float) -> tuple[Subset | None, float]:
+        subset = members(member)
+        spent += 3 * _CALL_WORK + len(subset) * self.node_work / 3 + self.pass_work
+        return (subset if self.test.pvalue(sorted(subset)) > alpha else None), spent
+
+    def _sweep(self, member: Bools, tolerance: float) -> Sweep:
+        sweep = new_sweep(self.grams, self.freedom, self.starts, tolerance)
+        move_to(sweep, member)
+        return sweep
+
+    @cached_property
+    def _full_sweep(self) -> Sweep:
+        return self._sweep(np.ones(self.variables, bool), _WALK_TOLERANCE)
+
+    def _sweep_at(self, member: Bools) -> tuple[Sweep, int]:
+        size = int(member.sum())
+        if 2 * size < self.variables:
+            return self._sweep(member, _WALK_TOLERANCE), size
+        sweep = Sweep(*(part.copy() for part in self._full_sweep))
+        move_to(sweep, member)
+        return sweep, self.variables - size
+
+    @cached_property
+    def _base(self) -> Base:
+        return self._regress_on(np.ones(self.variables, bool))
+
+    def _regress_on(self, member: Bools) -> Base:
+        sweep = self._sweep(member, BACKWARD_TOLERANCE)
+        owners, swept, matrices = self.test.data.owners, sweep.swept, sweep.matrices
+        present = np.append(member[owners], False)
+        squares = np.einsum("fii->fi", self.grams)
+        variance = np.where(swept, -np.einsum("fii->fi", matrices), 0.0)
+        pinned = variance * squares > 1e6
+        redundant = present & ~swept & (squares > 0)
+        for fit in np.flatnonzero(redundant.any(axis=1)):
+            # Without column j, a redundant column would have coefficient**2 / variance[j] left.
+            needs = matrices[fit, redundant[fit]] ** 2 / squares[fit, redundant[fit], None]
+            pinned[fit] |= swept[fit] & (needs.max(axis=0) > BACKWARD_TOLERANCE * variance[fit])
+        inverse = -matrices * (swept[:, :, None] & swept[:, None, :])
+        inverse[:, -1] = inverse[:, :, -1] = matrices[:, -1] * swept
+        inverse[:, -1, -1] = -matrices[:, -1, -1]
+        # A redundant column goes with its partners, so that one new base frees them all.
+        tangled = (pinned | redundant)[:SEPARATE, :-1].any(axis=0)
+        stuck = np.bincount(owners, tangled, self.variables) > 0
+        regular = ~(pinned | (present & ~swept)).any(axis=1)
+        return Base(inverse, sweep.rank, regular, pinned, stuck)
+
+
+def _feasible(origin: Bools, question: Question, rng: np.random.Generator) -> Bools:
+    """The origin, moved into the question's cell and cut down to its quotas."""
+    member = np.where(question.cell == FREE, origin, question.cell == IN)
+    for group, limit in zip(*question.quotas, strict=True):
+        if (excess := (member & group).sum() - limit) > 0:
+            member[
+                rng.permutation(np.flatnonzero(member & group & (question.cell == FREE)))[:excess]
+            ] = False
+    return member

@@ -1,0 +1,108 @@
+"""Which variables matter for predicting the target, within environments."""
+
+import math
+from collections.abc import Iterable
+from typing import NamedTuple
+
+import numpy as np
+
+from invcausal.data.arrays import Floats, Ints
+from invcausal.data.dataset import Dataset
+from invcausal.data.moments import POOLED, RANK_TOLERANCE, WITHIN, Moments
+from invcausal.kernels.elimination import eliminate_backward
+from invcausal.search.accepted import Subset, mask_of
+
+BLANKET_EVIDENCE = 6.6  # chi-squared on one df, at 1%
+MOST_SHORTLISTED = 150
+_RIDGE = 1e-9
+
+
+class Ranking(NamedTuple):
+    """Variables from the most important down. The first `size` are the Markov blanket."""
+
+    order: list[int]
+    size: int
+
+
+class Ranker:
+    """Backward elimination, from any subset of the variables."""
+
+    def __init__(self, data: Dataset, moments: Moments) -> None:
+        self._data, self._df = data, float(moments.freedom[WITHIN])
+        pooled, within = moments.grams[POOLED], moments.grams[WITHIN]
+        spread = np.sqrt(np.diag(within)) + 1e-100
+        self._correlation = within / spread / spread[:, None]
+        # The ridge gives a redundant column no evidence, instead of an error.
+        self._precision = np.linalg.inv(self._correlation + _RIDGE * np.eye(len(spread)))
+        only_between = (np.diag(within) == 0) & (np.diag(pooled) > 0)
+        self._unseen = frozenset(data.owners[only_between[:-1]].tolist())
+
+    def rank(self, barred: Iterable[int] = ()) -> Ranking:
+        """Rank the variables that are not barred."""
+        order, evidence = self._eliminate(frozenset(barred))
+        order = order[evidence[order] >= 0][::-1]
+        strong = np.flatnonzero(evidence[order] > BLANKET_EVIDENCE)
+        return Ranking(order.tolist(), int(strong[-1]) + 1 if len(strong) else 0)
+
+    def evidence(self, members: Subset) -> dict[int, float]:
+        """Each member's squared t statistic in the regression on them all, summed over columns."""
+        columns = self._data.columns(sorted(members))
+        kept = np.ix_([*columns, -1], [*columns, -1])
+        precision = np.linalg.inv(self._correlation[kept] + _RIDGE * np.eye(len(columns) + 1))
+        partial = precision[-1, :-1] ** 2 / (np.diag(precision)[:-1] * precision[-1, -1])
+        squares = self._df * partial / np.maximum(1 - partial, 1e-300)
+        totals = np.bincount(self._data.owners[columns], squares, len(self._data.names))
+        return {j: float(totals[j]) for j in members}
+
+    def stand_ins(self, members: Subset) -> Subset:
+        """The variables that no ranking can tell from these: those that are nearly functions of
+        them, and those that vary only between environments."""
+        columns, correlation = self._data.columns(sorted(members)), self._correlation
+        inner = correlation[np.ix_(columns, columns)] + _RIDGE * np.eye(len(columns))
+        shared = correlation[columns, :-1]
+        left = 1 - (shared * np.linalg.solve(inner, shared)).sum(axis=0)
+        # With this little left, a coefficient the size of the noise would stay below the threshold.
+        twins = left * self._df < BLANKET_EVIDENCE * min(1.0, 0.01 * self._df / BLANKET_EVIDENCE)
+        return self._unseen | frozenset(self._data.owners[twins].tolist())
+
+    def _eliminate(self, barred: Subset) -> tuple[Ints, Floats]:
+        starts, p = self._data.starts, len(self._data.names)
+        order, evidence = np.empty(p, np.int64), np.empty(p)
+        block = np.empty((widest := int(self._data.widths.max(initial=1)), widest + 1))
+        df = self._df - starts[-1]
+        eliminate_backward(
+            self._precision.copy(), starts, df, mask_of(barred, p), block, order, evidence
+        )
+        return order, evidence
+
+
+def shortlist(data: Dataset) -> list[int]:
+    """A few variables out of too many for a regression on all, by forward selection on the rows.
+
+    It goes ten steps past the last column that beats the best of as many columns of noise, and
+    then takes in the close twins of those chosen.
+    """
+    centred = data.values - data.values[:, data.edges[:-1]][:, data.codes]
+    for start, stop in zip(data.edges, data.edges[1:], strict=False):
+        centred[:, start:stop] -= centred[:, start:stop].mean(axis=1, keepdims=True)
+    centred /= np.abs(centred).max(axis=1, keepdims=True) + 1e-300
+    left = np.einsum("ji,ji->j", centred, centred)
+    floor, squares = RANK_TOLERANCE * left, left.copy()
+    cross = centred @ centred[-1]
+    df = data.rows - len(data.sizes)
+    rows = np.empty((max(min(MOST_SHORTLISTED, df // 4, len(left) - 1), 1), len(left)))
+    chosen: list[int] = []
+    patience = 10
+    while len(chosen) < len(rows) and patience and left[-1] > floor[-1]:
+        gain = np.divide(cross**2, left, out=np.zeros_like(left), where=left > floor)[:-1]
+        column, step = int(gain.argmax()), len(chosen)
+        if not gain[column] > 0:
+            break
+        beats_noise = gain[column] * (df - step) / left[-1] > 2 * math.log(len(gain)) + 2
+        patience = 10 if beats_noise else patience - 1
+        row = centred @ centred[column] - rows[:step, column] @ rows[:step]
+        rows[step] = row = row / math.sqrt(left[column])
+        left, cross = left - row**2, cross - row * row[-1]
+        chosen.append(column)
+    twins = np.flatnonzero(left[:-1] < 0.01 * squares[:-1])[: 2 * MOST_SHORTLISTED]
+    return sorted(set(data.owners[[*chosen, *twins]].tolist()))
