@@ -52,7 +52,7 @@ def compute_moments(data: Dataset) -> Moments:
     grams = np.zeros((len(sizes) + SEPARATE, len(values), len(values)))
     separate = grams[SEPARATE:]
     drift = np.zeros_like(rough)
-    for e, _, block in _centred_blocks(data, rough, scale):
+    for e, block in _centred_blocks(data, rough, scale):
         separate[e] += block @ block.T
         drift[e] += block.sum(axis=1)
     drift /= sizes[:, None]
@@ -71,19 +71,13 @@ def compute_moments(data: Dataset) -> Moments:
     return Moments(center, scale, means, grams, freedom)
 
 
-def leverages(data: Dataset, moments: Moments, whitener: Floats) -> Floats:
-    """Each row's squared length, once centred in its environment and whitened."""
-    result = np.empty(data.rows)
+def within_blocks(data: Dataset, moments: Moments) -> Iterator[Floats]:
+    """The rows in order, a block at a time, scaled and centred in their environment."""
     centers = moments.center + moments.means / moments.scale
-    for _, rows, block in _centred_blocks(data, centers, moments.scale):
-        white = whitener @ block
-        result[rows] = np.einsum("ji,ji->i", white, white)
-    return result
+    return (block for _, block in _centred_blocks(data, centers, moments.scale))
 
 
-def _centred_blocks(
-    data: Dataset, centers: Floats, scale: Floats
-) -> Iterator[tuple[int, slice, Floats]]:
+def _centred_blocks(data: Dataset, centers: Floats, scale: Floats) -> Iterator[tuple[int, Floats]]:
     length = max(_BLOCK_CELLS // len(scale), 1024)
     edges = data.edges.tolist()
     for e, center in enumerate(centers):
@@ -91,4 +85,4 @@ def _centred_blocks(
             rows = slice(start, min(start + length, edges[e + 1]))
             block = data.values[:, rows] - center[:, None]
             block *= scale[:, None]
-            yield e, rows, block
+            yield e, block

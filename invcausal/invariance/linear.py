@@ -5,14 +5,14 @@ from functools import cached_property
 
 import numpy as np
 
-from invcausal.data.arrays import Floats, Ints
-from invcausal.data.dataset import Dataset
-from invcausal.data.moments import POOLED, WITHIN, Moments, leverages
+from invcausal.data.arrays import Floats
+from invcausal.data.moments import POOLED, WITHIN
 from invcausal.invariance.base import Chunk, Scan, Test
 from invcausal.invariance.effects import most_columns
+from invcausal.invariance.heavy_tails import describe_rows, discounts
 from invcausal.kernels.batch import new_batch
 from invcausal.kernels.factor import new_factor
-from invcausal.kernels.kurtosis import Rows, new_references
+from invcausal.kernels.kurtosis import new_references
 from invcausal.kernels.ledger import new_ledger
 from invcausal.kernels.linear import PARTS, Model, new_statistics, scan_linear
 from invcausal.kernels.tails import new_memo
@@ -29,14 +29,14 @@ class LinearTest(Test):
 
     @cached_property
     def model(self) -> Model:
-        rows = _rows(self.data, self.moments)
+        rows = describe_rows(self.data, self.moments)
         total = self.moments.grams[POOLED, -1, -1]
         # Rounded values can agree by chance in a small environment; the law behind them still has
         # the variance of the rounding.
         resolution = np.diff(np.unique(self.data.values[-1])).min() * self.moments.scale[-1]
         return Model(
             rows=rows,
-            discount=_discounts(self.data.sizes, len(rows.gram), rows.step, rows.top_grade),
+            discount=discounts(self.data.sizes, len(rows.gram), rows.step, rows.top_grade),
             least_variance=max(resolution**2 / 12, 1e-13 * total / self.data.rows),
             least_rss=1e-13 * total,
         )
@@ -68,64 +68,3 @@ class LinearTest(Test):
 
     def to_level(self, pvalue: float) -> float:
         return math.log(-math.expm1(math.log1p(-pvalue) / PARTS))
-
-
-def _rows(data: Dataset, moments: Moments) -> Rows:
-    gram = moments.grams[WITHIN]
-    spread = np.sqrt(np.diag(gram))
-    inverse = np.divide(1, spread, out=np.zeros_like(spread), where=spread > 0)
-    # The ridge is far below the rank tolerance, and the 2% covers what it takes off.
-    ridged = gram * inverse * inverse[:, None] + 1e-12 * np.eye(len(gram))
-    whitener = 1.01 * np.linalg.inv(np.linalg.cholesky(ridged)) * inverse
-    leverage = np.minimum(leverages(data, moments, whitener), 1.0)
-    informative = float(data.rows - (data.sizes == 1).sum())
-    # A tenth of the relative spread of Bartlett's statistic, so rounding to it goes unnoticed.
-    step = 0.1 * math.sqrt(2 / (len(data.sizes) - 1))
-    top = float(leverage.max())
-    return Rows(
-        values=data.values,
-        center=moments.center,
-        scale=moments.scale,
-        edges=data.edges,
-        gram=gram,
-        whitener=whitener,
-        leverage=leverage,
-        top_leverage=top,
-        informative=informative,
-        step=step,
-        top_grade=math.ceil(math.log(max((informative * top - 1) / 2, 1)) / step),
-    )
-
-
-def _discounts(sizes: Ints, ranks: int, step: float, top_grade: int) -> Floats:
-    """The factor on each statistic, by the kurtosis' grade and the rank of the set.
-
-    With D = (kurtosis - 1) / 2, Bartlett's statistic is D times too large. An F statistic keeps
-    its mean, but its variance is 1 + (D - 1) * w times too large, where w measures how unequal
-    the rows' leverages are (Box and Watson's argument). Its factor takes the point 2.5 standard
-    deviations out back to where it lies under Gaussian noise.
-    """
-    inflation = np.exp(step * np.arange(top_grade + 1))[:, None]
-    n, times = np.unique(sizes, return_counts=True)
-    rows, k = sizes.sum(), np.arange(ranks)
-    own = np.minimum(k[:, None], n - 1)
-    slopes = own @ times
-    spare = np.maximum(rows - len(sizes) - slopes, 1)
-    # An environment's squared leverages, on average, if the columns have tails like the noise's.
-    heavy = (2 * inflation + 1) / (n + 2 * inflation) * times @ own.T
-    unequal_slopes = heavy + own * (own - 1) / (n + 2) @ times - slopes**2 / rows
-    unequal_means = times @ (1 / n) - len(sizes) ** 2 / rows
-
-    def factor(unequal: Floats, df1: Ints, df2: Ints) -> Floats:
-        w = np.clip(unequal * (1 / df1 + 1 / df2), 0, 1)
-        reach = 2.5 * np.sqrt(2 / df1 + 2 / df2)
-        return (1 + reach) / (1 + reach * np.sqrt(1 + (inflation - 1) * w))
-
-    return np.stack(
-        np.broadcast_arrays(
-            factor(unequal_means, np.array(len(sizes) - 1), np.maximum(rows - len(sizes) - k, 1)),
-            factor(unequal_slopes, np.maximum(slopes - k, 1), spare),
-            1 / inflation,
-        ),
-        axis=-1,
-    )

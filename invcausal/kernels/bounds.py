@@ -13,7 +13,7 @@ import numpy as np
 from invcausal.data.arrays import Bools, Floats, Ints
 from invcausal.data.moments import POOLED, SEPARATE, WITHIN
 from invcausal.kernels.factor import Factor, residual_weights
-from invcausal.kernels.jit import routine
+from invcausal.kernels.jit import routine, spliced
 from invcausal.kernels.kurtosis import References, grades_near, measure, nearest
 from invcausal.kernels.linear import INTERCEPTS, PARTS, SLOPES, SPREAD, Model
 from invcausal.kernels.tails import CHI_SQUARED, rejects
@@ -96,7 +96,7 @@ def _environment_ranks(node: Node, fit: int) -> tuple[int, int]:
     return at_a, max(node.base_rank[fit] - backward.rank[backward.depth[0], fit], at_a)
 
 
-@routine
+@spliced
 def _bound_intercepts(node: Node, model: Model) -> None:
     forward, backward = node.forward, node.backward
     at_a, at_b = forward.cross[forward.depth[0], :, -1], backward.cross[backward.depth[0], :, -1]
@@ -117,7 +117,7 @@ def _bound_intercepts(node: Node, model: Model) -> None:
     node.bound[INTERCEPTS, 2] = forward.freedom[WITHIN] - _environment_ranks(node, within)[1]
 
 
-@routine
+@spliced
 def _bound_slopes(node: Node, model: Model) -> None:
     forward, backward, within = node.forward, node.backward, np.int64(WITHIN)
     at_a, fits = forward.cross[forward.depth[0], :, -1], range(SEPARATE, len(forward.grams))
@@ -159,7 +159,7 @@ def _least_bartlett(low: Floats, high: Floats, df: Floats) -> float:
     return total
 
 
-@routine
+@spliced
 def _bound_spread(node: Node, model: Model) -> None:
     """Bartlett's statistic, with each environment's RSS anywhere between its two ends.
 
@@ -215,11 +215,14 @@ def _all_fail(node: Node, model: Model, memo: Floats, grade: int, level: float) 
     return False
 
 
-@routine
+@spliced
 def all_rejected(
-    node: Node, model: Model, references: References, memo: Floats, level: float
+    node: Node, model: Model, references: References, memo: Floats, level: float, may_read: bool
 ) -> bool:
-    """Whether the bounds prove every set of the interval to be at or below `level`."""
+    """Whether the bounds prove every set of the interval to be at or below `level`.
+
+    Unless it `may_read` the rows, it does so only for a single set.
+    """
     _bound_intercepts(node, model)
     _bound_slopes(node, model)
     _bound_spread(node, model)
@@ -244,10 +247,10 @@ def all_rejected(
         lowest, highest = grades_near(model.rows, references, slot, angle + width)
         if _all_fail(node, model, memo, highest, level):
             return True
+        if measured or angle < width / 2 + 1e-4 or not (may_read or width < 1e-4):
+            break
         # The rows cost many nodes. Read them only if a reference at the centre would likely do.
         hopeful = grades_near(model.rows, references, slot, width)[1] if angle < 1.2 else 0
-        if measured or angle < width / 2 + 1e-4:
-            break
         if not _all_fail(node, model, memo, max(lowest, hopeful), level):
             break
         measure(model.rows, references, centre)

@@ -133,7 +133,8 @@ def branch(
 
     No open cell means that there is no such set. Otherwise the search stopped at the first of
     `path.open_cells`: a single set that no bound rejects, a cell that needs a new backward factor,
-    or just the next one when the nodes ran out. A pass through the rows counts as several nodes.
+    or just the next one when the nodes ran out. A pass through the rows counts as several nodes,
+    and as many again must come before the next.
     """
     node.forward.depth[0] = node.backward.depth[0] = 0
     for j in range(len(node.free) - 1):
@@ -142,7 +143,7 @@ def branch(
         path.state[variable], path.member[variable] = FREE, False
         if cell[variable] != FREE:
             _decide(node, path, variable, cell[variable])
-    depth, nodes = np.int64(0), np.int64(0)
+    depth, nodes, next_pass = np.int64(0), np.int64(0), 0
     while True:
         mark_blocked(quotas, path.member, path.blocked)
         variable, side, forced = np.int64(-1), np.int64(OUT), True
@@ -153,8 +154,11 @@ def branch(
             if nodes >= max_nodes:
                 return _hand_back(path, depth, nodes)
             passes = references.measured[0]
-            pruned = all_rejected(node, model, references, memo, level)
-            nodes += 1 + (references.measured[0] - passes) * nodes_per_pass
+            pruned = all_rejected(node, model, references, memo, level, nodes >= next_pass)
+            nodes += 1
+            if references.measured[0] > passes:
+                nodes += nodes_per_pass
+                next_pass = nodes + nodes_per_pass
             if pruned:
                 while depth > 0 and not path.pending[depth - 1]:
                     depth -= 1

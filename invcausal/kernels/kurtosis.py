@@ -28,7 +28,7 @@ class Rows(NamedTuple):
     gram: Floats
     whitener: Floats  # W with W'W just under the inverse of `gram`
     leverage: Floats  # d[i]**2 <= leverage[i] for any unit vector d in the columns' span
-    top_leverage: float
+    top_fourth: float  # bounds sum(d**4) likewise
     informative: float  # rows that are not alone in their environment
     step: float  # grade g stands for (kurtosis - 1) / 2 = exp(g * step)
     top_grade: int  # no residual has a higher one
@@ -98,7 +98,7 @@ def measure(rows: Rows, references: References, weights: Floats) -> int:
         return 0
 
     # Any threshold bounds the curvature, as d**2 sums to 1; this one suits Gaussian tails.
-    threshold = max(2 * math.log(length / columns) - 6, 1.0) / length
+    threshold = max(2 * math.log(length / columns) - 2.6, 1.0) / length
     unit, fourth, curvature = 1 / math.sqrt(squares), 0.0, threshold
     for i in range(length):
         r = residual[i] * unit
@@ -107,7 +107,7 @@ def measure(rows: Rows, references: References, weights: Floats) -> int:
         residual[i] = r * r * r
     _centre_by_environment(residual, rows.edges)
 
-    slot = references.measured[0] % REFERENCES
+    slot = references.measured[0] % len(references.fourth)
     products = references.products[slot]
     for j in range(columns):
         x, center, total = rows.values[j], rows.center[j], 0.0
@@ -120,7 +120,7 @@ def measure(rows: Rows, references: References, weights: Floats) -> int:
         slope += dot(rows.whitener[j], gradient) ** 2
     references.fourth[slot] = fourth
     references.slope[slot] = math.sqrt(slope)
-    references.curvature[slot] = min(curvature, math.sqrt(fourth * rows.top_leverage))
+    references.curvature[slot] = min(curvature, math.sqrt(fourth * rows.top_fourth))
     references.measured[0] += 1
     return _grade(rows, fourth)
 
@@ -129,7 +129,7 @@ def measure(rows: Rows, references: References, weights: Floats) -> int:
 def nearest(references: References, weights: Floats, squares: float) -> tuple[int, float]:
     """The reference closest to a residual with this sum of squares, and the angle to it."""
     slot, overlap = 0, 0.0
-    for candidate in range(min(references.measured[0], REFERENCES)):
+    for candidate in range(min(references.measured[0], len(references.fourth))):
         product = abs(dot(references.products[candidate], weights))
         if product > overlap:
             slot, overlap = candidate, product
@@ -144,13 +144,15 @@ def grades_near(rows: Rows, references: References, slot: int, angle: float) -> 
 
     Such a residual is a multiple of r + t * d, with d a unit vector orthogonal to r and t at most
     tan(angle). Expand sum((r + t * d)**4) in t and bound each term; the cubic one by
-    Cauchy-Schwarz between its neighbours. From below, the sum is convex in t.
+    Cauchy-Schwarz between its neighbours. Dividing by the length, (1 + t**2)**2, takes at least
+    2 * t**2 * fourth off. From below, the sum is convex in t.
     """
     if not angle < 1.2:
         return 0, rows.top_grade
     t = math.tan(angle + 1e-5)
     fourth, slope = references.fourth[slot], references.slope[slot]
-    curvature, top = references.curvature[slot], rows.top_leverage
-    rise = 4 * slope + t * (6 * curvature + t * (4 * math.sqrt(curvature * top) + t * top))
+    curvature, top = references.curvature[slot], rows.top_fourth
+    quadratic, cubic = max(6 * curvature - 2 * fourth, 0.0), 4 * math.sqrt(curvature * top)
+    rise = 4 * slope * t + t * t * (quadratic + t * (cubic + t * top))
     lowest = (fourth - 4 * slope * t) / (1 + t * t) ** 2
-    return _grade(rows, lowest), _grade(rows, fourth + t * rise)
+    return _grade(rows, lowest), _grade(rows, fourth + rise)

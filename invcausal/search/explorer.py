@@ -8,6 +8,7 @@ import numpy as np
 
 from invcausal.data.arrays import Bools, Floats, Ints
 from invcausal.data.moments import SEPARATE
+from invcausal.invariance.heavy_tails import tighten
 from invcausal.invariance.linear import LinearTest
 from invcausal.kernels.bounds import BACKWARD_TOLERANCE, FORWARD_TOLERANCE, Node
 from invcausal.kernels.branch import FREE, IN, OUT, branch, new_path
@@ -64,19 +65,19 @@ class Explorer:
         self.flip_work = fits * (30 + 0.15 * columns**2 + 4 * columns)
         self.move_work = self.flip_work + 1000 + (8 * fits + 40) * columns
         self.pass_work = 0.35 * test.data.values.size + 3 * test.data.rows
+        self.tightening_work = 1e8 + 25 * test.data.values.size * (2 + 0.08 * columns)
         self.start_work = 2 * columns * self.flip_work
+
+    def tighten(self) -> None:
+        """Spend `tightening_work` on a lower bound for the kurtosis, which helps wide cells."""
+        rows = tighten(self.model.rows, self.test.data, self.test.moments)
+        self.model = self.model._replace(rows=rows)
 
     def prove(self, question: Question, cells: list[Ints], work: float, nodes: float) -> Finding:
         """Branch and bound on these cells, last first, until a witness turns up or work ends."""
         cells, spent, visited = list(cells), 0.0, 0
-        columns, level = self.grams.shape[1], self.test.to_level(question.alpha)
-        path, references, memo = (
-            new_path(self.starts),
-            new_references(self.model.rows),
-            new_memo(10),
-        )
-        forward = new_factor(self.grams, self.freedom, columns, FORWARD_TOLERANCE)
-        scratch = np.zeros(columns), np.empty((PARTS, 3)), np.empty((3, len(self.grams) - SEPARATE))
+        level, pass_nodes = self.test.to_level(question.alpha), int(self.pass_work / self.node_work)
+        workspace = new_path(self.starts), new_references(self.model.rows), new_memo(10)
         removed, node = None, None
         while cells and spent < work and visited < nodes:
             cell = cells.pop()
@@ -88,25 +89,33 @@ class Explorer:
                 continue
             leaving = (cell == OUT) & self._base.stuck
             if node is None or not np.array_equal(leaving, removed):
-                base, removed = self._base, leaving
-                if leaving.any():
-                    base, spent = self._regress_on(~leaving), spent + self.start_work / 2
-                backward = new_factor(
-                    base.inverse, np.full_like(self.freedom, columns), columns, 0.0
-                )
-                backward.tolerance[base.pinned] = np.inf
-                node = Node(
-                    forward, backward, base.rank, base.regular, *scratch, np.empty((2, columns))
-                )
+                node, removed = self.node_without(leaving), leaving
+                spent += self.start_work / 2 if leaving.any() else 0
             allowance = max(int(min((work - spent) / self.node_work, nodes - visited)), 1)
             left, used = branch(
-                self.model, node, path, references, memo, question.quotas, cell, level,
-                allowance, int(self.pass_work / self.node_work),
-            )  # fmt: skip
-            cells.extend(path.open_cells[:left][::-1].copy())
+                self.model, node, *workspace, question.quotas, cell, level, allowance, pass_nodes
+            )
+            cells.extend(workspace[0].open_cells[:left][::-1].copy())
             spent += _CALL_WORK + (used + np.count_nonzero(cell) / 3) * self.node_work
             visited += used
         return Finding(None, cells, spent, visited)
+
+    def node_without(self, leaving: Bools) -> Node:
+        """Room to bound cells that lack these variables."""
+        base = self._regress_on(~leaving) if leaving.any() else self._base
+        fits, columns, _ = self.grams.shape
+        backward = new_factor(base.inverse, np.full(fits, columns), columns, 0.0)
+        backward.tolerance[base.pinned] = np.inf
+        return Node(
+            forward=new_factor(self.grams, self.freedom, columns, FORWARD_TOLERANCE),
+            backward=backward,
+            base_rank=base.rank,
+            regular=base.regular,
+            free=np.zeros(columns),
+            bound=np.empty((PARTS, 3)),
+            boxes=np.empty((3, fits - SEPARATE)),
+            vectors=np.empty((2, columns)),
+        )
 
     def wander(
         self, question: Question, origins: Sequence[Bools], unwanted: Bools, seed: int, work: float

@@ -4,6 +4,7 @@ What a round does depends only on the rounds before it, never on who runs its ta
 is the same for any number of workers.
 """
 
+import math
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
 from functools import partial
@@ -21,7 +22,7 @@ from invcausal.search.explorer import Explorer, Finding, Question
 _TASKS = 12
 _FIRST_TASK_WORK = 1e6
 _TASK_WORK = 5e7
-_WANDERING = 0.25  # of the work that proving gets
+_WANDERING = 0.4  # of the work that proving gets, at first
 
 
 @dataclass
@@ -55,6 +56,7 @@ class Prover:
     def __init__(self, test: LinearTest, options: Options, pool: Subset, blanket: Subset) -> None:
         self.explorer, self.options = Explorer(test), options
         p = self.variables = len(test.data.names)
+        self._until_tightening = self.explorer.tightening_work
         self._outside = ~mask_of(pool, p)
         self._origins = [mask_of(blanket, p), np.ones(p, bool), np.zeros(p, bool)]
 
@@ -124,6 +126,11 @@ class Prover:
         runner: Runner,
     ) -> None:
         explorer, share = self.explorer, _TASKS // len(inquiries)
+        if self._until_tightening <= 0:
+            # Only a search that has already cost as much is likely to gain from it.
+            explorer.tighten()
+            budget.spend(explorer.tightening_work, 0)
+            self._until_tightening = math.inf
         origins = [mask_of(s, self.variables) for s in known[-2:]] + self._origins
         tasks: list[Callable[[], Finding]] = []
         owners, planned = [], 0.0
@@ -133,9 +140,10 @@ class Prover:
             work = min(work, budget.nodes / len(inquiries) * explorer.node_work)
             piles = min(int(work / (_TASK_WORK / 4)) + 1, share, len(inquiry.cells))
             each, nodes = min(work / piles, _TASK_WORK), budget.nodes / len(inquiries) / piles
-            walks = int(_WANDERING * work / _TASK_WORK) + 1
+            wandering = work * max(_WANDERING * 0.9**inquiry.rounds, _WANDERING / 4)
+            walks = int(wandering / _TASK_WORK) + 1
             for _ in range(walks):
-                arguments = origins, unwanted, inquiry.walks, _WANDERING * work / walks
+                arguments = origins, unwanted, inquiry.walks, wandering / walks
                 tasks.append(partial(explorer.wander, inquiry.question, *arguments))
                 inquiry.walks += 1
             cells = sorted(inquiry.cells, key=np.count_nonzero)
@@ -151,3 +159,4 @@ class Prover:
                 inquiry.witness = finding.witness
             budget.spend(finding.work, finding.nodes)
             runner.advance(finding.nodes)
+            self._until_tightening -= finding.work
