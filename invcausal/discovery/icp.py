@@ -67,7 +67,7 @@ def icp(
     --------
     >>> import numpy as np
     >>> from invcausal import icp
-    >>> rng = np.random.default_rng(0)
+    >>> rng = np.random.default_rng(1)
     >>> site = np.repeat([0, 1], 500)
     >>> dose = rng.normal(2 * site, 1)
     >>> y = 1.5 * dose + rng.normal(size=1000)

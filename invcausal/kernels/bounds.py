@@ -35,6 +35,7 @@ class Node(NamedTuple):
     backward: Factor
     base_rank: Ints  # each fit's rank before the backward factor's first step
     regular: Bools  # by fit: that regression has no redundant or nearly redundant column
+    doubt: Floats  # the rank, and the share of the RSS, that hang on columns between the two tolerances
     free: Floats  # by column: 1 for those of B that are not in A, else 0
     bound: Floats  # (parts, 3): the least statistic, most df1 and fewest df2
     boxes: Floats  # (3, environments): least and greatest variance, and fewest df
@@ -226,6 +227,10 @@ def all_rejected(
     _bound_intercepts(node, model)
     _bound_slopes(node, model)
     _bound_spread(node, model)
+    for part in (INTERCEPTS, SLOPES):
+        # The test may keep a doubtful column in one fit and skip it in the next.
+        node.bound[part, 0] -= node.doubt[1]
+        node.bound[part, 1] += node.doubt[0]
     if not _all_fail(node, model, memo, np.int64(0), level):
         return False
     if _all_fail(node, model, memo, model.rows.top_grade, level):

@@ -7,7 +7,7 @@ from typing import NamedTuple
 import numpy as np
 
 from invcausal.data.arrays import Bools, Floats, Ints
-from invcausal.data.moments import SEPARATE
+from invcausal.data.moments import SEPARATE, WITHIN
 from invcausal.invariance.heavy_tails import tighten
 from invcausal.invariance.linear import LinearTest
 from invcausal.kernels.bounds import BACKWARD_TOLERANCE, FORWARD_TOLERANCE, Node
@@ -49,6 +49,7 @@ class Base(NamedTuple):
     inverse: Floats
     rank: Ints
     regular: Bools
+    doubt: Floats
     pinned: Bools  # (fits, columns): taking one out would let another in, or lose precision
     stuck: Bools  # by variable: pinned in a fit whose bounds must follow exactly
 
@@ -111,6 +112,7 @@ class Explorer:
             backward=backward,
             base_rank=base.rank,
             regular=base.regular,
+            doubt=base.doubt,
             free=np.zeros(columns),
             bound=np.empty((PARTS, 3)),
             boxes=np.empty((3, fits - SEPARATE)),
@@ -193,7 +195,15 @@ class Explorer:
         tangled = (pinned | redundant)[:SEPARATE, :-1].any(axis=0)
         stuck = np.bincount(owners, tangled, self.variables) > 0
         regular = ~(pinned | (present & ~swept)).any(axis=1)
-        return Base(inverse, sweep.rank, regular, pinned, stuck)
+        doubt = np.zeros(2)
+        if (variance * squares * FORWARD_TOLERANCE > 1).any():
+            # Twice what the doubtful columns explain here, and ample room for what chance adds.
+            clear, df = self._sweep(member, FORWARD_TOLERANCE), self.freedom - sweep.rank
+            rss = max(matrices[WITHIN, -1, -1], self.model.least_rss)
+            doubt[0] = max((sweep.rank - clear.rank).max(), 1)
+            doubt[1] = 2 * abs(clear.matrices[WITHIN, -1, -1] / rss - 1)
+            doubt[1] += 20 * doubt[0] / max(df[WITHIN], 1)
+        return Base(inverse, sweep.rank, regular, doubt, pinned, stuck)
 
 
 def _feasible(origin: Bools, question: Question, rng: np.random.Generator) -> Bools:

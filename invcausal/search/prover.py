@@ -126,7 +126,7 @@ class Prover:
         runner: Runner,
     ) -> None:
         explorer, share = self.explorer, _TASKS // len(inquiries)
-        if self._until_tightening <= 0:
+        if self._until_tightening <= 0 and budget.work > 2 * explorer.tightening_work:
             # Only a search that has already cost as much is likely to gain from it.
             explorer.tighten()
             budget.spend(explorer.tightening_work, 0)

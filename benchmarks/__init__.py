@@ -1,0 +1,1 @@
+"""Measurements of speed, memory, error rates and recovery: `python -m benchmarks --help`."""

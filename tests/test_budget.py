@@ -1,0 +1,152 @@
+"""Searches that stop early, run on several workers, or are interrupted."""
+
+import pickle
+import signal
+import subprocess
+import sys
+
+import joblib
+import numpy as np
+import pytest
+from distributed import Client, LocalCluster
+
+from invcausal import icp, simulate
+from invcausal.search import budget, enumeration, prover
+
+
+def run(data, **options):
+    return icp(data.X, data.y, data.env, **options)
+
+
+def verdict(result):
+    return result.parents, result.likely_parents, result.undecided, set(result._answer.witnesses)
+
+
+@pytest.fixture(scope="module")
+def hard():
+    data = simulate.random_data(50, environments=10, rows=1000, degree=2, rng=1)
+    whole = run(data)
+    assert whole.exact
+    assert whole.parents
+    return data, whole
+
+
+@pytest.fixture
+def small_tasks(monkeypatch):
+    """Spread even a short search over the workers."""
+    monkeypatch.setattr(budget, "_BRIEF_WORK", 0)
+    monkeypatch.setattr(prover, "_TASK_WORK", 2e6)
+    monkeypatch.setattr(enumeration, "_CHUNK_WORK", 1e6)
+
+
+@pytest.mark.parametrize(
+    "limit", [{"max_nodes": 1}, {"max_nodes": 300}, {"max_nodes": 3000}, {"timeout": 1e-9}]
+)
+def test_a_cut_off_search_brackets_the_exact_answer(hard, limit):
+    data, whole = hard
+    result = run(data, **limit)
+    assert not result.exact
+    assert not result.model_rejected
+    assert set(result.parents) <= set(whole.parents) <= {*result.parents, *result.undecided}
+    assert not set(result.parents) & set(result.undecided)
+    assert set(result.parents) <= set(result.likely_parents)
+    assert result.summary().startswith("Search incomplete")
+    assert "max_nodes" in result.summary()
+
+
+def test_figures_out_of_reach_are_marked(hard):
+    data, result = hard
+    result = pickle.loads(pickle.dumps(result))
+    assert result.conservative
+    assert "conservative bounds" in " ".join(result.summary().split())
+    assert repr(result.pvalues).startswith("Conservative(")
+    assert repr(result.confidence_intervals).startswith("Conservative(")
+    assert not result.accepted_sets.complete
+    assert repr(result.accepted_sets).startswith("<at least")
+    assert set(data.parents) in result.accepted_sets
+    assert set() not in result.accepted_sets
+    for name in result.parents:
+        low, high = result.confidence_intervals[name]
+        assert -np.inf < low < data.coefficients[name] < high < np.inf
+        assert result.pvalues[name] <= 0.05
+
+
+def test_figures_in_reach_are_exact_even_after_branch_and_bound():
+    data = simulate.random_data(21, rng=0)
+    result = run(data, test="linear")
+    assert not result._answer.listed
+    assert not result.conservative
+    assert result.parents == tuple(name for name, p in result.pvalues.items() if p <= 0.05)
+
+
+@pytest.mark.parametrize("test", ["ks", "classic", lambda X, y, env: 0.5])
+def test_a_test_without_bounds_gives_a_valid_partial_answer(test):
+    data = simulate.random_data(40, rows=300, rng=0)
+    result = run(data, test=test)
+    assert result.parents == ()
+    assert set(result.likely_parents) == set(result.undecided) <= set(data.parents)
+    assert result.exact or "max_size or screen" in " ".join(result.summary().split())
+
+
+def test_an_enumeration_that_meets_its_deadline_certifies_nothing(small_tasks):
+    result = run(simulate.random_data(16, rng=1), test="ks", timeout=1e-9, screen=None)
+    assert (result.parents, result.model_rejected, result.conservative) == ((), False, True)
+
+
+def test_max_size_reaches_many_variables():
+    data = simulate.random_data(120, environments=10, rows=300, degree=1, rng=0)
+    result = run(data, max_size=len(data.parents), test="classic")
+    assert result.exact
+    assert set(data.parents) in result.accepted_sets
+    assert set(result.parents) <= set(data.parents)
+
+
+@pytest.fixture(scope="module")
+def cluster():
+    with (
+        LocalCluster(2, threads_per_worker=1, host="127.0.0.1", dashboard_address=None) as workers,
+        Client(workers) as client,
+    ):
+        yield client
+
+
+@pytest.mark.parametrize("backend", ["threading", "loky", "dask"])
+def test_the_answer_is_the_same_on_any_workers(hard, backend, small_tasks, request):
+    small = simulate.random_data(17, rng=0)
+    searched, listed = run(hard[0], max_nodes=8000, n_jobs=1), run(small, test="classic", n_jobs=1)
+    if backend == "dask":
+        client = request.getfixturevalue("cluster")
+    with joblib.parallel_config(backend=backend, n_jobs=2):
+        assert verdict(run(hard[0], max_nodes=8000)) == verdict(searched)
+        spread = run(small, test="classic")
+    assert list(spread.accepted_sets) == list(listed.accepted_sets)
+    assert spread.pvalues == listed.pvalues
+    if backend == "dask":
+        assert sum(client.run(lambda dask_worker: dask_worker.state.executed_count).values()) > 10
+
+
+def test_progress_shows_only_when_asked_or_long(capsys):
+    data = simulate.random_data(8, rng=0)
+    run(data)
+    assert capsys.readouterr() == ("", "")
+    run(data, progress=True)
+    assert "256/256" in capsys.readouterr().err
+
+
+@pytest.mark.skipif(sys.platform == "win32", reason="sends a POSIX signal")
+@pytest.mark.parametrize("n_jobs", [1, 2])
+def test_ctrl_c_ends_a_search_that_would_take_hours(n_jobs):
+    script = f"""
+import signal
+from invcausal import icp, simulate
+signal.signal(signal.SIGINT, signal.default_int_handler)
+data = simulate.random_data(32, environments=200, rows=50, rng=0)
+icp(data.X, data.y, data.env, test="classic", max_nodes=None, n_jobs={n_jobs}, progress=True)
+"""
+    with subprocess.Popen([sys.executable, "-c", script], stderr=subprocess.PIPE) as process:
+        try:
+            assert b"Searching" in process.stderr.read(300)
+            process.send_signal(signal.SIGINT)
+            assert b"KeyboardInterrupt" in process.communicate(timeout=120)[1]
+        finally:
+            process.kill()

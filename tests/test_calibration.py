@@ -1,0 +1,84 @@
+"""Seeded checks of size and power. The benchmarks repeat them at length."""
+
+import numpy as np
+import pytest
+from scipy import stats
+
+from invcausal import icp, invariance_test, simulate
+
+NOISES = ["gaussian", "uniform", "laplace", "t5", "t3", "lognormal"]
+
+
+def assert_at_most(events, level=0.05):
+    """Fails once in a thousand if the rate is exactly `level`."""
+    assert sum(events) <= stats.binom.isf(0.001, len(events), level)
+
+
+def true_set_rejections(runs, test, **family):
+    samples = (simulate.random_data(5, rng=seed, **family) for seed in range(runs))
+    return [
+        invariance_test(
+            d.X[list(d.parents)].to_numpy(), d.y.to_numpy(), d.env.to_numpy(), test=test
+        ).pvalue
+        <= 0.05
+        for d in samples
+    ]
+
+
+@pytest.mark.parametrize("noise", NOISES)
+@pytest.mark.parametrize("rows", [[200] * 2, [200] * 5, [400] + [10] * 25])
+def test_size_of_the_default(noise, rows):
+    assert_at_most(true_set_rejections(400, "auto", noise=noise, environments=len(rows), rows=rows))
+
+
+def test_the_linear_test_uses_its_whole_level_under_gaussian_noise():
+    assert 0.03 < np.mean(true_set_rejections(1500, "linear")) < 0.07
+
+
+@pytest.mark.parametrize(("test", "noise"), [("classic", "gaussian"), ("ks", "t3"), ("rank", "t3")])
+def test_size_of_the_other_tests(test, noise):
+    assert_at_most(true_set_rejections(400, test, noise=noise))
+
+
+def test_the_classic_test_fails_under_heavy_tails():
+    assert np.mean(true_set_rejections(100, "classic", noise="t3")) > 0.4
+
+
+@pytest.mark.parametrize(
+    ("test", "change"),
+    [(t, c) for t in ["auto", "classic", "ks", "rank"] for c in ["level", "spread"]]
+    + [("auto", "slope")],
+)
+def test_power(test, change):
+    rng, env = np.random.default_rng(0), np.repeat([0, 1, 2], 300)
+    odd, rejections = env == 2, 0
+    for _ in range(50):
+        x, noise = rng.normal(size=(2, 900))
+        y = x + noise + odd * {"level": 0.5, "slope": 0.5 * x, "spread": noise}[change]
+        rejections += invariance_test(x, y, env, test=test).pvalue <= 0.05
+    assert rejections >= 47
+
+
+def test_ties_in_tiny_environments_are_not_taken_for_a_change_of_spread():
+    rng, env = np.random.default_rng(0), np.repeat(np.arange(100), 3)
+    ratings = (np.round(rng.normal(size=300)) for _ in range(300))
+    assert_at_most([invariance_test(np.empty((300, 0)), y, env).pvalue <= 0.05 for y in ratings])
+
+
+@pytest.mark.parametrize("noise", ["gaussian", "lognormal"])
+def test_few_false_parents_many_true_ones_and_intervals_that_cover(noise):
+    false, likely_false, missed, recall, likely_recall = [], [], [], [], []
+    for seed in range(300):
+        data = simulate.random_data(8, noise=noise, rng=seed)
+        result = icp(data.X, data.y, data.env)
+        first, second = simulate.score(result, data), simulate.score(result.likely_parents, data)
+        false.append(first.any_false)
+        likely_false.append(second.any_false)
+        recall.append(first.recall)
+        likely_recall.append(second.recall)
+        low, high = result.confidence_intervals.get(data.parents[0], (0, 0))
+        missed.append(not low <= data.coefficients[data.parents[0]] <= high)
+    assert_at_most(false)
+    assert_at_most(likely_false)
+    assert_at_most(missed, 0.075)
+    assert 0.25 < np.mean(recall) < np.mean(likely_recall) - 0.05

@@ -1,0 +1,91 @@
+import math
+from itertools import combinations
+
+import numba
+import numpy as np
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+from scipy import stats
+
+from benchmarks.awkward import awkward_problem
+from invcausal.data.dataset import read_dataset
+from invcausal.invariance.heavy_tails import tighten
+from invcausal.invariance.linear import LinearTest
+from invcausal.kernels.kurtosis import grades_near, measure, nearest, new_references
+from invcausal.kernels.subsets import next_subsets
+from invcausal.kernels.tails import CHI_SQUARED, log_tail, new_memo, rejects
+
+DF = [1, 2, 3, 7.5, 40, 999, 25_000, 1e6]
+TAILS = [1e-250, 1e-30, 1e-5, 0.017, 0.3, 0.5, 0.8, 0.9999]
+
+
+@pytest.mark.parametrize("df1", DF[:-1])
+def test_tails_agree_with_scipy(df1):
+    for tail in TAILS:
+        point = stats.chi2.isf(tail, df1)
+        assert log_tail(point, df1, CHI_SQUARED) == pytest.approx(math.log(tail), abs=1e-8)
+        for df2 in DF:
+            expected = math.log(stats.f.sf(point / df1, df1, df2))
+            assert log_tail(point / df2, float(df1), float(df2)) == pytest.approx(
+                expected, abs=1e-7
+            )
+
+
+def test_tails_keep_their_order_past_the_smallest_float():
+    assert (
+        -math.inf < log_tail(9000.0, 4.0, CHI_SQUARED) < log_tail(8000.0, 4.0, CHI_SQUARED) < -745
+    )
+
+
+def test_a_crowded_memo_agrees_with_the_tail():
+    @numba.njit
+    def ask(memo, statistic, df1, df2, level):
+        return rejects(memo, statistic, df1, df2, level)
+
+    rng, memo = np.random.default_rng(0), new_memo(3)
+    for _ in range(5000):
+        question = rng.exponential(0.2), rng.choice([0.0, 1, 4]), rng.choice([20, 50, math.inf])
+        level = rng.choice([-0.1, -3.0])
+        assert ask(memo, *question, level) == (log_tail(*question) <= level)
+
+
+@pytest.mark.parametrize(("variables", "largest"), [(0, 0), (1, 1), (5, 0), (5, 2), (6, 6)])
+def test_every_subset_comes_once_across_calls(variables, largest):
+    pool, current = np.arange(variables)[::-1] * 3, np.full(largest, -1)
+    expected = sorted(s for k in range(largest + 1) for s in combinations(range(variables), k))
+    out = np.empty((len(expected), largest), np.int64)
+    for part in np.array_split(out, 3):
+        next_subsets(pool, current, part)
+    assert [tuple(row[row >= 0]) for row in out] == [tuple(pool[list(s)]) for s in expected]
+
+
+@numba.njit
+def bracket(rows, references, reference, weights, squares):
+    measure(rows, references, reference)
+    slot, angle = nearest(references, weights, squares)
+    return grades_near(rows, references, slot, angle), measure(rows, references, weights)
+
+
+@settings(max_examples=150)
+@given(st.integers(0, 10**6), st.floats(-3, 0.5), st.booleans())
+def test_kurtosis_brackets_hold_the_true_grade(seed, distance, tight):
+    test = LinearTest(
+        read_dataset(*awkward_problem(seed, 8, flaws=("none", "tiny", "categorical")))
+    )
+    data, moments, rows = test.data, test.moments, test.model.rows
+    rng = np.random.default_rng(seed)
+    reference = rng.normal(size=len(rows.gram))
+    # Towards the row of highest leverage, where the kurtosis grows fastest.
+    centred = (data.values.T - moments.center) * moments.scale - moments.means[data.codes]
+    towards = rows.whitener.T @ rows.whitener @ centred[rows.leverage.argmax()]
+    weights = reference + 10**distance * towards * np.linalg.norm(centred @ reference)
+    residual = centred @ weights
+    kurtosis = rows.informative * (residual**4).sum() / (residual @ residual) ** 2
+    grade = math.floor(math.log(max((kurtosis - 1) / 2, 1)) / rows.step + 0.5)
+
+    rows = tighten(rows, data, moments) if tight else rows
+    (lowest, highest), measured = bracket(
+        rows, new_references(rows), reference, weights, residual @ residual
+    )
+    assert lowest <= grade == measured <= highest

@@ -1,0 +1,98 @@
+import networkx as nx
+import numpy as np
+import pandas as pd
+import pytest
+
+from benchmarks.awkward import awkward_problem
+from invcausal import icp, simulate
+from invcausal.data.dataset import read_dataset
+from invcausal.data.moments import compute_moments
+from invcausal.search.ranking import Ranker, shortlist
+from tests import reference
+
+
+@pytest.mark.parametrize("seed", range(10))
+def test_ranking_is_backward_elimination(seed):
+    X, y, env = awkward_problem(seed, 8, flaws=("categorical", "none"))
+    data = read_dataset(X, y, env)
+    barred, kept, dropped = seed % 4, list(X), []
+    del kept[barred]
+    while kept:
+        residuals, rank = reference.fit(reference.design(X, kept), y, env)
+        rss, evidence = residuals @ residuals, {}
+        for name in kept:
+            without, lower = reference.fit(
+                reference.design(X, [k for k in kept if k != name]), y, env
+            )
+            rise = (without @ without - rss) / rss * (len(y) - len(set(env)) - rank)
+            evidence[name] = max(rise**0.5 + 0.5**0.5 - (rank - lower - 0.5) ** 0.5, 0) ** 2
+        dropped.append(min(evidence.items(), key=lambda item: item[1]))
+        kept.remove(dropped[-1][0])
+    order, size = Ranker(data, compute_moments(data)).rank([barred])
+    assert list(X.columns[order[::-1]]) == [name for name, _ in dropped]
+    assert size == max((i + 1 for i, (_, e) in enumerate(dropped[::-1]) if e > 6.6), default=0)
+
+
+def test_shortlist_starts_as_forward_selection():
+    data = simulate.random_data(40, environments=3, rows=15, rng=0)
+    chosen = []
+    for _ in range(10):
+
+        def rss(name):
+            residuals = reference.fit(reference.design(data.X, [*chosen, name]), data.y, data.env)[
+                0
+            ]
+            return residuals @ residuals
+
+        chosen.append(min(data.X.columns.difference(chosen), key=rss))
+    assert set(chosen) <= set(data.X.columns[shortlist(read_dataset(data.X, data.y, data.env))])
+
+
+@pytest.mark.filterwarnings("ignore::invcausal.DataWarning")
+@pytest.mark.parametrize("seed", range(60))
+def test_likely_parents_lie_between_the_parents_and_the_screens_own(seed):
+    X, y, env = awkward_problem(seed, 12)
+    result = icp(X, y, env, test="linear")
+    within = icp(X[list(result.screen)], y, env, test="linear").parents if result.screen else ()
+    assert set(result.parents) <= set(result.likely_parents) <= {*within, *result.parents}
+
+
+@pytest.mark.parametrize("p", [8, 24, 600])
+def test_a_given_screen_is_icp_on_those_columns(p):
+    data = simulate.random_data(p, environments=10, rows=100, rng=0)
+    columns = sorted({*data.parents, "x1", "x2"}, key=list(data.X).index)
+    result = icp(data.X, data.y, data.env, screen=columns[::-1])
+    assert result.screen == tuple(columns)
+    assert result.likely_parents == icp(data.X[columns], data.y, data.env).parents != ()
+    unscreened = icp(data.X, data.y, data.env, screen=None)
+    assert (unscreened.likely_parents, unscreened.screen) == (unscreened.parents, None)
+
+
+def test_a_child_that_cancels_a_parent_is_not_reported():
+    graph = nx.DiGraph([("parent", "y"), ("parent", "child"), ("y", "child"), ("spouse", "child")])
+    shifts = [{}, {"parent": simulate.Shift(3)}, {"parent": simulate.Scale(3)}]
+    data = simulate.LinearSEM(graph).sample(1000, shifts, rng=0)
+    assert icp(data.X, data.y, data.env, screen=["child", "spouse"]).likely_parents == (
+        "child",
+        "spouse",
+    )
+    assert icp(data.X, data.y, data.env).likely_parents == ()
+
+
+def test_a_cause_that_varies_only_between_environments_passes():
+    rng = np.random.default_rng(0)
+    env = np.repeat(np.arange(6), 200)
+    X = pd.DataFrame({"rain": rng.normal(size=6)[env], "noise": rng.normal(size=1200)})
+    result = icp(X, X["rain"].to_numpy() + rng.normal(size=1200), env)
+    assert result.parents == result.screen == ("rain",)
+
+
+@pytest.mark.parametrize("p", [150, 1500])
+def test_more_columns_than_rows(p):
+    data = simulate.random_data(p, environments=10, rows=14, degree=1, rng=0)
+    shifts = [{}] + [{name: simulate.Shift(6)} for name in data.parents]
+    data = data.sem.sample(140 // len(shifts), shifts, rng=0)
+    result = icp(data.X, data.y, data.env)
+    assert result.parents == ()
+    assert set() < set(result.likely_parents) <= set(data.parents)
+    assert "Likely parents" in result.summary()
