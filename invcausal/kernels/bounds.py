@@ -101,10 +101,9 @@ def _environment_ranks(node: Node, fit: int) -> tuple[int, int]:
 def _bound_intercepts(node: Node, model: Model) -> None:
     forward, backward = node.forward, node.backward
     at_a, at_b = forward.cross[forward.depth[0], :, -1], backward.cross[backward.depth[0], :, -1]
-    pooled, within = np.int64(POOLED), np.int64(WITHIN)
+    within = np.int64(WITHIN)
     excess = max(
         -at_b[POOLED] - at_a[WITHIN],
-        _extreme_bound(node, forward, backward, pooled, range(WITHIN, WITHIN + 1)),
         _extreme_bound(node, backward, forward, within, range(POOLED, POOLED + 1)),
     )
     # A column of A that the intercepts explain takes the place of one of them.
@@ -127,15 +126,18 @@ def _bound_slopes(node: Node, model: Model) -> None:
         rss += max(at_a[fit], 0.0)
         slopes += _environment_ranks(node, fit)[1]
         any_regular |= node.regular[fit]
-    excess = max(
-        -backward.cross[backward.depth[0], WITHIN, -1] - rss,
-        _extreme_bound(node, forward, backward, within, fits),
-    )
     # If one environment takes every column, no column lowers the number of contrasts.
     shared_at_a, shared_at_b = _environment_ranks(node, within)
+    df1, df2 = (
+        slopes - (shared_at_b if any_regular else shared_at_a),
+        forward.freedom[WITHIN] - slopes,
+    )
+    excess = -backward.cross[backward.depth[0], WITHIN, -1] - rss
+    # No bound exceeds the value at A, and that is seldom above even the statistic's mean.
+    if (at_a[WITHIN] - rss) * df2 > rss * df1:
+        excess = max(excess, _extreme_bound(node, forward, backward, within, fits))
     node.bound[SLOPES, 0] = excess / (rss + model.least_rss)
-    node.bound[SLOPES, 1] = slopes - (shared_at_b if any_regular else shared_at_a)
-    node.bound[SLOPES, 2] = forward.freedom[WITHIN] - slopes
+    node.bound[SLOPES, 1], node.bound[SLOPES, 2] = df1, df2
 
 
 @routine

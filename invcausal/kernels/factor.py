@@ -64,10 +64,15 @@ def push(factor: Factor, pivot: int) -> None:
         source = factor.grams[fit, pivot]
         for j in range(len(row)):
             row[j] = weight * source[j]
-        for earlier in range(step):
+        for earlier in range(step % 4):
             source, share = rows[earlier], weight * rows[earlier, pivot]
             for j in range(len(row)):
                 row[j] -= share * source[j]
+        for earlier in range(step % 4, step, 4):  # four at a time, to load and store less
+            a, b, c, d = rows[earlier], rows[earlier + 1], rows[earlier + 2], rows[earlier + 3]
+            wa, wb, wc, wd = a[pivot], b[pivot], c[pivot], d[pivot]
+            for j in range(len(row)):
+                row[j] -= weight * (wa * a[j] + wb * b[j] + wc * c[j] + wd * d[j])
         new_left, new_cross = factor.left[step + 1, fit], factor.cross[step + 1, fit]
         target = row[-1]
         for j in range(len(row)):

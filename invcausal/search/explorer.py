@@ -62,7 +62,7 @@ class Explorer:
         self.grams, self.freedom = test.moments.grams, test.moments.freedom
         fits, columns, _ = self.grams.shape
         self.variables = len(self.starts) - 1
-        self.node_work = 500 + fits * (60 + 2.2 * columns) + 0.25 * columns**2
+        self.node_work = 500 + fits * (60 + 2.2 * columns) + 0.1 * columns**2
         self.flip_work = fits * (30 + 0.15 * columns**2 + 4 * columns)
         self.move_work = self.flip_work + 1000 + (8 * fits + 40) * columns
         self.pass_work = 0.35 * test.data.values.size + 3 * test.data.rows
