@@ -7,7 +7,7 @@ from hypothesis import strategies as st
 
 from benchmarks.awkward import FLAWS, awkward_problem
 from invcausal import icp, simulate
-from invcausal.data.dataset import read_dataset
+from invcausal.data.reading import read_dataset
 from invcausal.invariance.linear import LinearTest
 from invcausal.kernels.branch import FREE, IN, OUT, branch, new_path
 from invcausal.kernels.kurtosis import new_references

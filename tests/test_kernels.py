@@ -9,7 +9,7 @@ from hypothesis import strategies as st
 from scipy import stats
 
 from benchmarks.awkward import awkward_problem
-from invcausal.data.dataset import read_dataset
+from invcausal.data.reading import read_dataset
 from invcausal.invariance.heavy_tails import tighten
 from invcausal.invariance.linear import LinearTest
 from invcausal.kernels.kurtosis import grades_near, measure, nearest, new_references

@@ -5,8 +5,8 @@ import pytest
 
 from benchmarks.awkward import awkward_problem
 from invcausal import icp, simulate
-from invcausal.data.dataset import read_dataset
 from invcausal.data.moments import compute_moments
+from invcausal.data.reading import read_dataset
 from invcausal.search.ranking import Ranker, shortlist
 from tests import reference
 

@@ -7,13 +7,7 @@ from typing import Any
 import numpy as np
 
 from invcausal.data.arrays import Floats, Ints
-from invcausal.data.environments import environment_table, read_environments
-from invcausal.data.labels import Labels
-from invcausal.data.messages import listing, warn
-from invcausal.data.table import Table, read_table, require_aligned
-from invcausal.data.variables import interpret
-
-MOST_INDICATOR_CELLS = 500_000_000
+from invcausal.data.messages import listing
 
 
 @dataclass(frozen=True, eq=False)
@@ -29,7 +23,7 @@ class Dataset:
     starts: Ints  # variable j owns columns starts[j]:starts[j + 1]
     target: Hashable
     target_levels: tuple[Hashable, ...]  # the labels that y's 0 and 1 stand for, if any
-    values: Floats  # (columns + 1, rows), with y last
+    values: Floats  # (columns, rows), and y last if there is a target
     environments: tuple[Hashable, ...]
     edges: Ints  # environment e owns rows edges[e]:edges[e + 1]
     source_rows: Ints  # where each row stood in the input
@@ -82,77 +76,39 @@ class Dataset:
             self,
             names=tuple(self.names[j] for j in variables),
             levels=tuple(self.levels[j] for j in variables),
-            starts=_offsets(self.widths[list(variables)]),
+            starts=offsets(self.widths[list(variables)]),
             values=self.values[[*self.columns(variables), -1]],
         )
 
-
-def read_dataset(X: Any, y: Any, env: Any) -> Dataset:
-    """Check the input and copy it, once."""
-    predictors, response, groups = read_table(X, "X"), read_table(y, "y"), environment_table(env)
-    if not predictors.names and not predictors.rows:
-        # Some libraries forget the length of a frame with no columns.
-        predictors = predictors._replace(rows=response.rows, pandas_index=None)
-    require_aligned({"X": predictors, "y": response, "env": groups})
-    if not response.rows:
-        raise ValueError("The data have no rows.")
-    target, outcome = _read_target(response, predictors)
-    environments = read_environments(groups)
-    if groups.named and (shared := [name for name in groups.names if name in predictors.names]):
-        warn(f"X includes {listing(shared)}, which also defines env. Drop it unless you mean it.")
-
-    variables = [interpret(c, "X", f" in column {c.name!r}") for c in predictors.columns]
-    levels = tuple(v.levels if isinstance(v, Labels) else () for v in variables)
-    starts = _offsets([max(len(level) - 1, 1) for level in levels])
-    if (starts[-1] - len(levels)) * response.rows > MOST_INDICATOR_CELLS:
-        name, most = max(zip(predictors.names, levels, strict=True), key=lambda v: len(v[1]))
-        raise ValueError(
-            f"X has {len(most):,} levels in column {name!r}, too many to expand for "
-            f"{response.rows:,} rows. Merge levels or drop the column."
+    def keep_environments(self, kept: Sequence[int]) -> "Dataset":
+        """The same data in only these environments, given in order."""
+        if len(kept) == len(self.environments):
+            return self
+        rows = np.isin(self.codes, kept)
+        return replace(
+            self,
+            values=np.compress(rows, self.values, axis=1),
+            environments=tuple(self.environments[e] for e in kept),
+            edges=offsets(self.sizes[list(kept)]),
+            source_rows=self.source_rows[rows],
         )
 
-    # Narrow integers sort by radix, in linear time.
-    narrow = environments.codes.astype(np.min_scalar_type(len(environments.levels)))
-    order = np.argsort(narrow, kind="stable")
-    values = np.empty((starts[-1] + 1, response.rows))
-    for variable, block in zip([*variables, outcome], np.split(values, starts[1:]), strict=True):
-        if isinstance(variable, Labels):
-            block[:] = variable.codes[order] == np.arange(1, len(block) + 1)[:, None]
-        else:
-            block[0] = variable[order]
-    if values[-1].min() == values[-1].max():
-        raise ValueError(f"y ({target!r}) is constant, so there is nothing to explain.")
-    return Dataset(
-        names=tuple(predictors.names),
-        levels=levels,
-        starts=starts,
-        target=target,
-        target_levels=outcome.levels if isinstance(outcome, Labels) else (),
-        values=values,
-        environments=environments.levels,
-        edges=_offsets(np.bincount(environments.codes)),
-        source_rows=order,
-    )
-
-
-def _read_target(response: Table, predictors: Table) -> tuple[Hashable, np.ndarray | Labels]:
-    if len(response.names) != 1:
-        raise ValueError(f"y has {len(response.names)} columns; it must have one.")
-    target = response.names[0] if response.named else "y"
-    if target in predictors.names:
-        raise ValueError(
-            f"X has a column named {target!r}, like the target. Drop it if it is the target, or "
-            "rename one of them."
+    def with_target(self, variable: int) -> tuple["Dataset", list[int]]:
+        """Make a variable of one column the target. Also returns where the columns came from."""
+        others = [j for j in range(len(self.names)) if j != variable]
+        columns = self.columns([*others, variable])
+        data = replace(
+            self,
+            names=tuple(self.names[j] for j in others),
+            levels=tuple(self.levels[j] for j in others),
+            starts=offsets(self.widths[others]),
+            target=self.names[variable],
+            target_levels=self.levels[variable],
+            values=self.values[columns],
         )
-    where = f" in column {target!r}" if response.named else ""
-    outcome = interpret(next(response.columns), "y", where)
-    if isinstance(outcome, Labels) and len(outcome.levels) > 2:
-        raise ValueError(
-            f"y has {len(outcome.levels)} classes{where}: {listing(outcome.levels)}. The target "
-            "must be numeric or have two classes; compare one class with the rest."
-        )
-    return target, outcome
+        return data, columns
 
 
-def _offsets(lengths: Any) -> Ints:
+def offsets(lengths: Any) -> Ints:
+    """Where each of these runs starts, and where the last one ends."""
     return np.concatenate([[0], np.cumsum(lengths)]).astype(np.int64)

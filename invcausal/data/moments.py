@@ -1,6 +1,6 @@
 """Per-environment means and Gram matrices: all that a linear fit needs of the rows."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -58,17 +58,37 @@ def compute_moments(data: Dataset) -> Moments:
     drift /= sizes[:, None]
     separate -= sizes[:, None, None] * drift[:, :, None] * drift[:, None, :]
     means = (rough - center) * scale + drift
-    means -= sizes / data.rows @ means
 
     # A spread of a few units in the last place is a constant, written in two ways.
     rounding = (4 * np.finfo(float).eps * rough * scale) ** 2 * sizes[:, None]
     varies = np.einsum("eii->ei", separate) > rounding
     separate *= varies[:, :, None] & varies[:, None, :]
     means *= high - low > 4 * np.finfo(float).eps * np.abs(center)
-    grams[WITHIN] = separate.sum(axis=0)
+    return _pool(center, scale, means, grams, sizes)
+
+
+def select_moments(moments: Moments, columns: Sequence[int], kept: Sequence[int]) -> Moments:
+    """The moments of some columns in some environments, with no pass over the rows."""
+    fits = [POOLED, WITHIN, *(SEPARATE + e for e in kept)]
+    return _pool(
+        moments.center[list(columns)],
+        moments.scale[list(columns)],
+        moments.means[np.ix_(kept, columns)],
+        moments.grams[np.ix_(fits, columns, columns)],
+        moments.freedom[fits[SEPARATE:]] + 1,
+    )
+
+
+def _pool(center: Floats, scale: Floats, means: Floats, grams: Floats, sizes: Ints) -> Moments:
+    """Complete the moments from the environments' own, in place."""
+    rows = sizes.sum()
+    # From the first environment's, so that equal means become exactly zero.
+    overall = means[0] + sizes / rows @ (means - means[0])
+    means -= overall
+    grams[WITHIN] = grams[SEPARATE:].sum(axis=0)
     grams[POOLED] = grams[WITHIN] + (means.T * sizes) @ means
-    freedom = np.concatenate([[data.rows - 1, data.rows - len(sizes)], sizes - 1])
-    return Moments(center, scale, means, grams, freedom)
+    freedom = np.concatenate([[rows - 1, rows - len(sizes)], sizes - 1])
+    return Moments(center + overall / scale, scale, means, grams, freedom)
 
 
 def within_blocks(data: Dataset, moments: Moments) -> Iterator[Floats]:

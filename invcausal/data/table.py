@@ -4,7 +4,6 @@ from collections import Counter
 from collections.abc import Hashable, Iterator, Mapping, Sequence
 from typing import Any, NamedTuple
 
-import narwhals.stable.v2 as nw
 import numpy as np
 
 
@@ -28,19 +27,10 @@ class Table(NamedTuple):
 
 def read_table(data: Any, role: str) -> Table:
     """Read a frame, a series, a mapping of columns, an array or a list."""
-    if nw.dependencies.is_pandas_like_dataframe(data):
-        _require_distinct(list(data.columns), role)
-    native = nw.from_native(data, pass_through=True, allow_series=True)
-    if isinstance(native, nw.LazyFrame):
-        raise TypeError(f"{role} is a lazy frame. Collect it first.")
-    if isinstance(native, nw.DataFrame):
-        columns = map(_from_series, native.columns, native.iter_columns())
-        return Table(native.columns, columns, len(native), True, nw.maybe_get_index(native))
-    if isinstance(native, nw.Series):
-        named = data.name not in (None, "") if hasattr(data, "name") else False
-        name = data.name if named else 0
-        column = _from_series(name, native)
-        return Table([name], iter([column]), len(native), named, nw.maybe_get_index(native))
+    if not isinstance(data, np.ndarray | list | tuple | Mapping) and (
+        table := _from_frame(data, role)
+    ):
+        return table
     if isinstance(data, np.ndarray) and data.dtype.names:
         data = {name: data[name] for name in data.dtype.names}
     if isinstance(data, Mapping):
@@ -55,6 +45,8 @@ def require_aligned(tables: Mapping[str, Table]) -> None:
     if len({table.rows for table in tables.values()}) > 1:
         lengths = ", ".join(f"{role} has {table.rows}" for role, table in tables.items())
         raise ValueError(f"The inputs differ in length: {lengths} rows. Give each the same rows.")
+    if not any(table.rows for table in tables.values()):
+        raise ValueError("The data have no rows.")
     indexed = [(role, t.pandas_index) for role, t in tables.items() if t.pandas_index is not None]
     for role, index in indexed[1:]:
         if not index.equals(indexed[0][1]):
@@ -71,13 +63,28 @@ def _require_distinct(names: list[Hashable], role: str) -> None:
         raise ValueError(f"{role} has duplicate column names: {repeated}. Rename or drop them.")
 
 
-def _from_series(name: Hashable, series: nw.Series) -> Column:
-    dtype = series.dtype
-    values = series.to_numpy()
-    categorical = dtype in (nw.Categorical, nw.Enum)
-    if values.dtype == object and series.null_count():
-        values = np.where(series.is_null().to_numpy(), np.array(None), values)
-    return Column(name, values, categorical)
+def _from_frame(data: Any, role: str) -> Table | None:
+    import narwhals.stable.v2 as nw  # here, so that a call on arrays does not pay for it
+
+    def column(name: Hashable, series: nw.Series) -> Column:
+        values = series.to_numpy()
+        if values.dtype == object and series.null_count():
+            values = np.where(series.is_null().to_numpy(), np.array(None), values)
+        return Column(name, values, isinstance(series.dtype, nw.Categorical | nw.Enum))
+
+    if nw.dependencies.is_pandas_like_dataframe(data):
+        _require_distinct(list(data.columns), role)
+    native = nw.from_native(data, pass_through=True, allow_series=True)
+    if isinstance(native, nw.LazyFrame):
+        raise TypeError(f"{role} is a lazy frame. Collect it first.")
+    if isinstance(native, nw.DataFrame):
+        columns = map(column, native.columns, native.iter_columns())
+        return Table(native.columns, columns, len(native), True, nw.maybe_get_index(native))
+    if isinstance(native, nw.Series):
+        named = getattr(data, "name", None) not in (None, "")
+        only = column(data.name if named else 0, native)
+        return Table([only.name], iter([only]), len(native), named, nw.maybe_get_index(native))
+    return None
 
 
 def _from_mapping(data: Mapping[Hashable, Any], role: str) -> Table:

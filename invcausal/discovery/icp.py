@@ -3,11 +3,12 @@
 from collections.abc import Hashable, Iterable
 from typing import Any, Literal
 
-from invcausal.data.dataset import read_dataset
+from invcausal.data.reading import read_dataset
 from invcausal.discovery.options import read_options
 from invcausal.discovery.result import ICPResult
 from invcausal.invariance.choice import TestOption, choose_test
-from invcausal.search.tiers import ScreenOption, find_tiers
+from invcausal.search.adaptive import search
+from invcausal.search.tiers import ScreenOption
 
 
 def icp(
@@ -17,12 +18,14 @@ def icp(
     *,
     alpha: float = 0.05,
     test: TestOption = "auto",
+    family: str = "auto",
     max_size: int | None = None,
     screen: Iterable[Hashable] | Literal["auto"] | None = "auto",
     max_nodes: int | Literal["auto"] | None = "auto",
     timeout: float | None = None,
     n_jobs: int | None = None,
     progress: bool | Literal["auto"] = "auto",
+    rng: Any = None,
 ) -> ICPResult:
     """Find direct causes of `y` among the columns of `X`, from data in several environments.
 
@@ -41,9 +44,12 @@ def icp(
         Each row's environment: any labels, or a frame whose combinations are the environments.
     alpha : float
         The level of each test, and so the chance of reporting any false parent.
-    test : {"auto", "linear", "classic", "ks", "rank"} or callable
-        How a set is tested. A callable takes the set's columns, the target and integer
-        environment codes as arrays, and returns a p-value.
+    test : {"auto", "linear", "mean", "nonlinear", "classic", "ks", "rank"}, regressor or callable
+        How a set is tested. "auto" is "linear", or "mean" if the noise's spread depends on the
+        variables. A scikit-learn regressor is tested by its cross-fitted residuals. A callable
+        takes the set's columns, the target and environment codes as arrays, and returns a p-value.
+    family : {"auto", "gaussian", "binomial", "poisson"}
+        The kind of target. "auto" is "binomial" for one with two values, else "gaussian".
     max_size : int, optional
         Consider only sets of at most this many variables. That assumes no more parents.
     screen : "auto", None or list of column names
@@ -55,9 +61,11 @@ def icp(
         Seconds after which the search stops, with a valid partial answer.
     n_jobs : int, optional
         Threads for a long search. By default, what an enclosing ``joblib.parallel_config`` says,
-        else all cores; one for a callable test. The answer does not depend on it.
+        else all cores; one for a regressor or a callable. The answer does not depend on it.
     progress : "auto" or bool
         Show a progress bar; "auto" does so after two seconds.
+    rng : int or numpy.random.Generator, optional
+        Seeds a regressor and its folds; a fixed seed by default. Nothing else is random.
 
     Returns
     -------
@@ -75,12 +83,13 @@ def icp(
     >>> icp({"dose": dose, "marker": marker}, y, site).parents
     ('dose',)
     """
-    if n_jobs is None and callable(test):
+    if n_jobs is None and not isinstance(test, str):
         n_jobs = 1  # it may not be safe in threads
     options = read_options(alpha, max_size, max_nodes, timeout, n_jobs, progress)
     data = read_dataset(X, y, env)
     if not data.names:
         raise ValueError("X has no columns, so there are no candidate causes.")
+    choice = choose_test(data, test, family, rng)
     columns: ScreenOption = None
     if isinstance(screen, str) and screen == "auto":
         columns = "auto"
@@ -88,4 +97,4 @@ def icp(
         columns = data.positions(screen, "screen")
     elif screen is not None:
         raise ValueError(f"screen must be 'auto', None or a list of X's columns; got {screen!r}.")
-    return ICPResult(find_tiers(choose_test(data, test), options, columns))
+    return ICPResult(search(choice, options, columns), choice)

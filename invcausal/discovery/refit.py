@@ -5,6 +5,8 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
+from statsmodels.genmod import families
+from statsmodels.genmod.generalized_linear_model import GLM
 from statsmodels.regression.linear_model import OLS
 
 from invcausal.invariance.base import Test
@@ -14,8 +16,14 @@ def refit(test: Test, variables: list[int]) -> Any:
     """Regress the target on these variables, with the rows in the input's order."""
     data = test.data.select(variables)
     labels: list[Hashable] = ["Intercept"]
-    for name, levels in zip(data.names, data.levels, strict=True):
-        labels += [f"{name}[{level}]" for level in levels[1:]] if levels else [name]
+    for name, levels, width in zip(data.names, data.levels, data.widths, strict=True):
+        parts = levels[1:] or (range(1, width + 1) if width > 1 else ())
+        labels += [f"{name}[{part}]" for part in parts] or [name]
     values = data.values[:, np.argsort(data.source_rows)]
     design = pd.DataFrame(np.vstack([np.ones(data.rows), values[:-1]]).T, columns=labels)
-    return OLS(pd.Series(values[-1], name=str(data.target)), design).fit()
+    y = pd.Series(values[-1], name=str(data.target))
+    if test.family == "binomial":
+        return GLM((y == y.max()).astype(float), design, families.Binomial()).fit()
+    if test.family == "poisson":
+        return GLM(y, design, families.Poisson()).fit(cov_type="HC0")
+    return OLS(y, design).fit(cov_type="HC1" if test.name == "mean" else "nonrobust")

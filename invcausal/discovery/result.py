@@ -8,6 +8,7 @@ import numpy as np
 
 from invcausal.data.dataset import Dataset
 from invcausal.discovery.sets import Conservative, SetFamily
+from invcausal.invariance.choice import Choice
 from invcausal.invariance.effects import effect_counts
 from invcausal.search.answer import Answer
 from invcausal.search.tiers import Tiers
@@ -31,6 +32,7 @@ class ICPResult:
     """
 
     _tiers: Tiers
+    _choice: Choice
 
     @property
     def _answer(self) -> Answer:
@@ -38,7 +40,7 @@ class ICPResult:
 
     @property
     def _data(self) -> Dataset:
-        return self._answer.test.data
+        return self._choice.source.data
 
     @property
     def parents(self) -> Names:
@@ -83,7 +85,14 @@ class ICPResult:
     @property
     def test(self) -> str:
         """The test that ran."""
-        return self._answer.test.name
+        return (
+            "nonlinear" if self._choice.test is not self._choice.source else self._answer.test.name
+        )
+
+    @property
+    def family(self) -> str:
+        """The kind of target: "gaussian", "binomial" or "poisson"."""
+        return self._answer.test.family
 
     @property
     def alpha(self) -> float:
@@ -120,7 +129,7 @@ class ICPResult:
 
         Each covers with probability at least ``1 - 1.5 * alpha``. For two levels the coefficient
         is the second, in sorted order, against the first. For more, the interval spans all of
-        `level_intervals`. Empty if the model is rejected.
+        `level_intervals`. Empty if the model is rejected or not linear.
         """
         return self._marked(
             (name, (float(ends[:, 0].min()), float(ends[:, 1].max())))
@@ -220,10 +229,10 @@ class ICPResult:
     def _report(self) -> "Report":
         from invcausal.discovery.summary import summarise
 
-        return summarise(self, self._data, self._answer.options)
+        return summarise(self, self._choice, self._answer)
 
     def _effects(self) -> list[tuple[Hashable, Names, np.ndarray]]:
-        if self.model_rejected:
+        if self.model_rejected or not self._answer.test.linear:
             return []
         data = self._data
         ends = np.split(self._answer.detailed.intervals, np.cumsum(effect_counts(data))[:-1])

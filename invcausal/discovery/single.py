@@ -4,9 +4,10 @@ from collections.abc import Hashable
 from dataclasses import dataclass
 from typing import Any
 
-from invcausal.data.dataset import read_dataset
 from invcausal.data.degeneracy import check_columns
-from invcausal.invariance.choice import TestOption, choose_test
+from invcausal.data.reading import read_dataset
+from invcausal.invariance.choice import TestOption, choose_test, mean_test_like
+from invcausal.search.adaptive import heteroscedastic
 
 
 @dataclass(frozen=True)
@@ -17,18 +18,21 @@ class InvarianceResult:
     ----------
     pvalue : float
         Small if the law of the target given the variables differs between environments.
-    test : str
-        The test that ran.
+    test, family : str
+        The test that ran, and the kind of target.
     variables : tuple
         The set that was tested.
     """
 
     pvalue: float
     test: str
+    family: str
     variables: tuple[Hashable, ...]
 
 
-def invariance_test(X: Any, y: Any, env: Any, *, test: TestOption = "auto") -> InvarianceResult:
+def invariance_test(
+    X: Any, y: Any, env: Any, *, test: TestOption = "auto", family: str = "auto", rng: Any = None
+) -> InvarianceResult:
     """Test whether the law of `y` given all the columns of `X` is the same in every environment.
 
     The arguments are those of `icp`, and `X` may have no columns.
@@ -43,6 +47,9 @@ def invariance_test(X: Any, y: Any, env: Any, *, test: TestOption = "auto") -> I
     False
     """
     data = read_dataset(X, y, env)
-    chosen = choose_test(data, test)
-    check_columns(data, chosen.moments)
-    return InvarianceResult(chosen.pvalue(range(len(data.names))), chosen.name, data.names)
+    choice, everything = choose_test(data, test, family, rng), range(len(data.names))
+    check_columns(data, choice.source.moments)
+    chosen = choice.test
+    if choice.adaptive and heteroscedastic(choice, frozenset(everything)):
+        chosen = mean_test_like(chosen)
+    return InvarianceResult(chosen.pvalue(everything), chosen.name, chosen.family, data.names)

@@ -7,6 +7,9 @@ from invcausal.data.dataset import Dataset
 from invcausal.data.messages import count, listing
 from invcausal.discovery.report import Report, format_pvalue
 from invcausal.graphs.numbers import format_interval
+from invcausal.invariance.base import Test
+from invcausal.invariance.choice import Choice
+from invcausal.search.answer import Answer
 from invcausal.search.budget import Options
 from invcausal.search.tiers import too_wide
 
@@ -27,16 +30,18 @@ def headline(result: "ICPResult") -> str:
     return f"Parents of {result.target}: {_names(result.parents, 30)}"
 
 
-def summarise(result: "ICPResult", data: Dataset, options: Options) -> Report:
+def summarise(result: "ICPResult", choice: Choice, answer: Answer) -> Report:
     """The finding, a table of the variables, and how it was obtained."""
-    lead = [headline(result) + "."]
+    lead, data = [headline(result) + "."], choice.source.data
     if result.model_rejected:
         lead += _rejection(result)
     else:
-        lead += _incomplete(result, data) if not result.exact else []
+        lead += _incomplete(result, answer.test.data) if not result.exact else []
         lead += _lesser_findings(result)
     table = [] if result.model_rejected else _table(result, data)
-    return Report(lead, table, _notes(result, data, options))
+    return Report(
+        lead, table, _notes(result, data, answer.options) + _model_notes(choice, answer.test)
+    )
 
 
 def _names(names: Iterable[Hashable], most: int = 12) -> str:
@@ -100,7 +105,7 @@ def _table(result: "ICPResult", data: Dataset) -> list[list[str]]:
         pvalue = format_pvalue(pvalues[name])
         pvalue = f"<= {pvalue}" if result.conservative and pvalues[name] >= 1e-300 else pvalue
         label = f"{name} = {levels[name][1]}" if len(levels[name]) == 2 else str(name)
-        interval = "" if name in by_level else format_interval(*intervals[name])
+        interval = "" if name in by_level or not intervals else format_interval(*intervals[name])
         rows.append([label, roles.get(name, ""), pvalue, interval])
         if name in by_level and name in roles:
             rows += [
@@ -109,7 +114,7 @@ def _table(result: "ICPResult", data: Dataset) -> list[list[str]]:
             ]
     if hidden := len(result.variables) - len(shown):
         rows.append([f"({hidden:,} more)", "", "", ""])
-    return rows if shown else []
+    return [row[: 4 if intervals else 3] for row in rows] if shown else []
 
 
 def _notes(result: "ICPResult", data: Dataset, options: Options) -> list[str]:
@@ -130,3 +135,17 @@ def _notes(result: "ICPResult", data: Dataset, options: Options) -> list[str]:
             f"(max_size), which assumes that {result.target} has no more parents."
         )
     return [note]
+
+
+def _model_notes(choice: Choice, test: Test) -> list[str]:
+    data, notes = test.data, []
+    if choice.adaptive and test is not choice.test:
+        notes.append(
+            "The spread of the noise depends on the variables, so only the mean was tested."
+        )
+    if test.family == "binomial":
+        event = data.target_levels[1] if data.target_levels else f"{data.values[-1].max():g}"
+        notes.append(f"The model is logistic, for the log odds of {data.target} = {event}.")
+    if test.family == "poisson":
+        notes.append("The model is for the log of the mean count, and allows overdispersion.")
+    return notes

@@ -3,6 +3,7 @@
 import math
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
+from copy import copy
 from functools import cached_property
 from typing import NamedTuple, Self
 
@@ -13,6 +14,8 @@ from invcausal.data.dataset import Dataset
 from invcausal.data.moments import Moments, compute_moments
 from invcausal.invariance.effects import least_squares_intervals
 from invcausal.kernels.tails import LOG_ZERO
+
+LOWEST_LEVEL = -1e300
 
 
 class Chunk(NamedTuple):
@@ -56,6 +59,8 @@ class Test(ABC):
     """
 
     name: str
+    family = "gaussian"
+    linear = True  # in the variables as given, so that they have coefficients
     most_varying = 0  # how many variables of a chunk may vary
 
     def __init__(self, data: Dataset) -> None:
@@ -65,9 +70,16 @@ class Test(ABC):
     def moments(self) -> Moments:
         return compute_moments(self.data)
 
-    def on(self, data: Dataset) -> Self:
-        """The same test on other data."""
-        return type(self)(data)
+    def on(self, data: Dataset, moments: Moments | None = None) -> Self:
+        """The same test on other data, whose moments may be known already."""
+        other = copy(self)
+        for name in list(vars(other)):
+            if isinstance(getattr(type(other), name, None), cached_property):
+                delattr(other, name)
+        other.data = data
+        if moments is not None:
+            other.moments = moments
+        return other
 
     @abstractmethod
     def work(self, size: int, varying: int) -> float:
@@ -80,22 +92,30 @@ class Test(ABC):
     def scan(self, chunk: Chunk, alpha: float, max_size: int, best: Floats) -> Scan:
         """Test a chunk's sets of up to `max_size` variables, and improve on `best`."""
 
+    @property
+    def comparisons(self) -> int:
+        """How many partial tests a level is the lowest of, for Bonferroni's rule."""
+        return 1
+
     def to_pvalue(self, level: Floats) -> Floats:
-        return np.exp(level)
+        return np.minimum(self.comparisons * np.exp(level), 1.0)
 
     def to_level(self, pvalue: float) -> float:
-        return math.log(pvalue)
+        return math.log(pvalue / self.comparisons)
 
     def no_levels(self) -> Floats:
         """`best` before any set is seen."""
         return np.full(len(self.data.names) + 1, LOG_ZERO)
 
+    def level(self, variables: Sequence[int]) -> float:
+        """The level of one set."""
+        best = np.zeros(len(self.data.names) + 1)
+        best[-1] = LOWEST_LEVEL
+        return float(self.scan(Chunk.of([variables]), 0.5, len(variables), best).best[-1])
+
     def pvalue(self, variables: Sequence[int]) -> float:
         """The p-value of one set."""
-        best = np.zeros(len(self.data.names) + 1)
-        best[-1] = LOG_ZERO
-        scan = self.scan(Chunk.of([variables]), 0.5, len(variables), best)
-        return float(self.to_pvalue(scan.best)[-1])
+        return float(self.to_pvalue(np.array(self.level(variables))))
 
     def quantiles(self, alpha: float, df: Floats) -> Floats:
         """How many standard errors an interval reaches, at these residual degrees of freedom."""

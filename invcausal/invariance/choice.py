@@ -1,35 +1,112 @@
-"""From the `test=` option to a test."""
+"""From the `test=` and `family=` options to a test.
+
+Each test is imported on use, so that a plain call loads only its own.
+"""
 
 from collections.abc import Callable
-from importlib import import_module
-from typing import Any
+from typing import Any, NamedTuple
+
+import numpy as np
 
 from invcausal.data.dataset import Dataset
 from invcausal.data.messages import listing
+from invcausal.data.moments import Moments
 from invcausal.invariance.base import Test
-from invcausal.invariance.custom import CustomTest
+from invcausal.invariance.linear import LinearTest
 
-TestOption = str | Callable[..., Any]
+TestOption = str | Callable[..., Any] | Any
 
-# Imported on use, so that a plain call loads only its own test.
-_TESTS = {
-    "auto": ("linear", "LinearTest"),
-    "linear": ("linear", "LinearTest"),
-    "classic": ("classic", "ClassicTest"),
-    "ks": ("ranks", "KSTest"),
-    "rank": ("ranks", "RankTest"),
-}
+TESTS = ("auto", "linear", "mean", "nonlinear", "classic", "ks", "rank")
+FAMILIES = ("auto", "gaussian", "binomial", "poisson")
 
 
-def choose_test(data: Dataset, test: TestOption) -> Test:
-    """The test that the option names."""
-    if callable(test):
-        return CustomTest(data, test)
-    if not isinstance(test, str) or test not in _TESTS:
+class Choice(NamedTuple):
+    """The test to start with."""
+
+    test: Test
+    source: Test  # on the variables as given, where `test` is on their splines
+    adaptive: bool  # the mean test takes over if the noise's spread depends on the variables
+
+
+def choose_test(
+    data: Dataset, test: TestOption, family: str, rng: Any = None, moments: Moments | None = None
+) -> Choice:
+    """Check the options against each other and against the target."""
+    source = _build(data, test, _family(data, family), rng)
+    if moments is not None:
+        source.moments = moments
+    adaptive = isinstance(source, LinearTest) and test != "linear"
+    if test != "nonlinear":
+        return Choice(source, source, adaptive)
+    from invcausal.data.splines import with_splines
+
+    on_splines = source.on(with_splines(data))
+    on_splines.linear = False
+    return Choice(on_splines, source, adaptive)
+
+
+def mean_test_like(test: Test) -> Test:
+    """The mean test on the same data."""
+    from invcausal.invariance.glm import MeanTest
+
+    other = MeanTest(test.data, test.family)
+    other.linear = test.linear
+    if "moments" in vars(test):
+        other.moments = test.moments
+    return other
+
+
+def _family(data: Dataset, family: str) -> str:
+    if family not in FAMILIES:
+        raise ValueError(f"family must be one of {listing(FAMILIES)}; got {family!r}.")
+    y = data.values[-1]
+    low, high = y.min(), y.max()
+    third = y[(y != low) & (y != high)][:1]
+    if family == "binomial" and len(third):
         raise ValueError(
-            f"test must be one of {listing(_TESTS)}, or a function of (X, y, env) that returns a "
-            f"p-value; got {test!r}."
+            f"family='binomial' needs a target with two values, but {data.target!r} has "
+            f"{low:g}, {third[0]:g} and {high:g}."
         )
-    module, name = _TESTS[test]
-    chosen: Test = getattr(import_module(f"invcausal.invariance.{module}"), name)(data)
-    return chosen
+    if family == "poisson" and (low < 0 or data.target_levels):
+        found = repr(data.target_levels[0]) if data.target_levels else f"{low:g}"
+        raise ValueError(f"family='poisson' needs counts, but {data.target!r} has {found}.")
+    return family if family != "auto" else "gaussian" if len(third) else "binomial"
+
+
+def _build(data: Dataset, test: TestOption, family: str, rng: Any) -> Test:
+    regressor = hasattr(test, "fit") and hasattr(test, "predict")
+    if callable(test) and not regressor:
+        from invcausal.invariance.custom import CustomTest
+
+        return CustomTest(data, test, family)
+    if not (regressor or (isinstance(test, str) and test in TESTS)):
+        raise ValueError(
+            f"test must be one of {listing(TESTS)}, a scikit-learn regressor, or a function of "
+            f"(X, y, env) that returns a p-value; got {test!r}."
+        )
+    if family != "gaussian" or test == "mean":
+        from invcausal.invariance.glm import ClassicBinomialTest, MeanTest
+
+        if test in ("auto", "linear", "mean", "nonlinear"):
+            return MeanTest(data, family)
+        if test == "classic" and family == "binomial":
+            return ClassicBinomialTest(data, family)
+        raise ValueError(
+            f"test={test!r} compares the laws of residuals, and for a {family} target those differ "
+            "with X even when the model is invariant. Use test='auto' or 'nonlinear'."
+        )
+    if regressor:
+        from invcausal.invariance.crossfit import CrossFitTest
+
+        return CrossFitTest(
+            data, test, 0 if rng is None else int(np.random.default_rng(rng).integers(2**31))
+        )
+    if test == "classic":
+        from invcausal.invariance.classic import ClassicTest
+
+        return ClassicTest(data)
+    if test in ("ks", "rank"):
+        from invcausal.invariance.ranks import KSTest, RankTest
+
+        return KSTest(data) if test == "ks" else RankTest(data)
+    return LinearTest(data)

@@ -1,6 +1,5 @@
 """The test of Peters, Bühlmann and Meinshausen (2016), as R and causalicp carry it out."""
 
-import math
 from statistics import NormalDist
 
 import numpy as np
@@ -25,7 +24,7 @@ class ClassicTest(Test):
     most_varying = 11
 
     @property
-    def _comparisons(self) -> int:
+    def comparisons(self) -> int:
         # The paper corrects for all environments; R, which published results follow, for one less.
         return 2 * (len(self.data.sizes) - 1)
 
@@ -46,12 +45,6 @@ class ClassicTest(Test):
             chunk.fixed,
         )
         return Scan(ledger.accepted, ledger.best)
-
-    def to_pvalue(self, level: Floats) -> Floats:
-        return np.minimum(self._comparisons * np.exp(level), 1.0)
-
-    def to_level(self, pvalue: float) -> float:
-        return math.log(pvalue / self._comparisons)
 
     def quantiles(self, alpha: float, df: Floats) -> Floats:
         return np.full_like(df, -NormalDist().inv_cdf(alpha / 4))

@@ -1,38 +1,32 @@
 """A user's own test."""
 
 from collections.abc import Callable
+from functools import partial
 from numbers import Real
-from typing import Any, Self
+from typing import Any
 
 import numpy as np
+from joblib import wrap_non_picklable_objects
 
 from invcausal.data.arrays import Floats, Ints
 from invcausal.data.dataset import Dataset
-from invcausal.invariance.rowwise import RowwiseTest
+from invcausal.invariance.rowwise import RowwiseTest, log_of
 
 
 class CustomTest(RowwiseTest):
     """Calls `function(X, y, env)` for each set, on fresh arrays in the input's row order."""
 
-    def __init__(self, data: Dataset, function: Callable[..., Any]) -> None:
+    def __init__(self, data: Dataset, function: Callable[..., Any], family: str) -> None:
         super().__init__(data)
-        self.function = function
-        self.name = getattr(function, "__name__", type(function).__name__)
-
-    def __getstate__(self) -> dict[str, Any]:
-        from joblib import wrap_non_picklable_objects
-
         # A result holds its test, and must pickle even if that is a lambda.
-        wrapped = wrap_non_picklable_objects(self.function, keep_wrapper=False)
-        return self.__dict__ | {"function": wrapped}
-
-    def on(self, data: Dataset) -> Self:
-        return type(self)(data, self.function)
+        self.function = wrap_non_picklable_objects(partial(function))
+        self.family, self.linear = family, family == "gaussian"
+        self.name = getattr(function, "__name__", type(function).__name__)
 
     def work(self, size: int, varying: int) -> float:
         return 500_000 + 20 * self.data.rows
 
-    def pvalues(self, sets: Ints) -> Floats:
+    def levels(self, sets: Ints) -> Floats:
         data = self.data
         order = np.argsort(data.source_rows)
         codes = data.codes
@@ -50,4 +44,4 @@ class CustomTest(RowwiseTest):
                     f"{list(data.named(variables))}. It must return a p-value between 0 and 1."
                 )
             result[i] = pvalue
-        return result
+        return log_of(result)

@@ -14,7 +14,7 @@ from invcausal.kernels.batch import new_batch
 from invcausal.kernels.factor import new_factor
 from invcausal.kernels.kurtosis import new_references
 from invcausal.kernels.ledger import new_ledger
-from invcausal.kernels.linear import PARTS, Model, new_statistics, scan_linear
+from invcausal.kernels.linear import PARTS, SPREAD, Model, new_statistics, scan_linear
 from invcausal.kernels.tails import new_memo
 
 # The kernel comes back to Python, where Ctrl-C is heard, after reading this many cells of data.
@@ -40,6 +40,14 @@ class LinearTest(Test):
             least_variance=max(resolution**2 / 12, 1e-13 * total / self.data.rows),
             least_rss=1e-13 * total,
         )
+
+    def without_spread(self) -> "LinearTest":
+        """The same test of the intercepts and slopes alone."""
+        other = self.on(self.data, self.moments)
+        other.model = self.model._replace(
+            discount=self.model.discount * (np.arange(PARTS) != SPREAD)
+        )
+        return other
 
     def work(self, size: int, varying: int) -> float:
         per_fit = 60 + size * (len(self.data.values) / 4 + varying**2 / 2) + 15 * varying**2

@@ -1,12 +1,15 @@
 """Tests on the order of the pooled residuals, each environment against the rest."""
 
 from abc import abstractmethod
+from collections.abc import Iterator
 
 import numpy as np
 from scipy.special import kolmogorov, ndtr
 
 from invcausal.data.arrays import Floats, Ints
-from invcausal.invariance.rowwise import RowwiseTest
+from invcausal.invariance.effects import most_columns
+from invcausal.invariance.rowwise import RowwiseTest, log_of
+from invcausal.kernels.factor import fit_sets, new_factor
 from invcausal.kernels.ranks import kolmogorov_smirnov, location_and_scale, pack
 
 _BLOCK_CELLS = 1 << 16
@@ -22,19 +25,26 @@ class OrderTest(RowwiseTest):
     def work(self, size: int, varying: int) -> float:
         return 1000 + self.data.rows * (8 + len(self.data.values) / 10)
 
-    def pvalues(self, sets: Ints) -> Floats:
+    def levels(self, sets: Ints) -> Floats:
         environments, codes = len(self.data.sizes), self.data.codes
-        bits, weights = (environments - 1).bit_length(), self.pooled_weights(sets)
-        length = max(_BLOCK_CELLS // self.data.rows, 1)
-        smallest = np.empty(len(sets))
-        for start in range(0, len(sets), length):
-            residuals = weights[start : start + length] @ self.standardised
+        bits, smallest = (environments - 1).bit_length(), []
+        for residuals in self._residuals(sets):
             keys = np.empty(residuals.shape, np.int64)
             pack(residuals, codes, bits, keys)
             keys.sort()
-            smallest[start : start + length] = self._smallest_pvalues(keys, bits)
-        # Two environments make one comparison.
-        return np.minimum(smallest * (environments if environments > 2 else 1), 1.0)
+            smallest.append(self._smallest_pvalues(keys, bits))
+        comparisons = environments if environments > 2 else 1
+        return log_of(np.minimum(np.concatenate(smallest) * comparisons, 1.0))
+
+    def _residuals(self, sets: Ints) -> Iterator[Floats]:
+        """The sets' pooled least-squares residuals, a few sets at a time."""
+        grams, freedom = self.moments.grams[:1], self.moments.freedom[:1]
+        steps = most_columns(self.data, sets, np.empty(0, np.int64))
+        weights = np.empty((len(sets), grams.shape[1]))
+        fit_sets(new_factor(grams, freedom, steps), self.data.starts, sets, weights)
+        length = max(_BLOCK_CELLS // self.data.rows, 1)
+        for start in range(0, len(sets), length):
+            yield weights[start : start + length] @ self.standardised[:-1, : self.data.rows]
 
 
 class KSTest(OrderTest):

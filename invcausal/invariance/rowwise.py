@@ -7,37 +7,37 @@ import numpy as np
 
 from invcausal.data.arrays import Floats, Ints
 from invcausal.invariance.base import Chunk, Scan, Test
-from invcausal.invariance.effects import most_columns
-from invcausal.kernels.factor import fit_sets, new_factor
+from invcausal.kernels.vectors import aligned
+
+
+def log_of(pvalues: Floats) -> Floats:
+    """Levels for plain p-values."""
+    with np.errstate(divide="ignore"):
+        return np.log(pvalues)
 
 
 class RowwiseTest(Test):
-    """A test that gives the p-value of each set in a list."""
+    """A test that gives the level of each set in a list."""
 
     @abstractmethod
-    def pvalues(self, sets: Ints) -> Floats:
-        """The p-values of these sets, each a row of variables padded with -1."""
+    def levels(self, sets: Ints) -> Floats:
+        """The levels of these sets, each a row of variables padded with -1."""
 
     def scan(self, chunk: Chunk, alpha: float, max_size: int, best: Floats) -> Scan:
-        pvalues = self.pvalues(chunk.fixed)
-        with np.errstate(divide="ignore"):
-            levels = np.log(pvalues)
+        levels = self.levels(chunk.fixed)
         lacks = np.ones((len(levels), len(best)), bool)
         lacks[:, :-1] = ~chunk.holds(len(best) - 1)[0]
         found = np.where(lacks, levels[:, None], -np.inf).max(axis=0)
-        return Scan((pvalues > alpha)[:, None], np.maximum(best, found))
+        return Scan((levels > self.to_level(alpha))[:, None], np.maximum(best, found))
 
     @cached_property
     def standardised(self) -> Floats:
-        """The columns and y, on the scale of the moments."""
-        values = self.data.values - self.moments.center[:, None]
-        values *= self.moments.scale[:, None]
+        """The columns on the scale of the moments, then y likewise, then a row of ones."""
+        # Padding to whole cache lines keeps every row's vector loads aligned.
+        columns, rows = self.data.values.shape
+        values = aligned(columns + 1, -(-rows // 8) * 8)
+        np.subtract(self.data.values, self.moments.center[:, None], out=values[:-1, :rows])
+        values[:, rows:] = 0.0
+        values[:-1] *= self.moments.scale[:, None]
+        values[-1] = 1.0
         return values
-
-    def pooled_weights(self, sets: Ints) -> Floats:
-        """Each set's pooled least-squares residuals, as weights on `standardised`."""
-        grams, freedom = self.moments.grams[:1], self.moments.freedom[:1]
-        steps = most_columns(self.data, sets, np.empty(0, np.int64))
-        weights = np.empty((len(sets), grams.shape[1]))
-        fit_sets(new_factor(grams, freedom, steps), self.data.starts, sets, weights)
-        return weights

@@ -99,7 +99,8 @@ def _fit_comparison(
 
 
 @routine
-def _welch_level(welch: float, ratio: float, n: float, m: float) -> float:
+def welch_level(welch: float, ratio: float, n: float, m: float) -> float:
+    """The log p-value of a squared t statistic, given the ratio of the two sums of squares."""
     inside, outside = ratio / (n * (n - 1)), 1 / (m * (m - 1))
     df = (inside + outside) ** 2 / (inside**2 / (n - 1) + outside**2 / (m - 1))
     return log_tail(welch / df, 1.0, df)
@@ -119,7 +120,7 @@ def _failing(
             fewest, most = min(n, m) - 1, rows - 2
             if rejects(memo, welch / most, 1.0, most, level) and (
                 rejects(memo, welch / fewest, 1.0, fewest, level)
-                or _welch_level(welch, ratio, n, m) <= level
+                or welch_level(welch, ratio, n, m) <= level
             ):
                 return e
             if rejects(memo, ratio, n - 1, m - 1, level - _LOG_TWO):
@@ -138,7 +139,7 @@ def _level(comparison: Comparison, rows: float, s: int) -> float:
         welch, ratio = comparison.welch[e, s], comparison.ratio[e, s]
         if n > 1 and m > 1:
             spread = min(log_tail(ratio, n - 1, m - 1), log_tail(1 / ratio, m - 1, n - 1))
-            level = min(level, _welch_level(welch, ratio, n, m), spread + _LOG_TWO)
+            level = min(level, welch_level(welch, ratio, n, m), spread + _LOG_TWO)
     return level
 
 

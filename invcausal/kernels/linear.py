@@ -13,7 +13,7 @@ from invcausal.kernels.jit import inlined, kernel, routine, spliced
 from invcausal.kernels.kurtosis import References, Rows, grades_near, measure, nearest
 from invcausal.kernels.ledger import Ledger, open_batch, record
 from invcausal.kernels.tails import CHI_SQUARED, log_tail, rejects
-from invcausal.kernels.vectors import aligned, fill, minimum
+from invcausal.kernels.vectors import aligned, fill, log, minimum
 
 INTERCEPTS, SLOPES, SPREAD = 0, 1, 2
 PARTS = 3
@@ -60,19 +60,6 @@ def new_statistics(sets: int, columns: int) -> Statistics:
     )
 
 
-@inlined
-def _log(x: float) -> float:
-    """The logarithm of a positive normal number, in a form that vectorises, unlike math.log."""
-    bits = np.float64(x).view(np.int64)
-    exponent = (bits - 0x3FE6A09E667F3BCD) >> 52  # leaves a mantissa within sqrt(2) of 1
-    mantissa = np.int64(bits - (exponent << 52)).view(np.float64)
-    u = (mantissa - 1) / (mantissa + 1)
-    v = u * u
-    series = 1 / 11 + v * (1 / 13 + v * (1 / 15 + v * (1 / 17 + v / 19)))
-    series = 1 + v * (1 / 3 + v * (1 / 5 + v * (1 / 7 + v * (1 / 9 + v * series))))
-    return exponent * math.log(2.0) + 2 * u * series
-
-
 @routine
 def add_fit(
     statistics: Statistics, model: Model, rss: Floats, rank: Floats, freedom: Ints, fit: int
@@ -106,7 +93,7 @@ def add_fit(
             reciprocal = 1 / df if df > 0 else 0.0
             variance = rss[s] * reciprocal if rss[s] * reciprocal > least else least
             floored[s] += df * variance
-            logs[s] += df * _log(variance)
+            logs[s] += df * log(variance)
             reciprocals[s] += reciprocal
     if fit == len(freedom) - 1:
         for s in range(sets):
@@ -116,7 +103,7 @@ def add_fit(
         for s in range(sets):
             df, contrasts = total_df[s], groups[s] - 1
             correction = 1 + (reciprocals[s] - 1 / df) / (3 * contrasts)
-            bartlett[s] = (df * _log(floored[s] / df) - logs[s]) / correction
+            bartlett[s] = (df * log(floored[s] / df) - logs[s]) / correction
             groups[s] = contrasts
 
 

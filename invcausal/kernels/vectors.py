@@ -49,3 +49,28 @@ def minimum(vector: Floats) -> float:
     for i in range(len(vector)):
         least = min(least, ordered(vector[i]))
     return unordered(least)
+
+
+@inlined
+def log(x: float) -> float:
+    """The logarithm of a positive normal number, in a form that vectorises, unlike math.log."""
+    bits = np.float64(x).view(np.int64)
+    exponent = (bits - 0x3FE6A09E667F3BCD) >> 52  # leaves a mantissa within sqrt(2) of 1
+    mantissa = np.int64(bits - (exponent << 52)).view(np.float64)
+    u = (mantissa - 1) / (mantissa + 1)
+    v = u * u
+    series = 1 / 11 + v * (1 / 13 + v * (1 / 15 + v * (1 / 17 + v / 19)))
+    series = 1 + v * (1 / 3 + v * (1 / 5 + v * (1 / 7 + v * (1 / 9 + v * series))))
+    return exponent * math.log(2.0) + 2 * u * series
+
+
+@inlined
+def exp(x: float) -> float:
+    """The exponential of x, held within +-300, in a form that vectorises, unlike math.exp."""
+    x = x if x > -300.0 else -300.0
+    x = x if x < 300.0 else 300.0
+    power = np.int64(x / math.log(2.0) + 1023.5)  # the biased exponent of the nearest power of two
+    u = x - (power - 1023) * math.log(2.0)
+    series = 1 / 5040 + u * (1 / 40320 + u * (1 / 362880 + u * (1 / 3628800 + u / 39916800)))
+    series = 1 / 6 + u * (1 / 24 + u * (1 / 120 + u * (1 / 720 + u * series)))
+    return (1 + u * (1 + u * (0.5 + u * series))) * np.int64(power << 52).view(np.float64)

@@ -9,9 +9,9 @@ from typing import NamedTuple
 import numpy as np
 
 from invcausal.data.arrays import Floats, Ints
-from invcausal.invariance.base import Chunk, Test
+from invcausal.invariance.base import LOWEST_LEVEL, Chunk, Test
 from invcausal.kernels.subsets import next_subsets
-from invcausal.search.accepted import AcceptedSets
+from invcausal.search.accepted import AcceptedSets, Subset
 from invcausal.search.budget import Budget, Options, Runner
 
 MOST_SETS = 1 << 33  # one bit each is kept
@@ -91,6 +91,24 @@ def enumerate_sets(test: Test, plan: Plan, options: Options, budget: Budget) -> 
             width = 1 if runner.workers() == 1 else 6 * runner.workers()
     budget.spend(plan.work, plan.sets)
     return Enumeration(accepted, best, done == plan.batches)
+
+
+def best_set(test: Test, ranking: Sequence[int], options: Options) -> tuple[Subset, float]:
+    """The subset of a few variables with the highest p-value, however low, and its level."""
+    plan, best = plan_enumeration(test, ranking, options), test.no_levels()
+    best[:] = LOWEST_LEVEL
+    for chunk in _chunks(plan, len(best)):
+        best = test.scan(chunk, options.alpha, plan.max_size, best).best
+    # The best set holds just those variables that no set can lack and do as well.
+    return frozenset(j for j in ranking if best[j] < best[-1]), float(best[-1])
+
+
+def affordable(test: Test, ranking: Sequence[int], options: Options, work: float) -> list[int]:
+    """As many of the first variables as can be enumerated with this much work."""
+    size = min(len(ranking), 20)
+    while size > 1 and plan_enumeration(test, ranking[:size], options).work > work:
+        size -= 1
+    return list(ranking[:size])
 
 
 def _count_subsets(variables: int, max_size: int) -> int:

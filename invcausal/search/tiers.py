@@ -5,7 +5,6 @@ from functools import cache
 from typing import Literal, NamedTuple
 
 from invcausal.data.dataset import Dataset
-from invcausal.data.degeneracy import check_columns
 from invcausal.data.moments import gram_cells
 from invcausal.invariance.base import Test
 from invcausal.search.accepted import Subset
@@ -38,14 +37,13 @@ def too_wide(data: Dataset) -> bool:
     )
 
 
-def find_tiers(test: Test, options: Options, screen: ScreenOption) -> Tiers:
+def find_tiers(test: Test, options: Options, screen: ScreenOption, budget: Budget) -> Tiers:
     """Search all the variables, then those of the screen."""
-    data, budget = test.data, options.budget()
+    data = test.data
     everything = frozenset(range(len(data.names)))
     answer: Answer = Partial(test, options, everything)
     ranker = None
     if not too_wide(data):
-        check_columns(data, test.moments)
         ranker = Ranker(data, test.moments)
         order, size = ranker.rank()
         with budget.portion(1 if screen is None else 0.9) as portion:
@@ -64,8 +62,6 @@ def find_tiers(test: Test, options: Options, screen: ScreenOption) -> Tiers:
             raise ValueError(
                 f"The screen has more than {MOST_COLUMNS} columns. Pass a smaller one."
             )
-        if ranker is None:
-            check_columns(test.data, test.moments)
         ranker, screen = (
             Ranker(test.data, test.moments),
             screen if screen == "auto" else range(len(kept)),

@@ -1,0 +1,94 @@
+"""From the arguments of a call to a Dataset."""
+
+from collections.abc import Hashable
+from typing import Any
+
+import numpy as np
+
+from invcausal.data.dataset import Dataset, offsets
+from invcausal.data.environments import environment_table, read_environments
+from invcausal.data.labels import Labels
+from invcausal.data.messages import listing, warn
+from invcausal.data.table import Table, read_table, require_aligned
+from invcausal.data.variables import interpret
+
+MOST_INDICATOR_CELLS = 500_000_000
+
+
+def read_dataset(X: Any, y: Any, env: Any) -> Dataset:
+    """Check the input and copy it, once."""
+    predictors, response, groups = read_table(X, "X"), read_table(y, "y"), environment_table(env)
+    if not predictors.names and not predictors.rows:
+        # Some libraries forget the length of a frame with no columns.
+        predictors = predictors._replace(rows=response.rows, pandas_index=None)
+    require_aligned({"X": predictors, "y": response, "env": groups})
+    data = _assemble(predictors, groups, *_read_target(response, predictors))
+    if data.values[-1].min() == data.values[-1].max():
+        raise ValueError(f"y ({data.target!r}) is constant, so there is nothing to explain.")
+    return data
+
+
+def read_system(X: Any, env: Any) -> Dataset:
+    """The same for a method that has no target."""
+    variables, groups = read_table(X, "X"), environment_table(env)
+    require_aligned({"X": variables, "env": groups})
+    return _assemble(variables, groups, None, None)
+
+
+def _assemble(
+    predictors: Table, groups: Table, target: Hashable, outcome: np.ndarray | Labels | None
+) -> Dataset:
+    environments = read_environments(groups)
+    if groups.named and (shared := [name for name in groups.names if name in predictors.names]):
+        warn(f"X includes {listing(shared)}, which also defines env. Drop it unless you mean it.")
+
+    variables = [interpret(c, "X", f" in column {c.name!r}") for c in predictors.columns]
+    levels = tuple(v.levels if isinstance(v, Labels) else () for v in variables)
+    starts = offsets([max(len(level) - 1, 1) for level in levels])
+    if (starts[-1] - len(levels)) * groups.rows > MOST_INDICATOR_CELLS:
+        name, most = max(zip(predictors.names, levels, strict=True), key=lambda v: len(v[1]))
+        raise ValueError(
+            f"X has {len(most):,} levels in column {name!r}, too many to expand for "
+            f"{groups.rows:,} rows. Merge levels or drop the column."
+        )
+
+    # Narrow integers sort by radix, in linear time.
+    narrow = environments.codes.astype(np.min_scalar_type(len(environments.levels)))
+    order = np.argsort(narrow, kind="stable")
+    variables += [] if outcome is None else [outcome]
+    values = np.empty((starts[-1] + (outcome is not None), groups.rows))
+    for variable, block in zip(variables, np.split(values, starts[1:]), strict=False):
+        if isinstance(variable, Labels):
+            block[:] = variable.codes[order] == np.arange(1, len(block) + 1)[:, None]
+        else:
+            block[0] = variable[order]
+    return Dataset(
+        names=tuple(predictors.names),
+        levels=levels,
+        starts=starts,
+        target=target,
+        target_levels=outcome.levels if isinstance(outcome, Labels) else (),
+        values=values,
+        environments=environments.levels,
+        edges=offsets(np.bincount(environments.codes)),
+        source_rows=order,
+    )
+
+
+def _read_target(response: Table, predictors: Table) -> tuple[Hashable, np.ndarray | Labels]:
+    if len(response.names) != 1:
+        raise ValueError(f"y has {len(response.names)} columns; it must have one.")
+    target = response.names[0] if response.named else "y"
+    if target in predictors.names:
+        raise ValueError(
+            f"X has a column named {target!r}, like the target. Drop it if it is the target, or "
+            "rename one of them."
+        )
+    where = f" in column {target!r}" if response.named else ""
+    outcome = interpret(next(response.columns), "y", where)
+    if isinstance(outcome, Labels) and len(outcome.levels) > 2:
+        raise ValueError(
+            f"y has {len(outcome.levels)} classes{where}: {listing(outcome.levels)}. The target "
+            "must be numeric or have two classes; compare one class with the rest."
+        )
+    return target, outcome

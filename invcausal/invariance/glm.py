@@ -1,0 +1,96 @@
+"""Tests of the mean alone: for binary and count targets, and for noise of any variance."""
+
+import math
+from functools import cached_property
+from statistics import NormalDist
+
+import numpy as np
+
+from invcausal.data.arrays import Bools, Floats, Ints
+from invcausal.data.dataset import Dataset
+from invcausal.data.moments import SEPARATE
+from invcausal.invariance.base import Chunk
+from invcausal.invariance.effects import list_effects, most_columns
+from invcausal.invariance.rowwise import RowwiseTest
+from invcausal.kernels import glm
+from invcausal.kernels.score import mean_levels, new_scores, welch_levels
+
+_FAMILIES = {"gaussian": glm.GAUSSIAN, "binomial": glm.BINOMIAL, "poisson": glm.POISSON}
+
+
+class GLMTest(RowwiseTest):
+    """A test that fits a generalised linear model to each set."""
+
+    def __init__(self, data: Dataset, family: str) -> None:
+        super().__init__(data)
+        self.family = family
+
+    @cached_property
+    def problem(self) -> glm.Problem:
+        data, values = self.data, self.standardised
+        y, products, intercept = data.values[-1], np.empty((0, 0, 0)), 0.0
+        if self.family == "binomial":
+            y = (y == y.max()).astype(float)
+            intercept = math.log((y.sum() + 0.5) / (len(y) - y.sum() + 0.5))
+        elif self.family == "poisson":
+            y = y / y.mean()  # frees the fit of y's unit, and changes only the intercept
+        else:
+            y = values[-2, : data.rows]
+            means = np.column_stack([self.moments.means, np.ones(len(data.sizes))])
+            products = data.sizes[:, None, None] * means[:, :, None] * means[:, None, :]
+            products[:, :-1, :-1] += self.moments.grams[SEPARATE:]
+            products = np.concatenate([products, products.sum(axis=0, keepdims=True)])
+        return glm.Problem(
+            _FAMILIES[self.family], values, y, data.edges, data.starts, products, intercept
+        )
+
+    def new_fit(self, sets: Ints) -> glm.Fit:
+        """Room to fit these sets."""
+        return glm.new_fit(self.problem, 1 + most_columns(self.data, sets, np.empty(0, np.int64)))
+
+    def work(self, size: int, varying: int) -> float:
+        width = 1 + size * self.data.widths.mean() if size else 1
+        passes = 1.5 if self.family == "gaussian" else 5
+        by_row = passes * (0.5 + 0.1 * width + 0.015 * width**2)
+        return 1000 + self.data.rows * by_row + len(self.data.sizes) * (300 + 4 * width**3)
+
+    def intervals(self, chunk: Chunk, accepted: Bools, alpha: float) -> Floats:
+        effects, sets = list_effects(self.data, self.moments), chunk.fixed[accepted[:, 0]]
+        ends = np.tile([np.inf, -np.inf], (len(effects.owners), 1))
+        quantile = -NormalDist().inv_cdf(alpha / 4)
+        glm.wald_intervals(
+            self.problem, self.new_fit(sets), sets, effects.contrasts, quantile, ends
+        )
+        # On the scale of a link, an effect has no unit of y's.
+        units = effects.units * (1 if self.family == "gaussian" else self.moments.scale[-1])
+        return ends * units[:, None]
+
+
+class MeanTest(GLMTest):
+    """Score tests of equal intercepts and of equal slopes, combined by Bonferroni's rule."""
+
+    name = "mean"
+
+    @property
+    def comparisons(self) -> int:
+        return 2
+
+    def levels(self, sets: Ints) -> Floats:
+        fit, levels = self.new_fit(sets), np.empty(len(sets))
+        mean_levels(self.problem, fit, new_scores(len(fit.columns), self.data.rows), sets, levels)
+        return levels
+
+
+class ClassicBinomialTest(GLMTest):
+    """R's test for a binary target: Welch's, on y less its fitted probability."""
+
+    name = "classic"
+
+    @property
+    def comparisons(self) -> int:
+        return len(self.data.sizes) - 1
+
+    def levels(self, sets: Ints) -> Floats:
+        levels = np.empty(len(sets))
+        welch_levels(self.problem, self.new_fit(sets), sets, levels)
+        return levels
