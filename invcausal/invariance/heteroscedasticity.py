@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable
 from statistics import NormalDist
+from typing import NamedTuple
 
 import numpy as np
 
@@ -26,34 +27,42 @@ def within_residuals(data: Dataset, moments: Moments, variables: Iterable[int]) 
     return residuals - _means(data, residuals)
 
 
-def spread_depends_on(
-    data: Dataset, moments: Moments, variables: Iterable[int], residuals: Floats
-) -> bool:
-    """Whether the residuals' size goes with a column or its distance from its mean.
+class Dependence(NamedTuple):
+    """How a set's residuals go with its own variables."""
 
-    This is Glejser's test within environments, so that a spread which only differs between them
-    does not count. Clipping keeps its level under heavy tails.
+    spread: bool
+    mean: bool
+
+
+def dependence(
+    data: Dataset, moments: Moments, variables: Iterable[int], residuals: Floats
+) -> Dependence:
+    """Whether the residuals' size, or their sign, goes with a column or its distance from its mean.
+
+    The first is Glejser's test within environments, so that a spread which only differs between
+    them does not count. Clipping keeps its level under heavy tails.
     """
-    residuals = residuals / (_means(data, np.abs(residuals)) + 1e-300)
+    scaled = residuals / (_means(data, np.abs(residuals)) + 1e-300)
     # The second term cancels what the error of the slopes adds when the noise is skewed.
-    tilt = np.mean(np.sign(residuals) * (np.abs(residuals) < _CLIP))
-    size = np.minimum(np.abs(residuals), _CLIP) - tilt * residuals
+    tilt = np.mean(np.sign(scaled) * (np.abs(scaled) < _CLIP))
+    size = np.minimum(np.abs(scaled), _CLIP) - tilt * scaled
     size -= _means(data, size)
-    variance = _means(data, size**2) * np.repeat(
-        data.sizes / np.maximum(data.sizes - 1, 1), data.sizes
-    )
-    columns = data.columns(variables)
+    unbiased = np.repeat(data.sizes / np.maximum(data.sizes - 1, 1), data.sizes)
+    variance, columns = _means(data, size**2) * unbiased, data.columns(variables)
     critical = -NormalDist().inv_cdf(_LEVEL / 4 / max(len(columns), 1))
-    critical = max(critical, _LEAST_CORRELATION * data.rows**0.5)
+    critical = max(critical, _LEAST_CORRELATION * data.rows**0.5) ** 2
+    spread = mean = False
     for column in columns:
-        spread = np.sqrt(moments.grams[WITHIN, column, column] / data.rows)
         x = (data.values[column] - moments.center[column]) * moments.scale[column]
-        x = np.clip(x - _means(data, x), -_CLIP * spread, _CLIP * spread)
-        for feature in (x, np.abs(x)):
+        x -= _means(data, x)
+        squares = x @ x + 1e-300
+        clipped = np.clip(x, *(_CLIP * np.sqrt(squares / data.rows) * np.array([-1, 1])))
+        for feature in (clipped, np.abs(clipped)):
             feature = feature - _means(data, feature)
-            if (feature @ size) ** 2 > critical**2 * (feature**2 @ variance + 1e-20):
-                return True
-    return False
+            spread |= (feature @ size) ** 2 > critical * (feature**2 @ variance + 1e-20)
+            terms = (feature - x * (feature @ x / squares)) * residuals
+            mean |= terms.sum() ** 2 > critical * (terms @ terms + 1e-20)
+    return Dependence(bool(spread), bool(mean))
 
 
 def _means(data: Dataset, vector: Floats) -> Floats:

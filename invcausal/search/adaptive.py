@@ -1,15 +1,13 @@
 """The default: the linear test, unless the noise's spread depends on the variables."""
 
-from collections.abc import Iterator
 from dataclasses import replace
-from itertools import islice
 
 import numpy as np
 
 from invcausal.data.degeneracy import check_columns
 from invcausal.invariance.base import Chunk
 from invcausal.invariance.choice import Choice, mean_test_like
-from invcausal.invariance.heteroscedasticity import spread_depends_on, within_residuals
+from invcausal.invariance.heteroscedasticity import Dependence, dependence, within_residuals
 from invcausal.invariance.linear import LinearTest
 from invcausal.search.accepted import Subset
 from invcausal.search.answer import Answer
@@ -18,8 +16,8 @@ from invcausal.search.enumeration import affordable, best_set, enumerate_sets, p
 from invcausal.search.ranking import Ranker, shortlist
 from invcausal.search.tiers import ScreenOption, Tiers, find_tiers, too_wide
 
-_LOOK_WORK = 1e6
-_MOST_SETS = 40
+_LOOK_WORK = 1e7
+_MOST_SETS = 10
 # If the sets that come closest in the mean fall below this, no spread explains the rejection.
 _HOPELESS = 1e-12
 
@@ -38,45 +36,40 @@ def search(choice: Choice, options: Options, screen: ScreenOption) -> Tiers:
     return tiers
 
 
-def heteroscedastic(choice: Choice, subset: Subset) -> bool:
-    """Whether the spread of this set's residuals depends on its variables."""
+def residual_dependence(choice: Choice, subset: Subset) -> Dependence:
+    """How this set's residuals go with its variables."""
     test, source, variables = choice.test, choice.source, sorted(subset)
     if too_wide(test.data):
         test, source = (t.on(t.data.select(variables)) for t in (test, source))
         variables = list(range(len(variables)))
     residuals = within_residuals(test.data, test.moments, variables)
-    return spread_depends_on(source.data, source.moments, variables, residuals)
+    return dependence(source.data, source.moments, variables, residuals)
 
 
 def _needs_mean_test(choice: Choice, answer: Answer) -> bool:
-    """A set with a child can look heteroscedastic under any noise that is not Gaussian, so one
-    accepted set that does not is enough to keep the linear test."""
-    if answer.found:
-        return all(heteroscedastic(choice, s) for s in islice(_accepted(answer), _MOST_SETS))
+    """Whether the linear test may have rejected the true set for its heteroscedastic noise.
+
+    That the Markov blanket is heteroscedastic is no proof: so is a set with a child, under any
+    noise that is not Gaussian. Minimal invariant sets seldom hold children, so they decide.
+    """
     if too_wide(choice.test.data):
         kept = shortlist(choice.test.data)
         choice = Choice(*(t.on(t.data.select(kept)) for t in choice[:2]), adaptive=True)
-    test, options = choice.test, answer.options
+    test, options = choice.test, replace(answer.options, progress=False)
     assert isinstance(test, LinearTest)
     order, size = Ranker(test.data, test.moments).rank()
-    pool = affordable(test, order, options, 10 * _LOOK_WORK)
+    pool = affordable(test, order[: size + 2], options, _LOOK_WORK)
     closest = best_set(test.without_spread(), pool, options)[0]
-    if not any(heteroscedastic(choice, s) for s in (frozenset(order[:size]), closest)):
+    if not any(residual_dependence(choice, s).spread for s in {closest, frozenset(order[:size])}):
         return False
     mean = mean_test_like(test)
-    nearby = Chunk.of([sorted(closest), *(sorted(closest ^ {j}) for j in pool)])
-    best = mean.scan(nearby, options.alpha, len(pool), mean.no_levels()).best[-1]
-    return len(pool) < size or bool(mean.to_pvalue(np.array(best)) > _HOPELESS)
-
-
-def _accepted(answer: Answer) -> Iterator[Subset]:
-    """Accepted sets, the least likely to hold a child first."""
-    test, options = answer.test, answer.options
-    first, *others = sorted(answer.witnesses, key=len)
-    yield first
-    if not too_wide(test.data):
-        pool = affordable(test, Ranker(test.data, test.moments).rank().order, options, _LOOK_WORK)
-        plan = plan_enumeration(test, pool, options)
-        quiet = replace(options, progress=False)
-        others += enumerate_sets(test, plan, quiet, Budget()).accepted.minimal(_MOST_SETS)
-    yield from dict.fromkeys(other for other in others if other != first)
+    if not answer.found:
+        nearby = Chunk.of([sorted(closest), *(sorted(closest ^ {j}) for j in pool)])
+        best = mean.scan(nearby, options.alpha, len(pool), mean.no_levels()).best[-1]
+        return len(pool) < size or bool(mean.to_pvalue(np.array(best)) > _HOPELESS)
+    plan = plan_enumeration(mean, affordable(mean, order[:size], options, _LOOK_WORK), options)
+    minimal = enumerate_sets(mean, plan, options, Budget()).accepted.minimal(_MOST_SETS)
+    wronged = [s for s in minimal if test.pvalue(sorted(s)) <= options.alpha]
+    return any(
+        residual_dependence(choice, s) == Dependence(spread=True, mean=False) for s in wronged
+    )
