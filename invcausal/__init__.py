@@ -6,19 +6,32 @@ from typing import TYPE_CHECKING, Any
 if TYPE_CHECKING:
     from invcausal import simulate
     from invcausal.data.messages import DataWarning
+    from invcausal.discovery.discover import discover
+    from invcausal.discovery.hidden import hidden_icp
     from invcausal.discovery.icp import icp
     from invcausal.discovery.result import ICPResult
     from invcausal.discovery.single import invariance_test
     from invcausal.graphs.draw import draw
 
 __version__ = "0.1.0"
-__all__ = ["DataWarning", "ICPResult", "draw", "icp", "invariance_test", "simulate"]
+__all__ = [
+    "DataWarning",
+    "ICPResult",
+    "discover",
+    "draw",
+    "hidden_icp",
+    "icp",
+    "invariance_test",
+    "simulate",
+]
 
 # Loaded on first use, so that a call pays only for the libraries that it needs.
 _HOMES = {
     "DataWarning": "data.messages",
     "ICPResult": "discovery.result",
+    "discover": "discovery.discover",
     "draw": "graphs.draw",
+    "hidden_icp": "discovery.hidden",
     "icp": "discovery.icp",
     "invariance_test": "discovery.single",
 }

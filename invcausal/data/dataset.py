@@ -2,6 +2,7 @@
 
 from collections.abc import Hashable, Iterable, Sequence
 from dataclasses import dataclass, replace
+from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -32,11 +33,11 @@ class Dataset:
     def rows(self) -> int:
         return self.values.shape[1]
 
-    @property
+    @cached_property
     def sizes(self) -> Ints:
         return np.diff(self.edges)
 
-    @property
+    @cached_property
     def widths(self) -> Ints:
         return np.diff(self.starts)
 
@@ -45,10 +46,15 @@ class Dataset:
         """Each row's environment."""
         return np.repeat(np.arange(len(self.environments)), self.sizes)
 
-    @property
+    @cached_property
     def owners(self) -> Ints:
         """Each column's variable."""
         return np.repeat(np.arange(len(self.names)), self.widths)
+
+    def environment_means(self, vector: Floats) -> Floats:
+        """For each row, the mean of its environment."""
+        sizes = self.sizes
+        return np.repeat(np.add.reduceat(vector, self.edges[:-1]) / sizes, sizes)
 
     def columns(self, variables: Iterable[int]) -> list[int]:
         """The columns that these variables own."""

@@ -12,12 +12,16 @@ from invcausal.data.moments import POOLED, RANK_TOLERANCE, Moments
 _NOISE_PER_ROW = 1e-14
 
 
+class NoNoiseError(ValueError):
+    """The target is constant, or a function of the other columns."""
+
+
 def check_columns(data: Dataset, moments: Moments) -> None:
     """Refuse a target with no noise; warn of columns that add nothing to the others."""
     gram = moments.grams[POOLED]
     spread = np.sqrt(np.diag(gram))
     if spread[-1] == 0:
-        raise ValueError(f"y ({data.target!r}) is constant, so there is nothing to explain.")
+        raise NoNoiseError(f"y ({data.target!r}) is constant, so there is nothing to explain.")
     constant = spread[:-1] == 0
     spread = np.where(spread == 0, 1.0, spread)
     correlation = gram / spread / spread[:, None]
@@ -34,7 +38,7 @@ def check_columns(data: Dataset, moments: Moments) -> None:
         slopes = basis @ (correlation[-1, :-1] @ basis / eigenvalues[~null])
         least = max(RANK_TOLERANCE, _NOISE_PER_ROW * data.rows)
         if 1 - slopes @ correlation[-1, :-1] < least:
-            raise ValueError(
+            raise NoNoiseError(
                 f"y ({data.target!r}) is a copy or an exact function of X's columns "
                 f"{names(np.abs(slopes) > 1e-3 * np.abs(slopes).max())}, to within "
                 f"{np.sqrt(least):.0e} of its spread. Drop the columns that define or repeat it."

@@ -1,6 +1,6 @@
 """Per-environment means and Gram matrices: all that a linear fit needs of the rows."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -28,6 +28,26 @@ class Moments:
     means: Floats  # (environments, columns)
     grams: Floats  # (fits, columns, columns), centred as each fit's intercepts require
     freedom: Ints  # each fit's rows, less its intercepts
+
+    def standardise(self, data: Dataset, columns: Sequence[int]) -> Floats:
+        """A copy of some of the data's columns, on the scale of the moments."""
+        values = data.values[list(columns)]
+        values -= self.center[list(columns), None]
+        values *= self.scale[list(columns), None]
+        return values
+
+    def residuals(self, data: Dataset, variables: Iterable[int], fit: int) -> Floats:
+        """The least-squares residuals on these variables, in the POOLED or the WITHIN fit."""
+        columns, gram = data.columns(variables), self.grams[fit]
+        spread = np.sqrt(np.diag(gram)[columns]) + 1e-100
+        correlation = gram[np.ix_(columns, columns)] / spread / spread[:, None]
+        slopes = (
+            np.linalg.lstsq(correlation, gram[columns, -1] / spread, RANK_TOLERANCE)[0] / spread
+        )
+        residuals = self.standardise(data, [-1])[0]
+        for column, slope in zip(columns, slopes, strict=True):
+            residuals -= slope * self.standardise(data, [column])[0]
+        return residuals - data.environment_means(residuals) if fit == WITHIN else residuals
 
 
 def gram_cells(data: Dataset) -> int:

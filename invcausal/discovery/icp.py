@@ -83,9 +83,7 @@ def icp(
     >>> icp({"dose": dose, "marker": marker}, y, site).parents
     ('dose',)
     """
-    if n_jobs is None and not isinstance(test, str):
-        n_jobs = 1  # it may not be safe in threads
-    options = read_options(alpha, max_size, max_nodes, timeout, n_jobs, progress)
+    options = read_options(alpha, test, max_size, max_nodes, timeout, n_jobs, progress)
     data = read_dataset(X, y, env)
     if not data.names:
         raise ValueError("X has no columns, so there are no candidate causes.")

@@ -7,10 +7,11 @@ from invcausal.search.budget import Options
 
 
 def read_options(
-    alpha: Any, max_size: Any, max_nodes: Any, timeout: Any, n_jobs: Any, progress: Any
+    alpha: Any, test: Any, max_size: Any, max_nodes: Any, timeout: Any, n_jobs: Any, progress: Any
 ) -> Options:
     """Refuse what cannot be meant, naming the option."""
-    _require("alpha", alpha, _is(Real, alpha) and 0 < alpha < 1, "a number between 0 and 1")
+    if n_jobs is None and not isinstance(test, str):
+        n_jobs = 1  # a user's own code may not be safe in threads
     if max_size is not None:
         _require("max_size", max_size, _is_whole(max_size, 0), "None or a whole number from 0")
         max_size = int(max_size)
@@ -22,7 +23,13 @@ def read_options(
     valid = n_jobs is None or (_is(Integral, n_jobs) and n_jobs != 0)
     _require("n_jobs", n_jobs, valid, "None or a whole number other than 0")
     _require("progress", progress, progress in (True, False, "auto"), "True, False or 'auto'")
-    return Options(float(alpha), max_size, max_nodes, timeout, n_jobs, progress)
+    return Options(read_alpha(alpha), max_size, max_nodes, timeout, n_jobs, progress)
+
+
+def read_alpha(alpha: Any) -> float:
+    """A level."""
+    _require("alpha", alpha, _is(Real, alpha) and 0 < alpha < 1, "a number between 0 and 1")
+    return float(alpha)
 
 
 def _is(kind: type, value: Any) -> bool:

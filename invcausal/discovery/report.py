@@ -1,6 +1,7 @@
 """Paragraphs and a table, as text or as HTML."""
 
 import textwrap
+from abc import ABC, abstractmethod
 from html import escape
 from typing import NamedTuple
 
@@ -32,6 +33,23 @@ class Report(NamedTuple):
             )
         parts += [f"<p><small>{_markup(note)}</small></p>" for note in self.notes]
         return f'<div class="tex2jax_ignore mathjax_ignore">{"".join(parts)}</div>'
+
+
+class Reported(ABC):
+    """Something that prints as a report, and shows as HTML in a notebook."""
+
+    @abstractmethod
+    def _report(self) -> Report: ...
+
+    def summary(self) -> str:
+        """What was found, in words and a table."""
+        return self._report().text()
+
+    def __repr__(self) -> str:
+        return self.summary()
+
+    def _repr_html_(self) -> str:
+        return self._report().html()
 
 
 def format_pvalue(pvalue: float) -> str:

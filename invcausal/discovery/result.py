@@ -2,11 +2,13 @@
 
 from collections.abc import Hashable, Iterable
 from dataclasses import dataclass
+from functools import cached_property
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
 from invcausal.data.dataset import Dataset
+from invcausal.discovery.report import Report, Reported
 from invcausal.discovery.sets import Conservative, SetFamily
 from invcausal.invariance.choice import Choice
 from invcausal.invariance.effects import effect_counts
@@ -17,14 +19,14 @@ if TYPE_CHECKING:
     import networkx as nx
     from matplotlib.figure import Figure
 
-    from invcausal.discovery.report import Report
+    from invcausal.discovery.diagnosis import Diagnosis
 
 Names = tuple[Hashable, ...]
 Interval = tuple[float, float]
 
 
 @dataclass(frozen=True, repr=False, eq=False)
-class ICPResult:
+class ICPResult(Reported):
     """The parents that `icp` found, and the evidence. Print it for a summary.
 
     Names are column names, or positions for an array, in column order. Figures beyond the two
@@ -193,9 +195,15 @@ class ICPResult:
             note="" if self.parents and self.exact else headline(self),
         )
 
-    def summary(self) -> str:
-        """What was found, in words and a table."""
-        return self._report().text()
+    def diagnose(self) -> "Diagnosis":
+        """Which environments break invariance for the best sets, how, and what to try."""
+        return self._diagnosis
+
+    @cached_property
+    def _diagnosis(self) -> "Diagnosis":
+        from invcausal.discovery.diagnosis import diagnose
+
+        return diagnose(self._choice, self._answer)
 
     def plot(self, *, truth: Any = None) -> "Figure":
         """The graph beside a forest plot of the intervals. `truth` is as for `draw`."""
@@ -220,13 +228,7 @@ class ICPResult:
         chosen = self.parents if variables is None else variables
         return refit(self._answer.test, self._data.positions(chosen, "refit"))
 
-    def __repr__(self) -> str:
-        return self.summary()
-
-    def _repr_html_(self) -> str:
-        return self._report().html()
-
-    def _report(self) -> "Report":
+    def _report(self) -> Report:
         from invcausal.discovery.summary import summarise
 
         return summarise(self, self._choice, self._answer)

@@ -50,10 +50,11 @@ def _names(names: Iterable[Hashable], most: int = 12) -> str:
 
 def _rejection(result: "ICPResult") -> list[str]:
     relation = "at most " if result.conservative else ""
+    diagnosis = result.diagnose()
     return [
-        f"The best set has a p-value of {relation}{format_pvalue(result.model_pvalue)}. An "
-        f"environment may act on {result.target} directly, a cause may be missing from X, or the "
-        "model may not fit."
+        f"{diagnosis.cause} {diagnosis.advice}",
+        f"The best set has a p-value of {relation}{format_pvalue(result.model_pvalue)}. See "
+        "result.diagnose() for more.",
     ]
 
 

@@ -95,7 +95,7 @@ def _diagram(graph: nx.DiGraph, drawn: nx.DiGraph, kinds: Mapping[Edge, str]) ->
 
 
 def _node(graph: nx.DiGraph, drawn: nx.DiGraph, node: Hashable) -> Sketch:
-    role = "hidden" if graph.nodes[node].get("hidden") else "parent"
+    role = next((mark for mark in ("hidden", "rejected") if graph.nodes[node].get(mark)), "parent")
     style = NODES["target" if node == target_of(graph) else role]
     label = node_label(node, style, 20)
     width, height = box_size(label, style)

@@ -40,6 +40,7 @@ NODES = {
     "likely": NodeStyle("white", MUTED, INK, 10, 5, dashes=DASHED),
     "missed": NodeStyle("white", FAINT, MUTED, 10, 5),
     "hidden": NodeStyle("white", MUTED, MUTED, 10, 5, dashes=DOTTED),
+    "rejected": NodeStyle("white", VERMILION, INK, 10, 5, dashes=DASHED),
     "undecided": NodeStyle("white", FAINT, MUTED, 8, 2.5),
     "other": NodeStyle("#f2f4f5", "#f2f4f5", MUTED, 8, 2.5),
 }

@@ -11,7 +11,7 @@ import numpy as np
 
 from invcausal.data.arrays import Bools, Floats, Ints
 from invcausal.data.dataset import Dataset
-from invcausal.data.moments import Moments, compute_moments
+from invcausal.data.moments import POOLED, Moments, compute_moments
 from invcausal.invariance.effects import least_squares_intervals
 from invcausal.kernels.tails import LOG_ZERO
 
@@ -116,6 +116,10 @@ class Test(ABC):
     def pvalue(self, variables: Sequence[int]) -> float:
         """The p-value of one set."""
         return float(self.to_pvalue(np.array(self.level(variables))))
+
+    def residuals(self, variables: Sequence[int]) -> tuple[Floats, Floats]:
+        """The pooled fit's residuals, and their variances up to a common factor."""
+        return self.moments.residuals(self.data, variables, POOLED), np.ones(self.data.rows)
 
     def quantiles(self, alpha: float, df: Floats) -> Floats:
         """How many standard errors an interval reaches, at these residual degrees of freedom."""

@@ -1,6 +1,6 @@
 """The rank test on a regressor's cross-fitted residuals."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from functools import cached_property
 from typing import Any
 
@@ -11,6 +11,7 @@ from sklearn.model_selection import PredefinedSplit, cross_val_predict
 
 from invcausal.data.arrays import Floats, Ints
 from invcausal.data.dataset import Dataset
+from invcausal.invariance.base import Chunk
 from invcausal.invariance.ranks import RankTest
 
 _FOLDS = 5
@@ -41,6 +42,10 @@ class CrossFitTest(RankTest):
     def work(self, size: int, varying: int) -> float:
         # A regressor may take any time, so the default budget is simply some 250 sets.
         return 3.5e7
+
+    def residuals(self, variables: Sequence[int]) -> tuple[Floats, Floats]:
+        shuffled = next(self._residuals(Chunk.of([variables]).fixed))[0]
+        return shuffled[np.argsort(self._order)], np.ones(self.data.rows)
 
     def _residuals(self, sets: Ints) -> Iterator[Floats]:
         values, folds = self.data.values[:, self._order], np.arange(self.data.rows) % _FOLDS

@@ -1,6 +1,7 @@
 """Tests of the mean alone: for binary and count targets, and for noise of any variance."""
 
 import math
+from collections.abc import Sequence
 from functools import cached_property
 from statistics import NormalDist
 
@@ -47,6 +48,12 @@ class GLMTest(RowwiseTest):
     def new_fit(self, sets: Ints) -> glm.Fit:
         """Room to fit these sets."""
         return glm.new_fit(self.problem, 1 + most_columns(self.data, sets, np.empty(0, np.int64)))
+
+    def residuals(self, variables: Sequence[int]) -> tuple[Floats, Floats]:
+        sets = Chunk.of([variables]).fixed
+        fit = self.new_fit(sets)
+        glm.fit_one(self.problem, fit, sets[0])
+        return fit.residual, fit.variance
 
     def work(self, size: int, varying: int) -> float:
         width = 1 + size * self.data.widths.mean() if size else 1

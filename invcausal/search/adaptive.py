@@ -5,16 +5,17 @@ from dataclasses import replace
 import numpy as np
 
 from invcausal.data.degeneracy import check_columns
+from invcausal.data.moments import WITHIN
 from invcausal.invariance.base import Chunk
 from invcausal.invariance.choice import Choice, mean_test_like
-from invcausal.invariance.heteroscedasticity import Dependence, dependence, within_residuals
+from invcausal.invariance.heteroscedasticity import Dependence, dependence
 from invcausal.invariance.linear import LinearTest
 from invcausal.search.accepted import Subset
 from invcausal.search.answer import Answer
 from invcausal.search.budget import Budget, Options
 from invcausal.search.enumeration import affordable, best_set, enumerate_sets, plan_enumeration
-from invcausal.search.ranking import Ranker, shortlist
-from invcausal.search.tiers import ScreenOption, Tiers, find_tiers, too_wide
+from invcausal.search.ranking import Ranker
+from invcausal.search.tiers import ScreenOption, Tiers, find_tiers, narrowed, too_wide
 
 _LOOK_WORK = 1e7
 _MOST_SETS = 10
@@ -25,24 +26,20 @@ _HOPELESS = 1e-12
 def search(choice: Choice, options: Options, screen: ScreenOption) -> Tiers:
     """Search with the chosen test, and again with the mean test if the first cannot be trusted."""
     budget = options.budget()
-    deadline, source = budget.deadline, choice.source
-    if too_wide(source.data):
-        source = source.on(source.data.select(shortlist(source.data)))
+    deadline, (narrow, listed) = budget.deadline, narrowed(choice)
+    source = narrow.source if too_wide(choice.source.data) else choice.source
     check_columns(source.data, source.moments)
-    tiers = find_tiers(choice.test, options, screen, budget)
-    if choice.adaptive and _needs_mean_test(choice, tiers.answer):
+    tiers = find_tiers(choice.test, options, screen, budget, listed)
+    if choice.adaptive and _needs_mean_test(narrow, tiers.answer):
         budget = replace(options.budget(), deadline=deadline)
-        tiers = find_tiers(mean_test_like(choice.test), options, screen, budget)
+        tiers = find_tiers(mean_test_like(choice.test), options, screen, budget, listed)
     return tiers
 
 
 def residual_dependence(choice: Choice, subset: Subset) -> Dependence:
     """How this set's residuals go with its variables."""
     test, source, variables = choice.test, choice.source, sorted(subset)
-    if too_wide(test.data):
-        test, source = (t.on(t.data.select(variables)) for t in (test, source))
-        variables = list(range(len(variables)))
-    residuals = within_residuals(test.data, test.moments, variables)
+    residuals = test.moments.residuals(test.data, variables, WITHIN)
     return dependence(source.data, source.moments, variables, residuals)
 
 
@@ -52,9 +49,6 @@ def _needs_mean_test(choice: Choice, answer: Answer) -> bool:
     That the Markov blanket is heteroscedastic is no proof: so is a set with a child, under any
     noise that is not Gaussian. Minimal invariant sets seldom hold children, so they decide.
     """
-    if too_wide(choice.test.data):
-        kept = shortlist(choice.test.data)
-        choice = Choice(*(t.on(t.data.select(kept)) for t in choice[:2]), adaptive=True)
     test, options = choice.test, replace(answer.options, progress=False)
     assert isinstance(test, LinearTest)
     order, size = Ranker(test.data, test.moments).rank()

@@ -7,6 +7,7 @@ from typing import Literal, NamedTuple
 from invcausal.data.dataset import Dataset
 from invcausal.data.moments import gram_cells
 from invcausal.invariance.base import Test
+from invcausal.invariance.choice import Choice
 from invcausal.search.accepted import Subset
 from invcausal.search.answer import Answer, Listed
 from invcausal.search.budget import Budget, Options
@@ -37,8 +38,22 @@ def too_wide(data: Dataset) -> bool:
     )
 
 
-def find_tiers(test: Test, options: Options, screen: ScreenOption, budget: Budget) -> Tiers:
-    """Search all the variables, then those of the screen."""
+def narrowed(choice: Choice) -> tuple[Choice, list[int] | None]:
+    """The same tests on a shortlist of the variables, and that list, if there are too many."""
+    if not too_wide(choice.test.data):
+        return choice, None
+    kept = shortlist(choice.test.data)
+    test = choice.test.on(choice.test.data.select(kept))
+    source = (
+        test if choice.source is choice.test else choice.source.on(choice.source.data.select(kept))
+    )
+    return Choice(test, source, choice.adaptive), kept
+
+
+def find_tiers(
+    test: Test, options: Options, screen: ScreenOption, budget: Budget, listed: list[int] | None
+) -> Tiers:
+    """Search all the variables, then those of the screen. `listed` is a shortlist, if known."""
     data = test.data
     everything = frozenset(range(len(data.names)))
     answer: Answer = Partial(test, options, everything)
@@ -56,7 +71,7 @@ def find_tiers(test: Test, options: Options, screen: ScreenOption, budget: Budge
         screen == "auto" and 2 * len(data.values) > data.rows > 2 * len(data.sizes) + 8
     ):
         # A regression on all the columns is out of reach, or too loose to rank them by.
-        kept = shortlist(data) if screen == "auto" else list(screen)
+        kept = (listed or shortlist(data)) if screen == "auto" else list(screen)
         test = test.on(data.select(kept))
         if too_wide(test.data):
             raise ValueError(

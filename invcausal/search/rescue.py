@@ -1,0 +1,86 @@
+"""The sets that come closest to invariance, and the environment that keeps them from it."""
+
+import math
+from dataclasses import replace
+from itertools import islice
+from typing import NamedTuple
+
+import numpy as np
+
+from invcausal.data.moments import select_moments
+from invcausal.invariance.base import Test
+from invcausal.invariance.discrepancy import Discrepancies, compare_environments
+from invcausal.search.accepted import Subset
+from invcausal.search.budget import Budget, Options
+from invcausal.search.enumeration import affordable, best_set, enumerate_sets, plan_enumeration
+from invcausal.search.ranking import Ranker
+
+_WORK = 1e9
+_BEST_SETS = 3
+_MOST_LEFT_OUT = 12
+_MOST_CANDIDATES, _CANDIDATE_CELLS = 64, 30_000_000
+_EXPLAINED = math.log(0.01)
+
+
+class Inquest(NamedTuple):
+    """The sets to look at, the one that shows the trouble most plainly first."""
+
+    sets: dict[Subset, float]  # with their p-values
+    comparisons: list[Discrepancies]
+    without: dict[int, float]  # the best p-value without each environment that was tried
+    rescuer: int | None
+
+
+def hold_inquest(test: Test, options: Options, rejected: bool) -> Inquest:
+    """Search the most important variables again, and again without each suspect environment."""
+    options, alpha = replace(options, progress=False), options.alpha
+    environments = len(test.data.sizes)
+    tries = min(environments, _MOST_LEFT_OUT) if rejected and environments > 2 else 0
+    order, size = Ranker(test.data, test.moments).rank()
+    pool = affordable(test, order[: max(size + 4, 12)], options, _WORK / (1 + tries))
+    best = best_set(test, pool, options)[0]
+    nearby = [s for s in (best, *(best ^ {j} for j in pool)) if len(s) <= options.largest(len(s))]
+    sets = sorted(nearby, key=lambda s: -test.level(sorted(s)))[:_BEST_SETS]
+
+    def compare(subset: Subset) -> Discrepancies:
+        return compare_environments(test, sorted(subset), alpha)
+
+    without, rescuer = {}, None
+    suspects = np.minimum(
+        compare(best).strength, compare(frozenset(order[:size])).strength
+    ).argsort()
+    for e in suspects[:tries].tolist():
+        without[e] = float(test.to_pvalue(np.array(best_set(_without(test, e), pool, options)[1])))
+    if max(without.values(), default=0) > alpha:
+        rescuer = max(without, key=without.__getitem__)
+        plainest = _plainest(test, rescuer, pool, options)
+        sets = [plainest, *(s for s in sets if s != plainest)][:_BEST_SETS]
+    pvalues = {subset: test.pvalue(sorted(subset)) for subset in sets}
+    return Inquest(pvalues, list(map(compare, sets)), without, rescuer)
+
+
+def _without(test: Test, environment: int) -> Test:
+    kept = [e for e in range(len(test.data.sizes)) if e != environment]
+    moments = select_moments(test.moments, range(len(test.data.values)), kept)
+    return test.on(test.data.keep_environments(kept), moments)
+
+
+def _plainest(test: Test, environment: int, pool: list[int], options: Options) -> Subset:
+    """Of the sets invariant elsewhere, the best predictor that differs here in one way only.
+
+    A set that lacks a parent, or holds a child, turns one change into several.
+    """
+    rest = _without(test, environment)
+    accepted = enumerate_sets(
+        rest, plan_enumeration(rest, pool, options), options, Budget()
+    ).accepted
+    order, size = Ranker(rest.data, rest.moments).rank()
+    # Variables outside the blanket would only repeat each candidate many times.
+    candidates = accepted.within(frozenset(order[:size])) or accepted
+    most = int(np.clip(_CANDIDATE_CELLS / (test.data.rows * (size + 1)), 4, _MOST_CANDIDATES))
+
+    def merit(subset: Subset) -> tuple[float, float]:
+        found = compare_environments(test, sorted(subset), options.alpha)
+        return min(found.remainder[environment], _EXPLAINED), -found.variance
+
+    return max(islice(candidates, most), key=merit)
