@@ -4,7 +4,7 @@ import argparse
 import warnings
 from pathlib import Path
 
-from benchmarks import accuracy, search, speed
+from benchmarks import accuracy, models, real, search, speed
 from benchmarks.common import Settings, show
 from invcausal import DataWarning
 
@@ -21,6 +21,11 @@ SUITES = {
     "search-100": search.one_hundred,
     "wide": search.wide,
     "threads": search.threads,
+    "targets": models.targets,
+    "diagnosis": models.diagnosis,
+    "hidden": models.hidden,
+    "college": real.college,
+    "sachs": real.sachs,
 }
 
 

@@ -28,9 +28,9 @@ TIER_ROWS = (
 )
 
 
-def found_and_false(names: Any, data: Sample) -> tuple[float, bool]:
+def found_and_false(names: Any, truth: Any) -> tuple[float, bool]:
     """The share of the parents found, and whether anything else was."""
-    result = score(names, data)
+    result = score(names, truth)
     return result.recall, result.any_false
 
 

@@ -27,6 +27,10 @@ while (length(shape <- readBin(input, "double", 2))) {
 # Each gives zero-based positions of X's columns, unless it says otherwise.
 DEFAULT = "which(quiet(y, env, alpha = 0.05)$pvalues <= 0.05) - 1"
 LASSO = 'which(quiet(y, env, alpha = 0.05, selection = "lasso")$pvalues <= 0.05) - 1'
+LOGISTIC = (  # the number of accepted sets
+    'length(quiet(factor(y), env, alpha = 0.1, selection = "all", maxNoVariables = ncol(X),'
+    "maxNoVariablesSimult = ncol(X))$acceptedSets)"
+)
 DEFAULT_SELECTION = "unique(unlist(InvariantCausalPrediction:::getblanketboosting(X, y, 8, 8))) - 1"
 
 

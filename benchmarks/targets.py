@@ -7,7 +7,7 @@ import networkx as nx
 import numpy as np
 import pandas as pd
 
-from invcausal.simulate import Scale, Shift, random_sem
+from invcausal.simulate import Sample, Scale, Shift, random_sem
 
 CURVES: tuple[Callable[[np.ndarray], np.ndarray], ...] = (
     lambda x: 2 * np.tanh(x),
@@ -86,3 +86,16 @@ def _target(
         return mean + noise / spread * np.sqrt(0.5 + 0.5 * parent**2)
     change = {"nonlinear": 0, "level": spread / 2, "slope": term / 2, "spread": noise}[kind]
     return mean + noise + odd * change
+
+
+def confounded(seed: object, environments: int, rows: int, noise: str = "gaussian") -> Sample:
+    """Four covariates and a hidden confounder. With two environments the second shifts and
+    rescales every covariate; with more, they are as in the benchmark family, so that some effects
+    may not be identified."""
+    rng = np.random.default_rng(seed)
+    sem = random_sem(4, degree=2, hidden=1, noise=noise, rng=rng)
+    everything = {v: [Shift(rng.normal()), Scale(rng.uniform(2, 3))] for v in sem.covariates}
+    design = (
+        [{}, everything] if environments == 2 else sem.random_interventions(environments, rng=rng)
+    )
+    return sem.sample(rows, design, rng=rng)

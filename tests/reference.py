@@ -4,7 +4,8 @@ from itertools import combinations
 
 import numpy as np
 import pandas as pd
-from scipy import stats
+import statsmodels.api as sm
+from scipy import linalg, stats
 
 
 def design(X, subset):
@@ -122,7 +123,54 @@ def rank_pvalue(X, y, env):
     return _bonferroni(_against_the_rest(X, y, env, two_sample))
 
 
-PVALUES = {"linear": linear_pvalue, "classic": classic_pvalue, "ks": ks_pvalue, "rank": rank_pvalue}
+def mean_pvalue(X, y, env, family="gaussian"):
+    """The mean test, with a weighted regression on all environments' scores written out."""
+    Z = np.column_stack([np.ones(len(y)), X])
+    Z = Z[:, [j for j in range(Z.shape[1]) if _rank(Z[:, : j + 1]) > _rank(Z[:, :j])]]
+    law = getattr(sm.families, family.title())()
+    mean = sm.GLM(y, Z, law).fit(tol=1e-13).mu
+    residuals, variance = y - mean, law.variance(mean)
+
+    def statistics(weights):
+        scores, slopes = [], []
+        for e in np.unique(env):
+            own = env == e
+            basis = linalg.orth(Z[own], 1e-7)
+            root = np.linalg.cholesky(basis.T * weights[own] @ basis)
+            scores.append(np.linalg.solve(root, basis.T @ residuals[own]))
+            slopes.append(np.linalg.solve(root, basis.T * variance[own] @ Z[own]))
+        score, shared = np.concatenate(scores), np.vstack(slopes)
+        apart = np.hstack([shared, linalg.block_diag(*(block[:, :1] for block in slopes))])
+        bases = [linalg.orth(design, 1e-7) for design in (shared, apart)]
+        whole, rest = (score @ score - np.sum((score @ basis) ** 2) for basis in bases)
+        df, slope_df = (len(score) - basis.shape[1] for basis in bases)
+        return [(whole - rest, df - slope_df), (rest, slope_df)], whole, len(y) - len(score)
+
+    model, whole, df2 = statistics(variance)
+    dispersion = ((residuals**2 / variance).sum() - whole) / df2
+    pvalues = [1.0]
+    for (value, df), (robust, _) in zip(model, statistics(residuals**2)[0], strict=True):
+        if df:
+            assumed = (
+                stats.chi2.sf(value, df)
+                if family == "binomial"
+                else stats.f.sf(value / df / dispersion, df, df2)
+            )
+            pvalues.append(2 * max(assumed, stats.chi2.sf(robust, df)))
+    return min(pvalues)
+
+
+def _rank(columns):
+    return linalg.orth(columns, 1e-7).shape[1] if columns.size else 0
+
+
+PVALUES = {
+    "linear": linear_pvalue,
+    "classic": classic_pvalue,
+    "ks": ks_pvalue,
+    "rank": rank_pvalue,
+    "mean": mean_pvalue,
+}
 
 
 def subsets(names, max_size=None):

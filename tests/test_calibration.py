@@ -35,7 +35,10 @@ def test_the_linear_test_uses_its_whole_level_under_gaussian_noise():
     assert 0.03 < np.mean(true_set_rejections(1500, "linear")) < 0.07
 
 
-@pytest.mark.parametrize(("test", "noise"), [("classic", "gaussian"), ("ks", "t3"), ("rank", "t3")])
+@pytest.mark.parametrize(
+    ("test", "noise"),
+    [("classic", "gaussian"), ("ks", "t3"), ("rank", "t3"), ("mean", "lognormal")],
+)
 def test_size_of_the_other_tests(test, noise):
     assert_at_most(true_set_rejections(400, test, noise=noise))
 
@@ -47,7 +50,7 @@ def test_the_classic_test_fails_under_heavy_tails():
 @pytest.mark.parametrize(
     ("test", "change"),
     [(t, c) for t in ["auto", "classic", "ks", "rank"] for c in ["level", "spread"]]
-    + [("auto", "slope")],
+    + [("auto", "slope"), ("mean", "slope"), ("mean", "level")],
 )
 def test_power(test, change):
     rng, env = np.random.default_rng(0), np.repeat([0, 1, 2], 300)

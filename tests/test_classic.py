@@ -8,6 +8,7 @@ import numpy as np
 import pandas as pd
 import pytest
 
+from benchmarks.real import as_indicators, college_distance
 from invcausal import icp, simulate
 
 FIXTURES = json.loads((Path(__file__).parent / "fixtures" / "r_icp.json").read_text())
@@ -42,12 +43,14 @@ def test_agrees_with_causalicp(seed):
 @pytest.mark.parametrize("case", FIXTURES)
 def test_agrees_with_r(case):
     result = icp(case["X"], case["y"], case["env"], alpha=case["alpha"], test="classic")
+    # R ends its logistic fits early, and takes standard errors from the step before the last.
+    tolerance, for_intervals = (1e-8, 1e-8) if result.family == "gaussian" else (1e-5, 1e-2)
     assert set(result.accepted_sets) == set(map(frozenset, case["accepted"]))
     assert result.model_rejected == case["rejected"]
-    assert result.model_pvalue == pytest.approx(case["best"], abs=1e-8)
-    assert list(result.pvalues.values()) == pytest.approx(case["pvalues"], abs=1e-8)
+    assert result.model_pvalue == pytest.approx(case["best"], abs=tolerance)
+    assert list(result.pvalues.values()) == pytest.approx(case["pvalues"], abs=tolerance)
     intervals = list(result.confidence_intervals.values())
-    np.testing.assert_allclose(intervals, case["intervals"], rtol=0, atol=1e-8)
+    np.testing.assert_allclose(intervals, case["intervals"], rtol=0, atol=for_intervals)
 
 
 @pytest.fixture
@@ -91,3 +94,21 @@ def test_sachs_parents(sachs, target, condition, best, parents):
     for name, figures in parents.items():
         found = (result.pvalues[name], *result.confidence_intervals[name])
         assert found == pytest.approx(figures, rel=1e-5)
+
+
+def test_college_distance():
+    X, y, env = college_distance()
+    result = icp(as_indicators(X), y, env, alpha=0.1, test="classic")
+    assert (len(result.accepted_sets), result.parents) == (445, ("score", "fcollege_no"))
+    assert result.model_pvalue == pytest.approx(0.2128834, abs=1e-6)
+    for name, pvalue, interval in [
+        ("score", 0.03084907, (0.09969854, 0.12766361)),
+        ("fcollege_no", 0.09629254, (-0.9983515, -0.2734151)),
+    ]:
+        assert result.pvalues[name] == pytest.approx(pvalue, abs=1e-6)
+        assert result.confidence_intervals[name] == pytest.approx(interval, rel=1e-4)
+
+    raw = icp(X, y.map({True: "yes", False: "no"}), env, alpha=0.1, test="classic")
+    assert (len(raw.accepted_sets), raw.parents) == (182, ("score", "fcollege"))
+    assert "log odds of ba = yes" in raw.summary()
+    assert icp(X, y, env, alpha=0.1).parents == ("score",)

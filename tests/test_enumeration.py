@@ -36,7 +36,7 @@ def assert_matches(result, pvalues):
     ("test", "seed"),
     [
         (t, s)
-        for t, n in [("linear", 60), ("classic", 15), ("ks", 10), ("rank", 10)]
+        for t, n in [("linear", 60), ("classic", 15), ("ks", 10), ("rank", 10), ("mean", 25)]
         for s in range(n)
     ],
 )

@@ -82,7 +82,7 @@ def test_every_form_gives_the_same_result(form, clean):
 
 
 @settings(max_examples=25)
-@given(st.integers(0, 10**6), st.sampled_from(["linear", "classic", "ks", "rank"]))
+@given(st.integers(0, 10**6), st.sampled_from(["linear", "mean", "classic", "ks", "rank"]))
 def test_order_and_units_change_nothing(seed, test):
     rng = np.random.default_rng(seed)
     rows, units = rng.permutation(ROWS), rng.choice([1e-9, -1, 1e9, 1e-200, 1e200], 6)
@@ -209,6 +209,7 @@ def test_a_wrong_type_is_named(arguments, message):
         {"alpha": np.nan},
         {"alpha": "0.05"},
         {"test": "normal"},
+        {"family": "gamma"},
         {"max_size": -1},
         {"max_size": 1.5},
         {"max_nodes": 0},
@@ -302,7 +303,7 @@ def test_two_levels_are_an_indicator(levels):
     )
 
 
-@pytest.mark.parametrize("test", ["auto", "classic", "ks", "rank"])
+@pytest.mark.parametrize("test", ["auto", "mean", "nonlinear", "classic", "ks", "rank"])
 def test_an_environment_of_one_row_works(test):
     labels = np.where(np.arange(ROWS) == 0, 99, np.where(np.arange(ROWS) < 4, 98, ENV))
     assert set(icp(X, Y, labels, test=test).parents) <= set(DATA.parents)

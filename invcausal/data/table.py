@@ -66,7 +66,7 @@ def _require_distinct(names: list[Hashable], role: str) -> None:
 def _from_frame(data: Any, role: str) -> Table | None:
     import narwhals.stable.v2 as nw  # here, so that a call on arrays does not pay for it
 
-    def column(name: Hashable, series: nw.Series) -> Column:
+    def column(name: Hashable, series: Any) -> Column:
         values = series.to_numpy()
         if values.dtype == object and series.null_count():
             values = np.where(series.is_null().to_numpy(), np.array(None), values)

@@ -104,13 +104,10 @@ class Diagnosis(Reported):
 
     @property
     def checks(self) -> pd.DataFrame:
-        """Nonlinearity, heteroscedasticity, autocorrelation and near-identities, on the first set."""
+        """Nonlinearity, heteroscedasticity, autocorrelation and near-identities."""
         names = (*self._data.names, self._data.target)
-        rows = [
-            c._replace(variables=tuple(names[j] for j in c.variables))
-            for c in self._checks.values()
-        ]  # type: ignore[misc]
-        return pd.DataFrame(rows, index=list(self._checks))
+        table = pd.DataFrame(list(self._checks.values()), index=list(self._checks))
+        return table.assign(variables=[tuple(names[j] for j in own) for own in table["variables"]])
 
     def plot(self) -> "Figure":
         """The first set's residuals by environment, and against `variable` if its slope differs."""
@@ -164,7 +161,10 @@ def diagnose(choice: Choice, answer: Answer) -> Diagnosis:
     """Examine the sets that come closest to invariance under the test that ran."""
     test, source, _ = narrowed(choice._replace(test=answer.test))[0]
     inquest = hold_inquest(test, answer.options, answer.rejected)
-    checks = check_assumptions(test, source, sorted(next(iter(inquest.sets))))
+    # With no set near invariance, the best one may lack the very variable that is at fault.
+    lost = answer.rejected and inquest.rescuer is None
+    checked = inquest.pool if lost else next(iter(inquest.sets))
+    checks = check_assumptions(test, source, sorted(checked))
     found, worst = inquest.comparisons[0], inquest.rescuer
     if worst is None and any(found.kind):
         worst = int(found.strength.argmin())

@@ -130,7 +130,7 @@ def _plan(
 ) -> list[list[list[int]]]:
     """For each variable, the groups of environments to search it in."""
     base = None if baseline is None else _environment(system, baseline, "baseline")
-    plans = []
+    plans: list[list[list[int]]] = []
     for width, barred in zip(system.widths, acted_on, strict=True):
         kept = [e for e in range(len(system.sizes)) if e not in barred]
         if width > 1 or len(kept) < 2 or base in barred:

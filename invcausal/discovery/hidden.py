@@ -50,7 +50,7 @@ class HiddenICPResult(Reported):
 
     @property
     def confidence_intervals(self) -> dict[Hashable, tuple[float, float]]:
-        """At level ``1 - alpha`` each; infinite where the environments do not identify an effect."""
+        """At level ``1 - alpha`` each; infinite for an effect that is not identified."""
         reach = -ndtri(self.alpha / 2) * self._estimate.errors
         ends = zip((self.coef - reach).tolist(), (self.coef + reach).tolist(), strict=True)
         return dict(zip(self.variables, ends, strict=True))

@@ -211,7 +211,7 @@ class ICPResult(Reported):
 
         rows: dict[Hashable, Interval] = {}
         for name, levels, ends in self._effects():
-            keys = [(name, level) for level in levels[len(levels) == 2 :]] or [name]
+            keys: list[Hashable] = [(name, level) for level in levels[len(levels) == 2 :]] or [name]
             rows.update(zip(keys, map(tuple, ends.tolist()), strict=False))
         return plot_with_intervals(
             self.graph, rows, alpha=1.5 * self.alpha, truth=truth, conservative=self.conservative

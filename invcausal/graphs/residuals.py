@@ -31,11 +31,9 @@ def plot_residuals(
     With `against`, a name and its values, a second panel sets `worst` beside the rest.
     """
     parts = np.split(residuals, edges[1:-1])
-    # Of too many, those that differ and then an even sample of the others.
+    # Of too many, the worst and an even sample of the others.
     sample = np.linspace(0, len(parts) - 1, MAX_ROWS).astype(int).tolist()
-    chosen = (
-        [worst] * (worst is not None) + np.flatnonzero(flagged)[: MAX_ROWS // 2].tolist() + sample
-    )
+    chosen = [worst, *sample] if worst is not None else sample
     shown = sorted(list(dict.fromkeys(chosen))[:MAX_ROWS])
     labels = [wrap(environments[e], 32, 1) for e in shown]
     width = 380 + 5.5 * max(map(len, labels))

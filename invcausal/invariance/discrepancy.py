@@ -106,7 +106,15 @@ def compare_environments(test: Test, variables: Sequence[int], alpha: float) -> 
     remainder = np.minimum(_log_tails(left / unit, left_df, CHI_SQUARED), log_spread * ~is_spread)
     pooled = rss.sum() / max(df.sum(), 1) if test.family == "gaussian" else np.mean(residuals**2)
     return Discrepancies(
-        level, variable, slope, spread, log_pvalues, kind.tolist(), strength, remainder, pooled
+        level,
+        variable,
+        slope,
+        spread,
+        log_pvalues,
+        kind.tolist(),
+        strength,
+        remainder,
+        float(pooled),
     )
 
 

@@ -8,12 +8,10 @@ takes a column out of the regression; it has taken out all but B's.
 import math
 from typing import NamedTuple
 
-import numpy as np
-
 from invcausal.data.arrays import Bools, Floats, Ints
 from invcausal.data.moments import POOLED, SEPARATE, WITHIN
 from invcausal.kernels.factor import Factor, residual_weights
-from invcausal.kernels.jit import routine, spliced
+from invcausal.kernels.jit import plain, routine, spliced
 from invcausal.kernels.kurtosis import References, grades_near, measure, nearest
 from invcausal.kernels.linear import INTERCEPTS, PARTS, SLOPES, SPREAD, Model
 from invcausal.kernels.tails import CHI_SQUARED, rejects
@@ -35,7 +33,7 @@ class Node(NamedTuple):
     backward: Factor
     base_rank: Ints  # each fit's rank before the backward factor's first step
     regular: Bools  # by fit: that regression has no redundant or nearly redundant column
-    doubt: Floats  # the rank, and the share of the RSS, that hang on columns between the two tolerances
+    doubt: Floats  # the rank and share of RSS that hang on columns between the two tolerances
     free: Floats  # by column: 1 for those of B that are not in A, else 0
     bound: Floats  # (parts, 3): the least statistic, most df1 and fewest df2
     boxes: Floats  # (3, environments): least and greatest variance, and fewest df
@@ -101,7 +99,7 @@ def _environment_ranks(node: Node, fit: int) -> tuple[int, int]:
 def _bound_intercepts(node: Node, model: Model) -> None:
     forward, backward = node.forward, node.backward
     at_a, at_b = forward.cross[forward.depth[0], :, -1], backward.cross[backward.depth[0], :, -1]
-    within = np.int64(WITHIN)
+    within = plain(WITHIN)
     excess = max(
         -at_b[POOLED] - at_a[WITHIN],
         _extreme_bound(node, backward, forward, within, range(POOLED, POOLED + 1)),
@@ -119,7 +117,7 @@ def _bound_intercepts(node: Node, model: Model) -> None:
 
 @spliced
 def _bound_slopes(node: Node, model: Model) -> None:
-    forward, backward, within = node.forward, node.backward, np.int64(WITHIN)
+    forward, backward, within = node.forward, node.backward, plain(WITHIN)
     at_a, fits = forward.cross[forward.depth[0], :, -1], range(SEPARATE, len(forward.grams))
     rss, slopes, any_regular = 0.0, 0, False
     for fit in fits:
@@ -207,7 +205,7 @@ def _bound_spread(node: Node, model: Model) -> None:
 
 @routine
 def _all_fail(node: Node, model: Model, memo: Floats, grade: int, level: float) -> bool:
-    at_a, at_b = _environment_ranks(node, np.int64(WITHIN))
+    at_a, at_b = _environment_ranks(node, plain(WITHIN))
     for part in range(PARTS):
         discount = _MARGIN
         for rank in range(at_a, at_b + 1):
@@ -233,7 +231,7 @@ def all_rejected(
         # The test may keep a doubtful column in one fit and skip it in the next.
         node.bound[part, 0] -= node.doubt[1]
         node.bound[part, 1] += node.doubt[0]
-    if not _all_fail(node, model, memo, np.int64(0), level):
+    if not _all_fail(node, model, memo, plain(0), level):
         return False
     if _all_fail(node, model, memo, model.rows.top_grade, level):
         return True
@@ -241,7 +239,7 @@ def all_rejected(
     # It depends on the kurtosis. Look from the centre of the sphere that holds the residuals.
     forward, at_b = node.forward, node.backward.cross[node.backward.depth[0], WITHIN]
     centre, target = node.vectors[1], len(at_b) - 1
-    residual_weights(forward, np.int64(WITHIN), forward.depth[0], target, centre)
+    residual_weights(forward, plain(WITHIN), forward.depth[0], target, centre)
     for j in range(target):
         centre[j] = (centre[j] - at_b[j]) / 2
     radius = max(forward.cross[forward.depth[0], WITHIN, -1] + at_b[-1], 0.0) / 4

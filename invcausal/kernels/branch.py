@@ -12,7 +12,7 @@ from invcausal.data.arrays import Bools, Floats, Ints
 from invcausal.data.moments import POOLED, WITHIN
 from invcausal.kernels.bounds import Node, all_rejected
 from invcausal.kernels.factor import push
-from invcausal.kernels.jit import kernel, routine
+from invcausal.kernels.jit import kernel, plain, routine
 from invcausal.kernels.kurtosis import References
 from invcausal.kernels.linear import Model
 from invcausal.kernels.quotas import Quotas, mark_blocked
@@ -143,10 +143,10 @@ def branch(
         path.state[variable], path.member[variable] = FREE, False
         if cell[variable] != FREE:
             _decide(node, path, variable, cell[variable])
-    depth, nodes, next_pass = np.int64(0), np.int64(0), 0
+    depth, nodes, next_pass = plain(0), plain(0), 0
     while True:
         mark_blocked(quotas, path.member, path.blocked)
-        variable, side, forced = np.int64(-1), np.int64(OUT), True
+        variable, side, forced = plain(-1), plain(OUT), True
         for j in range(len(cell)):
             if path.blocked[j] and path.state[j] == FREE:
                 variable = j

@@ -9,7 +9,7 @@ from invcausal.data.arrays import Floats, Ints
 from invcausal.data.moments import POOLED, SEPARATE
 from invcausal.kernels.batch import Batch, apply_contrast, fit_batch
 from invcausal.kernels.factor import Factor, place, residual_weights
-from invcausal.kernels.jit import kernel, routine, spliced
+from invcausal.kernels.jit import kernel, plain, routine, spliced
 from invcausal.kernels.ledger import Ledger, open_batch, record
 from invcausal.kernels.tails import log_tail, rejects
 from invcausal.kernels.vectors import aligned, dot, fill, minimum
@@ -72,7 +72,7 @@ def _fit_comparison(
 
     Returns that environment, or -1. It starts with `suspect`.
     """
-    pooled = np.int64(POOLED)
+    pooled = plain(POOLED)
     fit_batch(batch, factor, steps, pooled)
     for i in range(len(batch.columns)):
         residual_weights(factor, pooled, steps, batch.columns[i], comparison.weights[i])
@@ -148,7 +148,7 @@ def scan_classic(
     comparison: Comparison, batch: Batch, factor: Factor, memo: Floats, ledger: Ledger, fixed: Ints
 ) -> None:
     """Enter the sets of each batch, a row of `fixed`, in the ledger."""
-    rows, suspect = factor.freedom[POOLED] + 1.0, np.int64(0)
+    rows, suspect = factor.freedom[POOLED] + 1.0, plain(0)
     for b in range(len(fixed)):
         steps = place(factor, batch.starts, fixed[b])
         open_batch(ledger, batch, fixed[b])

@@ -10,7 +10,7 @@ import numpy as np
 
 from invcausal.data.arrays import Floats, Ints
 from invcausal.data.moments import RANK_TOLERANCE
-from invcausal.kernels.jit import kernel, routine
+from invcausal.kernels.jit import kernel, plain, routine
 from invcausal.kernels.vectors import dot, fill
 
 
@@ -115,4 +115,4 @@ def fit_sets(factor: Factor, starts: Ints, sets: Ints, weights: Floats) -> None:
     """For each set, a row of variables padded with -1, the weights of its residual in fit 0."""
     for i in range(len(sets)):
         steps = place(factor, starts, sets[i])
-        residual_weights(factor, np.int64(0), steps, weights.shape[1] - 1, weights[i])
+        residual_weights(factor, plain(0), steps, weights.shape[1] - 1, weights[i])

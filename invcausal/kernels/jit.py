@@ -1,11 +1,16 @@
 """How kernels are compiled."""
 
 from collections.abc import Callable
+from contextlib import suppress
 from typing import Any, TypeVar, cast
 
+import numpy as np
 from numba import njit
 
 Function = TypeVar("Function", bound=Callable[..., Any])
+
+# numba compiles a routine anew for each constant that it is given, unless wrapped in this.
+plain = cast(Callable[[int], int], np.int64)
 
 _OPTIONS = {
     "nogil": True,
@@ -19,21 +24,28 @@ _OPTIONS = {
 }
 
 
+def _jit(function: Any, **options: Any) -> Any:
+    return njit(**options | _OPTIONS)(function)
+
+
 def kernel(function: Function) -> Function:
     """Compile a function that Python calls, and cache it on disk."""
-    return cast(Function, njit(cache=True, **_OPTIONS)(function))
+    compiled = _jit(function)
+    with suppress(RuntimeError):  # numba's word that no folder is writable
+        compiled.enable_caching()
+    return compiled
 
 
 def routine(function: Function) -> Function:
     """Compile a function that only other kernels call. It is cached as part of them."""
-    return cast(Function, njit(no_cpython_wrapper=True, **_OPTIONS)(function))
+    return _jit(function, no_cpython_wrapper=True)
 
 
 def inlined(function: Function) -> Function:
     """A routine for the innermost loops, where passing its arguments would outweigh its work."""
-    return cast(Function, njit(no_cpython_wrapper=True, forceinline=True, **_OPTIONS)(function))
+    return _jit(function, no_cpython_wrapper=True, forceinline=True)
 
 
 def spliced(function: Function) -> Function:
     """A routine with one caller. Compiled as part of it, its callees are optimised once less."""
-    return cast(Function, njit(inline="always", no_cpython_wrapper=True, **_OPTIONS)(function))
+    return _jit(function, no_cpython_wrapper=True, inline="always")

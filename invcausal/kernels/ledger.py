@@ -12,7 +12,7 @@ from invcausal.data.arrays import Bools, Floats, Ints
 from invcausal.data.moments import POOLED
 from invcausal.kernels.batch import Batch, apply_contrast, fit_batch
 from invcausal.kernels.factor import Factor, place
-from invcausal.kernels.jit import kernel, routine, spliced
+from invcausal.kernels.jit import kernel, plain, routine, spliced
 from invcausal.kernels.vectors import ordered, unordered
 
 
@@ -117,7 +117,7 @@ def widen_intervals(
     reach: Floats,
 ) -> None:
     """Take in the accepted sets of each batch. `absent` and `reach` are scratch."""
-    pooled = np.int64(POOLED)
+    pooled = plain(POOLED)
     for b in range(len(fixed)):
         mark_absent(absent, batch, fixed[b])
         steps = place(factor, batch.starts, fixed[b])

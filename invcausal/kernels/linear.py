@@ -9,7 +9,7 @@ from invcausal.data.arrays import Floats, Ints
 from invcausal.data.moments import POOLED, SEPARATE, WITHIN
 from invcausal.kernels.batch import Batch, fit_batch
 from invcausal.kernels.factor import Factor, place, residual_weights
-from invcausal.kernels.jit import inlined, kernel, routine, spliced
+from invcausal.kernels.jit import inlined, kernel, plain, routine, spliced
 from invcausal.kernels.kurtosis import References, Rows, grades_near, measure, nearest
 from invcausal.kernels.ledger import Ledger, open_batch, record
 from invcausal.kernels.tails import CHI_SQUARED, log_tail, rejects
@@ -172,7 +172,7 @@ def _narrow_grades(
     for bit in range(len(batch.varying)):
         members[last - bit] = batch.varying[bit] if first >> bit & 1 else -1
     steps = place(within, batch.starts, members[: last + 1])
-    residual_weights(within, np.int64(0), steps, len(weights) - 1, weights)
+    residual_weights(within, plain(0), steps, len(weights) - 1, weights)
     if from_rows:
         grades[0, s] = grades[1, s] = measure(model.rows, references, weights)
         for later in range(s + 1, len(rss)):

@@ -6,6 +6,7 @@ from typing import NamedTuple
 import numpy as np
 
 from invcausal.data.arrays import Floats, Ints
+from invcausal.data.moments import RANK_TOLERANCE
 from invcausal.kernels.classic import welch_level
 from invcausal.kernels.glm import (
     BINOMIAL,
@@ -62,18 +63,13 @@ def _add_environment(scores: Scores, weighting: int, width: int) -> None:
     for i in range(width + 1):
         share = first[i] / first[0] if first[0] < 0 else 0.0
         for j in range(i, width + 1):
-            totals[_SHARED, i, j] -= joined[width + i, width + j]
-            if i:
-                totals[_OWN_INTERCEPTS, i, j] -= joined[width + i, width + j] - share * first[j]
+            entry = -joined[width + i, width + j]
+            totals[_SHARED, i, j] += entry
+            # What is left of a column that the intercept explains is rounding, and must not count.
+            if i and (i < j or entry + share * first[j] > RANK_TOLERANCE * entry):
+                totals[_OWN_INTERCEPTS, i, j] += entry + share * first[j]
     scores.ranks[weighting, _SHARED] += rank
     scores.ranks[weighting, _OWN_INTERCEPTS] += max(rank - 1, 0)
-    # What is left of a column that the intercepts explain is rounding, and must not count.
-    for i in range(1, width):
-        if (
-            -joined[width + i, width + i] + first[i] ** 2 / first[0]
-            < -1e-10 * joined[width + i, width + i]
-        ):
-            totals[_OWN_INTERCEPTS, i, i] += joined[width + i, width + i] - first[i] ** 2 / first[0]
 
 
 @kernel
@@ -126,7 +122,7 @@ def mean_levels(problem: Problem, fit: Fit, scores: Scores, sets: Ints, levels: 
 
 @kernel
 def welch_levels(problem: Problem, fit: Fit, sets: Ints, levels: Floats) -> None:
-    """For each set, the lowest level of Welch's test of an environment's residuals on the rest's."""
+    """For each set, the lowest level of Welch's test of one environment against the rest."""
     edges, rows = problem.edges, len(problem.y)
     for index in range(len(sets)):
         fit_set(problem, fit, sets[index])

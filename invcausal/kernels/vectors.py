@@ -34,7 +34,7 @@ def dot(a: Floats, b: Floats) -> float:
 def ordered(x: float) -> int:
     """An integer that sorts as x does: the least of integers vectorises, that of floats not."""
     bits = np.float64(x).view(np.int64)
-    return bits ^ (bits >> 63 & 0x7FFFFFFFFFFFFFFF)
+    return int(bits ^ (bits >> 63 & 0x7FFFFFFFFFFFFFFF))
 
 
 @inlined

@@ -102,7 +102,8 @@ class Answer(ABC):
     @cached_property
     def groups(self) -> list[Subset]:
         """Small groups, beyond single variables, of which every accepted set holds a member."""
-        budget, groups = Budget(FIGURE_WORK, deadline=self.options.budget().deadline), []
+        budget = Budget(FIGURE_WORK, deadline=self.options.budget().deadline)
+        groups: list[Subset] = []
         witnesses: list[Subset] = []
         level, questions = [frozenset[int]()], 0
         for size in range(_LARGEST_GROUP + 1):

@@ -91,7 +91,8 @@ class Runner(ExitStack):
         from joblib.parallel import Parallel, get_active_backend
 
         n_jobs = self._options.n_jobs or get_active_backend()[1] or -1
-        return self.enter_context(Parallel(n_jobs, prefer="threads", batch_size=1))
+        # A read-only array, as processes get by default, would make numba compile all over again.
+        return self.enter_context(Parallel(n_jobs, prefer="threads", batch_size=1, mmap_mode="c"))
 
     @cached_property
     def _bar(self) -> Any:

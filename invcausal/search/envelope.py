@@ -4,7 +4,7 @@ from collections import deque
 
 import numpy as np
 
-from invcausal.data.arrays import Bools, Floats
+from invcausal.data.arrays import Bools, Floats, Ints
 from invcausal.data.moments import POOLED
 from invcausal.invariance.effects import list_effects
 from invcausal.kernels.batch import ALIASED
@@ -22,7 +22,7 @@ def envelope(explorer: Explorer, question: Question, work: float) -> Floats:
     """
     test = explorer.test
     cell_work = 300_000 + explorer.flip_work / len(explorer.grams) * 2 * explorer.variables
-    cells, single = deque([question.cell]), []
+    cells, single = deque([question.cell]), list[Ints]()
     while cells and work > cell_work * (len(cells) + len(single)):
         cell = cells.popleft()
         if (cell == FREE).any():

@@ -79,7 +79,7 @@ class Explorer:
         cells, spent, visited = list(cells), 0.0, 0
         level, pass_nodes = self.test.to_level(question.alpha), int(self.pass_work / self.node_work)
         workspace = new_path(self.starts), new_references(self.model.rows), new_memo(10)
-        removed, node = None, None
+        removed, node = np.zeros(0, bool), None
         while cells and spent < work and visited < nodes:
             cell = cells.pop()
             if not (cell == FREE).any():
@@ -168,7 +168,7 @@ class Explorer:
         size = int(member.sum())
         if 2 * size < self.variables:
             return self._sweep(member, _WALK_TOLERANCE), size
-        sweep = Sweep(*(part.copy() for part in self._full_sweep))
+        sweep = Sweep._make(part.copy() for part in self._full_sweep)
         move_to(sweep, member)
         return sweep, self.variables - size
 

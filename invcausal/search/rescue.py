@@ -29,6 +29,7 @@ class Inquest(NamedTuple):
     comparisons: list[Discrepancies]
     without: dict[int, float]  # the best p-value without each environment that was tried
     rescuer: int | None
+    pool: list[int]  # the variables searched
 
 
 def hold_inquest(test: Test, options: Options, rejected: bool) -> Inquest:
@@ -56,7 +57,7 @@ def hold_inquest(test: Test, options: Options, rejected: bool) -> Inquest:
         plainest = _plainest(test, rescuer, pool, options)
         sets = [plainest, *(s for s in sets if s != plainest)][:_BEST_SETS]
     pvalues = {subset: test.pvalue(sorted(subset)) for subset in sets}
-    return Inquest(pvalues, list(map(compare, sets)), without, rescuer)
+    return Inquest(pvalues, list(map(compare, sets)), without, rescuer, pool)
 
 
 def _without(test: Test, environment: int) -> Test:

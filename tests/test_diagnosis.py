@@ -1,0 +1,126 @@
+import pickle
+
+import matplotlib.pyplot as plt
+import numpy as np
+import pandas as pd
+import pytest
+import statsmodels.api as sm
+
+from benchmarks.awkward import awkward_problem
+from benchmarks.targets import sample
+from invcausal import icp, simulate
+
+ENV = np.repeat(np.arange(6), 400)
+ODD = ENV == 4
+
+
+@pytest.fixture(autouse=True)
+def close_figures():
+    yield
+    plt.close("all")
+
+
+@pytest.fixture
+def parts():
+    rng = np.random.default_rng(0)
+    X = pd.DataFrame({"a": rng.normal(ENV % 3), "b": 10 * rng.normal(ENV % 2)})
+    return X, X["a"].to_numpy() + 0.1 * X["b"].to_numpy(), rng.normal(size=2400)
+
+
+@pytest.mark.parametrize("kind", ["level", "slope", "spread"])
+def test_names_the_environment_and_the_kind(kind):
+    results = (icp(*sample(kind, seed, environments=10, rows=500)[:3]) for seed in range(40))
+    diagnoses = [result.diagnose() for result in results if result.model_rejected]
+    assert len(diagnoses) > 30
+    assert np.mean([(d.environment, d.kind, d.rescued) == (1, kind, True) for d in diagnoses]) > 0.9
+
+
+def test_effect_sizes_are_those_of_a_regression_with_an_interaction(parts):
+    X, mean, noise = parts
+    y = mean + 2 * noise + ODD * 0.2 * X["b"].to_numpy()
+    result = icp(X, y, np.array(list("uvwxyz"))[ENV])
+    diagnosis = result.diagnose()
+    assert (diagnosis.environment, diagnosis.kind, diagnosis.variable) == ("y", "slope", "b")
+    assert diagnosis.without["y"] > 0.05 > diagnosis.without["u"]
+    row = diagnosis.table.iloc[0]
+    design = X.assign(one=1.0, odd=ODD * 1.0)
+    assert row["slope"] == pytest.approx(sm.OLS(y, design.assign(i=ODD * X["b"])).fit().params["i"])
+    own = [sm.OLS(y[e == ENV], X[e == ENV].assign(one=1.0)).fit().scale for e in range(6)]
+    rest = np.delete(own, 4).mean()
+    assert row["level"] == pytest.approx(sm.OLS(y, design).fit().params["odd"] / rest**0.5)
+    assert row["spread"] == pytest.approx((own[4] / rest) ** 0.5)
+    assert len(diagnosis.table) == 6 * len(diagnosis.sets) == 18
+
+    text = " ".join(result.summary().split())
+    assert text.startswith("Model rejected: no set of variables is invariant. Environment y breaks")
+    assert "exploratory" in text
+    assert [ax.get_xlabel() for ax in diagnosis.plot().axes][1] == "b"
+    assert pickle.loads(pickle.dumps(diagnosis)).summary() == diagnosis.summary()
+
+
+def test_a_binary_target(parts):
+    X, mean, _ = parts
+    y = mean - 1.5 + 1.5 * ODD + np.random.default_rng(1).logistic(size=2400) > 0
+    diagnosis = icp(X, y, ENV).diagnose()
+    assert (diagnosis.environment, diagnosis.kind, diagnosis.rescued) == (4, "level", True)
+    assert diagnosis.table["level"][0] == pytest.approx(1.5, abs=0.4)
+
+
+def test_clean_data_raise_no_flag(parts):
+    X, mean, noise = parts
+    diagnosis = icp(X, mean + noise, ENV).diagnose()
+    assert (diagnosis.environment, diagnosis.kind, diagnosis.rescued) == (None, None, False)
+    assert not diagnosis.checks["flagged"].any()
+
+
+@pytest.mark.parametrize(
+    "check", ["nonlinearity", "heteroscedasticity", "autocorrelation", "near-identity"]
+)
+def test_each_check_raises_its_own_flag(parts, check):
+    X, mean, noise = parts
+    a = X["a"].to_numpy()
+    y = mean + {
+        "nonlinearity": noise + 0.5 * (a - 1) ** 2,
+        "heteroscedasticity": noise * np.exp(a / 3),
+        "autocorrelation": np.convolve(noise, np.ones(20), "same") / 4,
+    }.get(check, noise)
+    X = X.assign(twin=a + 0.05 * noise[::-1]) if check == "near-identity" else X
+    diagnosis = icp(X, y, ENV, test="linear").diagnose()
+    assert diagnosis.checks["flagged"][check]
+    assert set(diagnosis.checks["variables"][check]) == {
+        "autocorrelation": set(),
+        "near-identity": {"a", "twin"},
+    }.get(check, {"a"})
+    assert diagnosis.checks["flagged"].sum() <= 1 + (check == "nonlinearity")
+    if check == "nonlinearity":
+        assert "test='nonlinear'" in diagnosis.advice
+
+
+def test_bike_demand_is_autocorrelated(shared_data):
+    bikes = pd.read_csv(shared_data / "bike_hour.csv")
+    for env in ("env", "season"):
+        result = icp(bikes[["temp", "atemp", "hum", "windspeed"]], bikes["cnt"], bikes[env])
+        assert "autocorrelation of 0.7" in result.diagnose().cause
+        assert "autocorrelation" in result.summary()
+
+
+@pytest.mark.filterwarnings("ignore::invcausal.DataWarning")
+@pytest.mark.parametrize("seed", range(60))
+def test_awkward_data_get_a_diagnosis_without_nan(seed):
+    X, y, env = awkward_problem(seed, 7)
+    y = y + 3 * (env == 0)
+    test = ["auto", "classic", "mean", "rank", "nonlinear"][seed % 5]
+    diagnosis = icp(X, y > np.median(y) if seed % 15 == 0 else y, env, test=test).diagnose()
+    assert "nan" not in diagnosis.summary().split()
+    assert diagnosis.table.filter(like="pvalue").stack().between(0, 1).all()
+
+
+def test_many_columns_and_hostile_labels():
+    data = simulate.random_data(700, environments=30, rows=40, rng=0)
+    labels = data.env.map(lambda e: f"<i>$site^$ {e}")
+    diagnosis = icp(data.X, data.y + 5 * (data.env == 3), labels).diagnose()
+    assert diagnosis.table["environment"][0] == "<i>$site^$ 3"
+    assert "<i>" not in diagnosis._repr_html_()
+    figure = diagnosis.plot()
+    figure.canvas.draw()
+    assert figure.axes[0].get_ylabel() == "Environment (25 of 30)"

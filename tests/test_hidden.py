@@ -1,0 +1,82 @@
+import json
+import pickle
+from pathlib import Path
+
+import matplotlib.pyplot as plt
+import networkx as nx
+import numpy as np
+import pytest
+
+from benchmarks.targets import confounded
+from invcausal import hidden_icp, simulate
+from invcausal.simulate import LinearSEM, Scale, Shift
+from tests.test_calibration import assert_at_most
+
+SEM = LinearSEM(
+    nx.DiGraph([("h", "a"), ("h", "b"), ("h", "y"), ("a", "y"), ("b", "y"), ("y", "c")]),
+    hidden=["h"],
+)
+
+
+def test_estimates_are_those_of_r():
+    case = json.loads((Path(__file__).parent / "fixtures" / "r_hidden_icp.json").read_text())
+    data = case["X"], case["y"], case["env"]
+    np.testing.assert_allclose(hidden_icp(*data, intercept=False).coef, case["raw"], atol=1e-8)
+    np.testing.assert_allclose(hidden_icp(*data).coef, case["centred"], atol=1e-8)
+
+
+@pytest.mark.parametrize("environments", [2, 5, 20])
+def test_intervals_cover_and_parents_are_true(environments):
+    missed, false, recall = [], [], []
+    for seed in range(300):
+        data = confounded(seed, environments, 500)
+        result = hidden_icp(data.X, data.y, data.env)
+        low, high = result.confidence_intervals["x1"]
+        missed.append(not low <= data.coefficients.get("x1", 0) <= high)
+        false.append(simulate.score(result, data).any_false)
+        recall.append(simulate.score(result, data).recall)
+    assert_at_most(missed)
+    assert_at_most(false)
+    assert np.mean(recall) > 0.2
+
+
+def test_offsets_and_units_change_nothing():
+    data = confounded(0, 2, 500)
+    clean, moved = (
+        hidden_icp(data.X, data.y, data.env),
+        hidden_icp(data.X * 1e-3 + 1e3, data.y + 50, data.env),
+    )
+    np.testing.assert_allclose(moved.coef, clean.coef * 1e3, rtol=1e-6)
+    assert moved.pvalues == pytest.approx(clean.pvalues, rel=1e-4)
+
+
+def test_an_effect_that_no_environment_moves_is_not_claimed():
+    samples = [
+        SEM.sample(3000, [{}, {"a": Scale(3), "c": Scale(3)}], rng=seed) for seed in range(40)
+    ]
+    results = [hidden_icp(data.X, data.y, data.env) for data in samples]
+    assert not any("b" in result.parents for result in results)
+    found = [result for result in results if result.parents == ("a",)]
+    assert len(found) > 20
+    result = pickle.loads(pickle.dumps(found[0]))
+    assert result.confidence_intervals["b"] == (-np.inf, np.inf)
+    assert "do not move b enough" in result.summary()
+    assert list(result.graph.edges) == [("a", "y")]
+    assert len(result.plot(truth=SEM).axes) == 2
+    plt.close("all")
+
+
+def test_an_intervention_on_the_target_rejects_the_model():
+    design = [{}, {name: Scale(3) for name in "abc"}, {"y": Shift(1)}]
+    data = SEM.sample(2000, design, rng=0)
+    result = hidden_icp(data.X, data.y, data.env)
+    assert (result.model_rejected, result.parents) == (True, ())
+    assert result.summary().startswith("Model rejected")
+
+
+def test_refusals():
+    data = confounded(0, 2, 30)
+    with pytest.raises(ValueError, match="'soil' with more than two levels"):
+        hidden_icp(data.X.assign(soil=np.resize(list("abc"), 60)), data.y, data.env)
+    with pytest.raises(ValueError, match="60 rows and 70 columns"):
+        hidden_icp(np.random.default_rng(0).normal(size=(60, 70)), data.y, data.env)
