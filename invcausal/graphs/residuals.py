@@ -1,6 +1,7 @@
 """Residuals by environment."""
 
 from collections.abc import Hashable, Sequence
+from typing import Any
 
 import numpy as np
 from matplotlib.axes import Axes
@@ -13,7 +14,7 @@ from invcausal.graphs.text import wrap
 
 MAX_ROWS = 25
 MAX_POINTS = 1500
-_PLAIN = {"parse_math": False, "usetex": False, "color": INK}
+_PLAIN: dict[str, Any] = {"parse_math": False, "usetex": False, "color": INK}
 
 
 def plot_residuals(

@@ -50,6 +50,7 @@ class Scan(NamedTuple):
 
     accepted: Bools  # (rows of fixed, subsets of varying)
     best: Floats  # the best level of a set without each variable, and last of any set
+    extra_work: float = 0.0  # beyond what Test.work foresaw
 
 
 class Test(ABC):

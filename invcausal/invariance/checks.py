@@ -4,6 +4,7 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 import numpy as np
+from scipy.special import chdtrc
 from statsmodels.regression.linear_model import OLS
 from statsmodels.stats.diagnostic import acorr_ljungbox, het_breuschpagan
 from statsmodels.tsa.stattools import acf
@@ -80,7 +81,8 @@ def _nonlinearity(response: Floats, design: Floats, bends: dict[int, Floats]) ->
         extra = _basis(powers - basis @ (basis.T @ powers))
         if extra.size:
             fit = OLS(response, extra, hasconst=False).fit(cov_type="HC1")
-            found.append((fit.rsquared, fit.f_pvalue, variable))
+            wald = fit.params @ np.linalg.pinv(fit.cov_params()) @ fit.params
+            found.append((fit.rsquared, chdtrc(extra.shape[1], abs(wald)), variable))
     return _strongest(found)
 
 

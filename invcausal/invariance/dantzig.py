@@ -59,7 +59,6 @@ def causal_dantzig(data: Dataset, moments: Moments, intercept: bool) -> Estimate
         influence[:, rows] = gain @ (products - products.mean(axis=1, keepdims=True))
         centring += gain @ x[:, rows].sum(axis=1) / data.rows
     influence -= intercept * centring[:, None] * residuals
-    covariance = influence @ influence.T
 
     strength, directions = eigh(normal[:, :-1], (len(sizes) - 1) * chance[:, :-1])
     loadings = (whitener @ directions) ** 2 / np.maximum(strength - 1, 0.1)
@@ -67,7 +66,7 @@ def causal_dantzig(data: Dataset, moments: Moments, intercept: bool) -> Estimate
         axis=1
     )
     weak |= (axes[:, ~kept] ** 2).sum(axis=1) > 1e-8
-    errors = np.sqrt(np.einsum("ik,kl,il->i", whitener, covariance, whitener))
+    errors = np.linalg.norm(whitener @ influence, axis=1)
     units = moments.scale[:-1] / moments.scale[-1]
     return Estimate(
         whitener @ slopes * units,
@@ -88,7 +87,7 @@ def _overidentification(parts: list[Floats], slopes: Floats) -> float:
         if rows >= _ROWS_PER_MOMENT * (size + 1):
             instruments = np.vstack([np.ones(rows), part[:-1]])
             products = instruments * (part[-1] - slopes @ part[:-1])
-            variances, axes = np.linalg.eigh(np.cov(products) / rows)
+            variances, axes = np.linalg.eigh(np.atleast_2d(np.cov(products)) / rows)
             kept = variances > 1e-10 * variances[-1]
             weights = axes[:, kept].T / np.sqrt(variances[kept])[:, None]
             blocks.append(weights @ np.hstack([np.eye(size + 1), instruments @ part.T / rows]))

@@ -34,7 +34,7 @@ class GLMTest(RowwiseTest):
             y = (y == y.max()).astype(float)
             intercept = math.log((y.sum() + 0.5) / (len(y) - y.sum() + 0.5))
         elif self.family == "poisson":
-            y = y / y.mean()  # frees the fit of y's unit, and changes only the intercept
+            y = y / (y.mean() or 1)  # frees the fit of y's unit, and changes only the intercept
         else:
             y = values[-2, : data.rows]
             means = np.column_stack([self.moments.means, np.ones(len(data.sizes))])

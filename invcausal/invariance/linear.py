@@ -33,7 +33,9 @@ class LinearTest(Test):
         total = self.moments.grams[POOLED, -1, -1]
         # Rounded values can agree by chance in a small environment; the law behind them still has
         # the variance of the rounding.
-        resolution = np.diff(np.unique(self.data.values[-1])).min() * self.moments.scale[-1]
+        resolution = (np.diff(np.unique(self.data.values[-1])) * self.moments.scale[-1]).min(
+            initial=1
+        )
         return Model(
             rows=rows,
             discount=discounts(self.data.sizes, len(rows.gram), rows.step, rows.top_grade),
@@ -49,6 +51,11 @@ class LinearTest(Test):
         )
         return other
 
+    @property
+    def pass_work(self) -> float:
+        """The work of measuring one residual's kurtosis."""
+        return 0.25 * self.data.values.size + 3 * self.data.rows
+
     def work(self, size: int, varying: int) -> float:
         per_fit = 60 + size * (len(self.data.values) / 4 + varying**2 / 2) + 15 * varying**2
         return (len(self.data.sizes) + 2) * (per_fit + 2 * 2**varying) + 10 * 2**varying
@@ -62,13 +69,15 @@ class LinearTest(Test):
             new_batch(self.data.starts, chunk.varying, steps),
             new_factor(grams, freedom, steps),
             new_factor(grams[WITHIN : WITHIN + 1], freedom[WITHIN : WITHIN + 1], steps),
-            new_references(self.model.rows),
+            references := new_references(self.model.rows),
             new_memo(),
         )
         position, passes = 0, 1 + _CELLS_PER_CALL // self.data.values.size
         while position < ledger.accepted.size:
             position = scan_linear(self.model, *workspace, ledger, chunk.fixed, position, passes)
-        return Scan(ledger.accepted, ledger.best)
+        # The brackets tried before a pass cost about as much again.
+        extra_work = int(references.measured[0]) * (2 * self.pass_work + 1000)
+        return Scan(ledger.accepted, ledger.best, extra_work)
 
     def to_pvalue(self, level: Floats) -> Floats:
         smallest = np.exp(level)

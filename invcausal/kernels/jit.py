@@ -12,7 +12,7 @@ Function = TypeVar("Function", bound=Callable[..., Any])
 # numba compiles a routine anew for each constant that it is given, unless wrapped in this.
 plain = cast(Callable[[int], int], np.int64)
 
-_OPTIONS = {
+_OPTIONS: dict[str, Any] = {
     "nogil": True,
     "error_model": "numpy",
     # Sums may be reordered so that they vectorise. Infinities and NaNs keep their meaning.

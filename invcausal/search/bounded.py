@@ -40,11 +40,16 @@ class Bounded(Partial):
     @cached_property
     def detailed(self) -> Answer:
         nodes = self.options.max_nodes
-        budget = Budget(nodes=nodes) if isinstance(nodes, int) else Budget(_LISTING_WORK)
-        if not (self.exact and (self._plan.fits(budget) or self._plan.fits(Budget(_LISTING_WORK)))):
+        asked_for = isinstance(nodes, int) and self._plan.sets <= nodes
+        budget = Budget() if asked_for else Budget(_LISTING_WORK)
+        if not (self.exact and self._plan.fits(budget)):
             return self
-        enumeration = enumerate_sets(self.test, self._plan, self.options, Budget())
-        return Listed(self.test, self.options, self.pool, enumeration)
+        enumeration = enumerate_sets(self.test, self._plan, self.options, budget)
+        return (
+            Listed(self.test, self.options, self.pool, enumeration)
+            if enumeration.complete
+            else self
+        )
 
     @cached_property
     def pvalues(self) -> Floats:

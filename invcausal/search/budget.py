@@ -42,10 +42,13 @@ class Budget:
 
     @contextmanager
     def portion(self, share: float, work: float = math.inf) -> Iterator["Budget"]:
-        """A share of what is left, with at most this much work. What it spends is taken off."""
+        """A share of what is left, with at most this much work. What it spends is taken off.
+
+        Of the time, at most a second is held back.
+        """
         now = time.monotonic()
         work, nodes = min(share * self.work, work), share * self.nodes
-        part = Budget(work, nodes, now + share * (self.deadline - now))
+        part = Budget(work, nodes, max(now + share * (self.deadline - now), self.deadline - 1))
         yield part
         self.spend(
             work - part.work if work < math.inf else 0,
@@ -108,12 +111,6 @@ class Runner(ExitStack):
             leave=always,
         )
         return self.enter_context(bar)
-
-    def workers(self) -> int:
-        """How many tasks run at once."""
-        from joblib import effective_n_jobs
-
-        return int(effective_n_jobs(self._parallel.n_jobs))
 
     def run(self, tasks: Sequence[Callable[[], Outcome]], work: float) -> list[Outcome]:
         """The outcomes of tasks that take about this much work in all, in order."""

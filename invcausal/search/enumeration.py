@@ -17,6 +17,7 @@ from invcausal.search.budget import Budget, Options, Runner
 MOST_SETS = 1 << 33  # one bit each is kept
 _MOST_VARYING_COLUMNS = 40
 _CHUNK_WORK = 6e7
+_CHUNKS_A_ROUND = 12
 _CHUNK_CELLS = 1 << 22
 
 
@@ -71,12 +72,12 @@ def plan_enumeration(test: Test, ranking: Sequence[int], options: Options) -> Pl
 
 
 def enumerate_sets(test: Test, plan: Plan, options: Options, budget: Budget) -> Enumeration:
-    """Carry out a plan, stopping only at the budget's deadline."""
+    """Carry out a plan, unless the deadline comes or unforeseen work alone uses up the budget."""
     best, accepted, done = test.no_levels(), AcceptedSets(len(test.data.names)), 0
     chunks = _chunks(plan, len(best))
     with Runner(options, "sets", plan.batches << len(plan.varying)) as runner:
         # The first chunk goes alone: it sets the levels that spare the others most of their work.
-        width = 1
+        width, overrun = 1, 0.0
         while round_ := list(islice(chunks, width)):
             tasks = [partial(test.scan, c, options.alpha, plan.max_size, best) for c in round_]
             batches = sum(len(chunk.fixed) for chunk in round_)
@@ -86,10 +87,11 @@ def enumerate_sets(test: Test, plan: Plan, options: Options, budget: Budget) -> 
                 best = np.maximum(best, scan.best)
             runner.advance(batches << len(plan.varying))
             done += batches
-            if done == plan.batches or budget.late:
+            overrun += sum(scan.extra_work for scan in scans)
+            if done == plan.batches or budget.late or overrun > budget.work:
                 break
-            width = 1 if runner.workers() == 1 else 6 * runner.workers()
-    budget.spend(plan.work, plan.sets)
+            width = _CHUNKS_A_ROUND
+    budget.spend(done * plan.batch_work + overrun, min(done << len(plan.varying), plan.sets))
     return Enumeration(accepted, best, done == plan.batches)
 
 

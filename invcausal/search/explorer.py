@@ -65,7 +65,7 @@ class Explorer:
         self.node_work = 500 + fits * (60 + 2.2 * columns) + 0.1 * columns**2
         self.flip_work = fits * (30 + 0.15 * columns**2 + 4 * columns)
         self.move_work = self.flip_work + 1000 + (8 * fits + 40) * columns
-        self.pass_work = 0.35 * test.data.values.size + 3 * test.data.rows
+        self.pass_work = test.pass_work
         self.tightening_work = 1e8 + 25 * test.data.values.size * (2 + 0.08 * columns)
         self.start_work = 2 * columns * self.flip_work
 

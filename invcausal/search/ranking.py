@@ -15,6 +15,7 @@ from invcausal.search.accepted import Subset, mask_of
 BLANKET_EVIDENCE = 6.6  # chi-squared on one df, at 1%
 MOST_SHORTLISTED = 150
 _RIDGE = 1e-9
+_TWIN = 0.01  # of its variance, at most, is a twin's own
 
 
 class Ranking(NamedTuple):
@@ -62,7 +63,7 @@ class Ranker:
         shared = correlation[columns, :-1]
         left = 1 - (shared * np.linalg.solve(inner, shared)).sum(axis=0)
         # With this little left, a coefficient the size of the noise would stay below the threshold.
-        twins = left * self._df < BLANKET_EVIDENCE * min(1.0, 0.01 * self._df / BLANKET_EVIDENCE)
+        twins = left < min(BLANKET_EVIDENCE / self._df, _TWIN)
         return self._unseen | frozenset(self._data.owners[twins].tolist())
 
     def _eliminate(self, barred: Subset) -> tuple[Ints, Floats]:
@@ -104,5 +105,5 @@ def shortlist(data: Dataset) -> list[int]:
         rows[step] = row = row / math.sqrt(left[column])
         left, cross = left - row**2, cross - row * row[-1]
         chosen.append(column)
-    twins = np.flatnonzero(left[:-1] < 0.01 * squares[:-1])[: 2 * MOST_SHORTLISTED]
+    twins = np.flatnonzero(left[:-1] < _TWIN * squares[:-1])[: 2 * MOST_SHORTLISTED]
     return sorted(set(data.owners[[*chosen, *twins]].tolist()))
