@@ -35,7 +35,7 @@ def main() -> None:
         "suites", nargs="+", choices=SUITES, metavar="SUITE", help=", ".join(SUITES)
     )
     parser.add_argument("--share", type=float, default=1, help="share of the usual runs (1)")
-    parser.add_argument("--seed", type=int, default=2027, help="base of all seeds (2027)")
+    parser.add_argument("--seed", type=int, default=31, help="base of all seeds (31)")
     parser.add_argument("--rscript", default="Rscript", help="an Rscript with R's package")
     parser.add_argument("--data", type=Path, help="the folder of real data sets")
     args = parser.parse_args()

@@ -119,7 +119,7 @@ def test_many_columns_and_hostile_labels():
     data = simulate.random_data(700, environments=30, rows=40, rng=0)
     labels = data.env.map(lambda e: f"<i>$site^$ {e}")
     diagnosis = icp(data.X, data.y + 5 * (data.env == 3), labels).diagnose()
-    assert diagnosis.table["environment"][0] == "<i>$site^$ 3"
+    assert (diagnosis.environment, diagnosis.kind) == ("<i>$site^$ 3", "level")
     assert "<i>" not in diagnosis._repr_html_()
     figure = diagnosis.plot()
     figure.canvas.draw()

@@ -118,6 +118,7 @@ def hole(column, value, dtype=None):
 
 BAD_COLUMNS = [
     (hole(X["x1"], np.nan), "2 missing values in column 'extra'"),
+    (np.nan, "900 missing values in column 'extra'. The column is empty; drop it"),
     (hole(X["x1"], -np.inf), "2 infinite values in column 'extra'"),
     (hole(X["x1"], pd.NA, "Float64"), "2 missing values in column 'extra'"),
     (hole(X["x1"], pd.NA, object), "2 missing values in column 'extra'"),
@@ -230,8 +231,14 @@ def test_near_duplicate_labels_are_named_at_the_callers_line():
     with pytest.warns(DataWarning, match=r"\['Site A', 'site a '\]") as caught:
         icp(X, Y, labels)
     assert caught[0].filename == __file__
+
+
+@pytest.mark.parametrize(
+    "twin", ["Caf\u00e9", "cafe\u0301", "caf\u00e9.", "\uff43af\u00e9", "caf\u00e9\0"]
+)
+def test_near_duplicate_levels_are_named(twin):
     with pytest.warns(DataWarning, match="in column 'extra' that differ only in case"):
-        icp(with_column(cycle("yes", "Yes", "no")), Y, ENV)
+        icp(with_column(cycle("caf\u00e9", twin, "A+", "A-")), Y, ENV)
 
 
 def test_env_left_in_x_is_pointed_out():

@@ -79,12 +79,13 @@ def test_a_child_that_cancels_a_parent_is_not_reported():
     assert icp(data.X, data.y, data.env).likely_parents == ()
 
 
-def test_a_cause_that_varies_only_between_environments_passes():
+@pytest.mark.parametrize("others", [1, 600])
+def test_a_cause_that_varies_only_between_environments_passes(others):
     rng = np.random.default_rng(0)
     env = np.repeat(np.arange(6), 200)
-    X = pd.DataFrame({"rain": rng.normal(size=6)[env], "noise": rng.normal(size=1200)})
+    X = pd.DataFrame(rng.normal(size=(1200, others))).assign(rain=rng.normal(size=6)[env])
     result = icp(X, X["rain"].to_numpy() + rng.normal(size=1200), env)
-    assert result.parents == result.screen == ("rain",)
+    assert result.likely_parents == ("rain",)
 
 
 @pytest.mark.parametrize("p", [150, 1500])
@@ -96,3 +97,17 @@ def test_more_columns_than_rows(p):
     assert result.parents == ()
     assert set() < set(result.likely_parents) <= set(data.parents)
     assert "Likely parents" in result.summary()
+
+
+@pytest.mark.parametrize("p", [150, 700])
+def test_a_copy_of_the_target_is_caught_among_more_columns_than_rows(p):
+    data = simulate.random_data(p, rows=20, rng=0)
+    with pytest.raises(ValueError, match="exact function of X's columns 'leak'"):
+        icp(data.X.assign(leak=2 * data.y), data.y, data.env)
+
+
+def test_a_screen_without_an_accepted_set_adds_nothing_and_says_so():
+    data = simulate.random_data(8, environments=10, rng=0)
+    result = icp(data.X, data.y, data.env, screen=[])
+    assert (result.likely_parents, result.screen) == (result.parents, None)
+    assert "No set within the screen is accepted" in result.summary()

@@ -1,5 +1,6 @@
 """Labels, of environments or of a categorical column, as integer codes."""
 
+import unicodedata
 from collections import defaultdict
 from collections.abc import Hashable
 from numbers import Real
@@ -7,7 +8,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from invcausal.data.arrays import Ints
+from invcausal.data.arrays import Bools, Ints
 from invcausal.data.messages import count, listing, warn
 
 
@@ -37,26 +38,32 @@ def encode(values: np.ndarray, role: str, where: str = "") -> Labels:
         levels = list(distinct) if values.dtype.kind in "mM" else distinct.tolist()
     missing = np.array([_is_missing(level) for level in levels], dtype=bool)
     if missing.any():
-        raise missing_values(role, int(missing[codes].sum()), where)
+        raise missing_values(role, missing[codes], where)
     return Labels(tuple(levels), codes)
 
 
-def missing_values(role: str, number: int, where: str, kind: str = "missing") -> ValueError:
+def missing_values(role: str, unusable: Bools, where: str, kind: str = "missing") -> ValueError:
     """The error for entries that cannot be used."""
-    return ValueError(
-        f"{role} has {count(number, f'{kind} value')}{where}. Drop or impute those rows first."
+    number = int(unusable.sum())
+    advice = (
+        "The column is empty; drop it"
+        if unusable.all() and role == "X"
+        else "Drop or impute those rows first"
     )
+    return ValueError(f"{role} has {count(number, f'{kind} value')}{where}. {advice}.")
 
 
 def warn_of_near_duplicates(labels: Labels, role: str, where: str = "") -> None:
-    """Warn of labels that differ only in case or spaces."""
+    """Warn of labels that differ only in case, spaces, Unicode form or a final stop."""
     spellings = defaultdict(list)
     for level in labels.levels:
-        spellings["".join(str(level).split()).casefold()].append(level)
+        text = unicodedata.normalize("NFKC", str(level)).casefold()
+        visible = "".join(c for c in text if c.isprintable() and not c.isspace())
+        spellings[visible.rstrip(".,;")].append(level)
     groups = [group for group in spellings.values() if len(group) > 1]
     if groups:
         warn(
-            f"{role} has labels{where} that differ only in case or spaces: {listing(groups)}. "
+            f"{role} has labels{where} that differ only in case, spaces or the like: {listing(groups)}. "
             "They are kept apart; merge them if they mean the same."
         )
 

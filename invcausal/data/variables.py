@@ -49,10 +49,9 @@ def _holds_numbers(values: np.ndarray) -> bool:
 
 def _require_finite(values: np.ndarray, role: str, where: str) -> None:
     if not np.isfinite(values).all():
-        missing = int(np.isnan(values).sum())
-        if missing:
-            raise missing_values(role, missing, where)
-        raise missing_values(role, int(np.isinf(values).sum()), where, "infinite")
+        if np.isnan(values).any():
+            raise missing_values(role, np.isnan(values), where)
+        raise missing_values(role, np.isinf(values), where, "infinite")
 
 
 def _require_text_categories(labels: Labels, role: str, where: str) -> None:

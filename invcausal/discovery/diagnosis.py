@@ -160,15 +160,15 @@ class Diagnosis(Reported):
 def diagnose(choice: Choice, answer: Answer) -> Diagnosis:
     """Examine the sets that come closest to invariance under the test that ran."""
     test, source, _ = narrowed(choice._replace(test=answer.test))[0]
-    inquest = hold_inquest(test, answer.options, answer.rejected)
+    inquest = hold_inquest(test, answer.options, not answer.found)
     # With no set near invariance, the best one may lack the very variable that is at fault.
-    lost = answer.rejected and inquest.rescuer is None
+    lost = inquest.rejected and inquest.rescuer is None
     checked = inquest.pool if lost else next(iter(inquest.sets))
     checks = check_assumptions(test, source, sorted(checked))
     found, worst = inquest.comparisons[0], inquest.rescuer
     if worst is None and any(found.kind):
         worst = int(found.strength.argmin())
-    findings = list_findings(test, inquest, checks, worst, answer.rejected)
+    findings = list_findings(test, inquest, checks, worst)
     return Diagnosis(test, source.data, inquest, checks, worst, findings)
 
 

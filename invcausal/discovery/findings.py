@@ -20,13 +20,13 @@ class Finding(NamedTuple):
 
 
 def list_findings(
-    test: Test, inquest: Inquest, checks: dict[str, Check], worst: int | None, rejected: bool
+    test: Test, inquest: Inquest, checks: dict[str, Check], worst: int | None
 ) -> list[Finding]:
     """What is wrong. Never empty."""
     flagged = {name: _from_check(test, name, c) for name, c in checks.items() if c.flagged}
     if test.name == "mean":
         flagged.pop("heteroscedasticity", None)
-    if not rejected:
+    if not inquest.rejected:
         return [Finding("The model is not rejected.", ""), *flagged.values()]
     findings = []
     if (

@@ -231,7 +231,7 @@ class ICPResult(Reported):
     def _report(self) -> Report:
         from invcausal.discovery.summary import summarise
 
-        return summarise(self, self._choice, self._answer)
+        return summarise(self, self._choice, self._tiers)
 
     def _effects(self) -> list[tuple[Hashable, Names, np.ndarray]]:
         if self.model_rejected or not self._answer.test.linear:

@@ -9,9 +9,8 @@ from invcausal.discovery.report import Report, format_pvalue
 from invcausal.graphs.numbers import format_interval
 from invcausal.invariance.base import Test
 from invcausal.invariance.choice import Choice
-from invcausal.search.answer import Answer
 from invcausal.search.budget import Options
-from invcausal.search.tiers import too_wide
+from invcausal.search.tiers import Tiers, too_wide
 
 if TYPE_CHECKING:
     from invcausal.discovery.result import ICPResult
@@ -30,13 +29,16 @@ def headline(result: "ICPResult") -> str:
     return f"Parents of {result.target}: {_names(result.parents, 30)}"
 
 
-def summarise(result: "ICPResult", choice: Choice, answer: Answer) -> Report:
+def summarise(result: "ICPResult", choice: Choice, tiers: Tiers) -> Report:
     """The finding, a table of the variables, and how it was obtained."""
-    lead, data = [headline(result) + "."], choice.source.data
+    lead, data, answer = [headline(result) + "."], choice.source.data, tiers.answer
     if result.model_rejected:
         lead += _rejection(result)
     else:
         lead += _incomplete(result, answer.test.data) if not result.exact else []
+        if tiers.screen_rejected:
+            hint = "" if answer.found else " The model itself may not hold; see result.diagnose()."
+            lead.append(f"No set within the screen is accepted, so it adds nothing.{hint}")
         lead += _lesser_findings(result)
     table = [] if result.model_rejected else _table(result, data)
     return Report(

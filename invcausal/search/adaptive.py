@@ -27,8 +27,11 @@ def search(choice: Choice, options: Options, screen: ScreenOption) -> Tiers:
     """Search with the chosen test, and again with the mean test if the first cannot be trusted."""
     budget = options.budget()
     deadline, (narrow, listed) = budget.deadline, narrowed(choice)
-    source = narrow.source if too_wide(choice.source.data) else choice.source
-    check_columns(source.data, source.moments)
+    if not too_wide(choice.source.data):
+        check_columns(choice.source.data, choice.source.moments)
+    if listed is not None:
+        # Among so many columns, only the shortlist can show that a few determine the target.
+        check_columns(narrow.source.data, narrow.source.moments)
     tiers = find_tiers(choice.test, options, screen, budget, listed)
     if choice.adaptive and _needs_mean_test(narrow, tiers.answer):
         budget = replace(options.budget(), deadline=deadline)

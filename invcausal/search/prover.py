@@ -135,7 +135,7 @@ class Prover:
         tasks: list[Callable[[], Finding]] = []
         owners, planned = [], 0.0
         for inquiry in inquiries:
-            work = min(_FIRST_TASK_WORK * 2**inquiry.rounds, share * _TASK_WORK)
+            work = min(_FIRST_TASK_WORK * 2 ** min(inquiry.rounds, 20), share * _TASK_WORK)
             work = min(work, budget.work / len(inquiries))
             work = min(work, budget.nodes / len(inquiries) * explorer.node_work)
             piles = min(int(work / (_TASK_WORK / 4)) + 1, share, len(inquiry.cells))
@@ -152,7 +152,7 @@ class Prover:
                     partial(explorer.prove, inquiry.question, cells[pile::piles], each, nodes)
                 )
             owners += [inquiry] * (walks + piles)
-            inquiry.cells, inquiry.rounds, planned = [], min(inquiry.rounds + 1, 40), planned + work
+            inquiry.cells, inquiry.rounds, planned = [], inquiry.rounds + 1, planned + work
         for inquiry, finding in zip(owners, runner.run(tasks, planned), strict=True):
             inquiry.cells += finding.open_cells
             if inquiry.witness is None:

@@ -13,6 +13,8 @@ from invcausal.kernels.elimination import eliminate_backward
 from invcausal.search.accepted import Subset, mask_of
 
 BLANKET_EVIDENCE = 6.6  # chi-squared on one df, at 1%
+# In a dense graph, children often cancel most of a parent's effect, so the level is 10% instead.
+_DENSE_BLANKET, _DENSE_EVIDENCE = 8, 2.7
 MOST_SHORTLISTED = 150
 _RIDGE = 1e-9
 _TWIN = 0.01  # of its variance, at most, is a twin's own
@@ -42,8 +44,12 @@ class Ranker:
         """Rank the variables that are not barred."""
         order, evidence = self._eliminate(frozenset(barred))
         order = order[evidence[order] >= 0][::-1]
-        strong = np.flatnonzero(evidence[order] > BLANKET_EVIDENCE)
-        return Ranking(order.tolist(), int(strong[-1]) + 1 if len(strong) else 0)
+        # A variable is in if it, or a less important one, had the evidence when it went.
+        passed = np.maximum.accumulate(evidence[order][::-1])
+        size = int((passed > BLANKET_EVIDENCE).sum())
+        if size > _DENSE_BLANKET:
+            size = int((passed > _DENSE_EVIDENCE).sum())
+        return Ranking(order.tolist(), size)
 
     def evidence(self, members: Subset) -> dict[int, float]:
         """Each member's squared t statistic in the regression on them all, summed over columns."""
@@ -81,9 +87,10 @@ def shortlist(data: Dataset) -> list[int]:
     """A few variables out of too many for a regression on all, by forward selection on the rows.
 
     It goes ten steps past the last column that beats the best of as many columns of noise, and
-    then takes in the close twins of those chosen.
+    then takes in the close twins of those chosen, and columns that vary only between environments.
     """
-    centred = data.values - data.values[:, data.edges[:-1]][:, data.codes]
+    firsts = data.values[:, data.edges[:-1]]
+    centred = data.values - firsts[:, data.codes]
     for start, stop in zip(data.edges, data.edges[1:], strict=False):
         centred[:, start:stop] -= centred[:, start:stop].mean(axis=1, keepdims=True)
     centred /= np.abs(centred).max(axis=1, keepdims=True) + 1e-300
@@ -105,5 +112,8 @@ def shortlist(data: Dataset) -> list[int]:
         rows[step] = row = row / math.sqrt(left[column])
         left, cross = left - row**2, cross - row * row[-1]
         chosen.append(column)
-    twins = np.flatnonzero(left[:-1] < _TWIN * squares[:-1])[: 2 * MOST_SHORTLISTED]
-    return sorted(set(data.owners[[*chosen, *twins]].tolist()))
+    twins = np.flatnonzero(left[:-1] < _TWIN * squares[:-1])[:MOST_SHORTLISTED]
+    between = np.flatnonzero((squares == 0)[:-1] & (np.ptp(firsts[:-1], axis=1) > 0))[
+        :MOST_SHORTLISTED
+    ]
+    return sorted(set(data.owners[[*chosen, *twins, *between]].tolist()))

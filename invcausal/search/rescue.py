@@ -30,13 +30,15 @@ class Inquest(NamedTuple):
     without: dict[int, float]  # the best p-value without each environment that was tried
     rescuer: int | None
     pool: list[int]  # the variables searched
+    rejected: bool  # no accepted set is known
 
 
-def hold_inquest(test: Test, options: Options, rejected: bool) -> Inquest:
-    """Search the most important variables again, and again without each suspect environment."""
+def hold_inquest(test: Test, options: Options, doubted: bool) -> Inquest:
+    """Search the most important variables again, and if the model is `doubted`, again without each
+    suspect environment."""
     options, alpha = replace(options, progress=False), options.alpha
     environments = len(test.data.sizes)
-    tries = min(environments, _MOST_LEFT_OUT) if rejected and environments > 2 else 0
+    tries = min(environments, _MOST_LEFT_OUT) if doubted and environments > 2 else 0
     order, size = Ranker(test.data, test.moments).rank()
     pool = affordable(test, order[: max(size + 4, 12)], options, _WORK / (1 + tries))
     best = best_set(test, pool, options)[0]
@@ -46,18 +48,19 @@ def hold_inquest(test: Test, options: Options, rejected: bool) -> Inquest:
     def compare(subset: Subset) -> Discrepancies:
         return compare_environments(test, sorted(subset), alpha)
 
+    rejected = doubted and test.pvalue(sorted(best)) <= alpha
     without, rescuer = {}, None
     suspects = np.minimum(
         compare(best).strength, compare(frozenset(order[:size])).strength
     ).argsort()
-    for e in suspects[:tries].tolist():
+    for e in suspects[: tries * rejected].tolist():
         without[e] = float(test.to_pvalue(np.array(best_set(_without(test, e), pool, options)[1])))
     if max(without.values(), default=0) > alpha:
         rescuer = max(without, key=without.__getitem__)
         plainest = _plainest(test, rescuer, pool, options)
         sets = [plainest, *(s for s in sets if s != plainest)][:_BEST_SETS]
     pvalues = {subset: test.pvalue(sorted(subset)) for subset in sets}
-    return Inquest(pvalues, list(map(compare, sets)), without, rescuer, pool)
+    return Inquest(pvalues, list(map(compare, sets)), without, rescuer, pool, rejected)
 
 
 def _without(test: Test, environment: int) -> Test:

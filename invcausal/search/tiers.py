@@ -27,7 +27,8 @@ class Tiers(NamedTuple):
 
     answer: Answer
     likely: Subset
-    screen: Subset | None  # None if there was none, or it held no accepted set
+    screen: Subset | None = None  # None if there was none, or no accepted set was found in it
+    screen_rejected: bool = False
 
 
 def too_wide(data: Dataset) -> bool:
@@ -39,67 +40,56 @@ def too_wide(data: Dataset) -> bool:
 
 
 def narrowed(choice: Choice) -> tuple[Choice, list[int] | None]:
-    """The same tests on a shortlist of the variables, and that list, if there are too many."""
-    if not too_wide(choice.test.data):
+    """The same tests on a shortlist of the variables, and that list, if a regression on them all
+    is out of reach or too loose to rank them by."""
+    data = choice.test.data
+    loose = 2 * len(data.values) > data.rows > 2 * len(data.sizes) + 8
+    if not (loose or too_wide(data)):
         return choice, None
-    kept = shortlist(choice.test.data)
-    test = choice.test.on(choice.test.data.select(kept))
-    source = (
-        test if choice.source is choice.test else choice.source.on(choice.source.data.select(kept))
-    )
+    kept = shortlist(data)
+    test = source = choice.test.on(data.select(kept))
+    if choice.source is not choice.test:
+        source = choice.source.on(choice.source.data.select(kept))
     return Choice(test, source, choice.adaptive), kept
 
 
 def find_tiers(
     test: Test, options: Options, screen: ScreenOption, budget: Budget, listed: list[int] | None
 ) -> Tiers:
-    """Search all the variables, then those of the screen. `listed` is a shortlist, if known."""
+    """Search all the variables, then those of the screen. `listed` is the shortlist, if any."""
     data = test.data
-    everything = frozenset(range(len(data.names)))
-    answer: Answer = Partial(test, options, everything)
-    ranker = None
+    kept = list(range(len(data.names)))
+    answer: Answer = Partial(test, options, frozenset(kept))
     if not too_wide(data):
-        ranker = Ranker(data, test.moments)
-        order, size = ranker.rank()
+        order, size = Ranker(data, test.moments).rank()
         with budget.portion(1 if screen is None else 0.9) as portion:
             answer = solve(test, order, frozenset(order[:size]), options, portion)
     if answer.rejected or screen is None:
-        return Tiers(answer, answer.certified, None)
+        return Tiers(answer, answer.certified)
 
-    kept = sorted(everything)
-    if ranker is None or (
-        screen == "auto" and 2 * len(data.values) > data.rows > 2 * len(data.sizes) + 8
-    ):
-        # A regression on all the columns is out of reach, or too loose to rank them by.
-        kept = (listed or shortlist(data)) if screen == "auto" else list(screen)
+    if listed is not None:
+        kept, screen = (listed, screen) if screen == "auto" else (list(screen), range(len(screen)))
         test = test.on(data.select(kept))
-        if too_wide(test.data):
-            raise ValueError(
-                f"The screen has more than {MOST_COLUMNS} columns. Pass a smaller one."
-            )
-        ranker, screen = (
-            Ranker(test.data, test.moments),
-            screen if screen == "auto" else range(len(kept)),
-        )
-    inner, likely = _search_screen(test, ranker, answer, screen, budget)
+        if too_wide(test.data) and screen != "auto":
+            raise ValueError(f"screen has more than {MOST_COLUMNS} columns. Pass a smaller one.")
+    inner, likely = _search_screen(test, answer, screen, budget)
 
     def outer(subset: Subset) -> Subset:
         return frozenset(kept[j] for j in subset)
 
     if isinstance(answer, Partial):
         answer.witnesses.extend(map(outer, inner.witnesses))
-    return Tiers(
-        answer, answer.certified | outer(likely), outer(inner.pool) if inner.found else None
-    )
+    passed = outer(inner.pool) if inner.found else None
+    return Tiers(answer, answer.certified | outer(likely), passed, inner.rejected)
 
 
 def _search_screen(
     test: Test,
-    ranker: Ranker,
     whole: Answer,
     screen: Sequence[int] | Literal["auto"],
     budget: Budget,
 ) -> Screened:
+    ranker = Ranker(test.data, test.moments)
     order = ranker.rank().order
 
     @cache
