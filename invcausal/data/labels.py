@@ -63,8 +63,8 @@ def warn_of_near_duplicates(labels: Labels, role: str, where: str = "") -> None:
     groups = [group for group in spellings.values() if len(group) > 1]
     if groups:
         warn(
-            f"{role} has labels{where} that differ only in case, spaces or the like: {listing(groups)}. "
-            "They are kept apart; merge them if they mean the same."
+            f"{role} has labels{where} that differ only in case, spaces or the like: "
+            f"{listing(groups)}. They are kept apart; merge them if they mean the same."
         )
 
 

@@ -214,7 +214,11 @@ class ICPResult(Reported):
             keys: list[Hashable] = [(name, level) for level in levels[len(levels) == 2 :]] or [name]
             rows.update(zip(keys, map(tuple, ends.tolist()), strict=False))
         return plot_with_intervals(
-            self.graph, rows, alpha=1.5 * self.alpha, truth=truth, conservative=self.conservative
+            self.graph,
+            rows,
+            alpha=min(1.5 * self.alpha, 1),
+            truth=truth,
+            conservative=self.conservative,
         )
 
     def refit(self, variables: Iterable[Hashable] | None = None) -> Any:

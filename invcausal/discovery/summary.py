@@ -51,7 +51,7 @@ def _names(names: Iterable[Hashable], most: int = 12) -> str:
 
 
 def _rejection(result: "ICPResult") -> list[str]:
-    relation = "at most " if result.conservative else ""
+    relation = "at most " if result.conservative and result.model_pvalue >= 1e-300 else ""
     diagnosis = result.diagnose()
     return [
         f"{diagnosis.cause} {diagnosis.advice}",
@@ -103,7 +103,7 @@ def _table(result: "ICPResult", data: Dataset) -> list[list[str]]:
     # Without exact figures, the other variables' rows would all say the same.
     most = max(len(result.likely_parents), _MOST_ROWS)
     shown = [*roles, *([] if result.conservative else others)][:most]
-    rows = [["variable", "role", "p-value", f"{100 - 150 * result.alpha:.6g}% interval"]]
+    rows = [["variable", "role", "p-value", f"{max(100 - 150 * result.alpha, 0):.6g}% interval"]]
     for name in shown:
         pvalue = format_pvalue(pvalues[name])
         pvalue = f"<= {pvalue}" if result.conservative and pvalues[name] >= 1e-300 else pvalue

@@ -14,7 +14,8 @@ from invcausal.kernels.batch import new_batch
 from invcausal.kernels.factor import new_factor
 from invcausal.kernels.kurtosis import new_references
 from invcausal.kernels.ledger import new_ledger
-from invcausal.kernels.linear import PARTS, SPREAD, Model, new_statistics, scan_linear
+from invcausal.kernels.linear import PARTS, SPREAD, Model, new_statistics
+from invcausal.kernels.linear_scan import scan_linear
 from invcausal.kernels.tails import new_memo
 
 # The kernel comes back to Python, where Ctrl-C is heard, after reading this many cells of data.
