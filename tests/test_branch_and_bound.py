@@ -9,7 +9,7 @@ from benchmarks.awkward import FLAWS, awkward_problem
 from invcausal import icp, simulate
 from invcausal.data.reading import read_dataset
 from invcausal.invariance.linear import LinearTest
-from invcausal.kernels.branch import FREE, IN, OUT, branch, new_path
+from invcausal.kernels.branch import FREE, IN, OUT, Dear, branch, new_path
 from invcausal.kernels.kurtosis import new_references
 from invcausal.kernels.tails import new_memo
 from invcausal.search import bounded
@@ -73,17 +73,40 @@ def test_figures_err_on_the_safe_side_and_statements_are_exact(seed, both_routes
 
 @settings(max_examples=120)
 @given(
-    st.integers(0, 10**6), st.lists(st.sampled_from([IN, FREE, FREE, OUT]), min_size=7, max_size=7)
+    st.integers(0, 10**6),
+    st.lists(st.sampled_from([IN, FREE, FREE, OUT]), min_size=7, max_size=7),
+    st.floats(-30, -0.1),
 )
-def test_no_bound_exceeds_the_least_in_its_cell(seed, states):
+def test_no_bound_exceeds_the_least_in_its_cell(seed, states, level):
     flaws = tuple(flaw for flaw in FLAWS if flaw != "nearly collinear")
     X, y, env = awkward_problem(seed, 7, rows=100, flaws=flaws)
-    prover, cell = prover_for(X, y, env), np.array(states[: X.shape[1]])
+    cell = np.array(states[: X.shape[1]])
+    assert_bounds_hold(X, y, env, cell, bound_cell(prover_for(X, y, env), cell, level))
+
+
+@pytest.mark.parametrize("seed", range(6))
+def test_weighted_bounds_hold_and_are_tighter(seed):
+    data = simulate.random_data(12, environments=10, rows=60, rng=seed)
+    prover, rng, tighter = prover_for(data.X, data.y, data.env), np.random.default_rng(seed), 0
+    for _ in range(300):
+        cell = rng.permutation([FREE] * 5 + [IN] * 4 + [OUT] * 3)
+        # Weights are tried only where they might decide, and no bound comes near the first level.
+        plain, weighted = (bound_cell(prover, cell, level) for level in (-1e9, -rng.uniform(0, 60)))
+        if weighted.bound[0, 0] > 1.05 * plain.bound[0, 0] and tighter < 3:
+            assert_bounds_hold(data.X, data.y.to_numpy(), data.env.to_numpy(), cell, weighted)
+            tighter += 1
+    assert tighter == 3
+
+
+def bound_cell(prover, cell, level):
     explorer, quotas = prover.explorer, prover.ask().question.quotas
     node = explorer.node_without((cell == OUT) & explorer._base.stuck)
     workspace = new_path(explorer.starts), new_references(explorer.model.rows), new_memo()
-    branch(explorer.model, node, *workspace, quotas, cell, -4.0, 1, 0)
+    branch(explorer.model, node, *workspace, quotas, cell, level, 1, Dear(0, 0))
+    return node
 
+
+def assert_bounds_hold(X, y, env, cell, node):
     for extra in reference.subsets(list(X.columns[cell == FREE])):
         design = reference.design(X, [*X.columns[cell == IN], *extra])
         parts = reference.linear_statistics(design, y, env)[0]

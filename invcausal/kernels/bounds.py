@@ -10,6 +10,7 @@ from typing import NamedTuple
 
 from invcausal.data.arrays import Bools, Floats, Ints
 from invcausal.data.moments import POOLED, SEPARATE, WITHIN
+from invcausal.kernels.extremes import Terms, extreme_bound, extreme_terms, weighted_bound
 from invcausal.kernels.factor import Factor, residual_weights
 from invcausal.kernels.jit import plain, routine, spliced
 from invcausal.kernels.kurtosis import References, grades_near, measure, nearest
@@ -25,6 +26,9 @@ BACKWARD_TOLERANCE = 1e-12
 # Every bound is lowered by this factor, which is far more than its rounding error.
 _MARGIN = 0.999
 
+# Weights seldom shrink the ellipsoid to less than this, so they are tried only if that would do.
+_HOPED_SHARE = 0.55
+
 
 class Node(NamedTuple):
     """An interval of sets, and room to bound it."""
@@ -38,53 +42,9 @@ class Node(NamedTuple):
     bound: Floats  # (parts, 3): the least statistic, most df1 and fewest df2
     boxes: Floats  # (3, environments): least and greatest variance, and fewest df
     vectors: Floats  # (2, columns), scratch
-
-
-@routine
-def _quadratic_form(factor: Factor, fit: int, vector: Floats) -> float:
-    total = 0.0
-    for j in range(len(vector)):
-        if vector[j] != 0:
-            total += vector[j] * dot(factor.grams[fit, j], vector)
-    for step in range(factor.depth[0]):
-        total -= dot(factor.rows[fit, step], vector) ** 2
-    return max(total, 0.0)
-
-
-@routine
-def _extreme_bound(node: Node, near: Factor, far: Factor, fit: int, others: range) -> float:
-    """The least that the difference between two nested fits' RSS can be.
-
-    At the `near` end of the interval it is the squared length T of w, the difference of the fits'
-    residuals. For any S it is a maximum over directions, so at least what the one multiple t * w
-    gives: (2t - t**2) T, plus a difference of two squared projections on the part of the span that
-    separates S from the near end. Over all subspaces of the free columns, that difference is least
-    at the negative eigenvalue of a matrix of rank two (as in Leamer's extreme bounds). Every t
-    gives a bound.
-
-    Projections are in `fit`: the restricted fit if the near end is A, the other one if it is B.
-    """
-    here, there = near.cross[near.depth[0]], far.cross[far.depth[0], fit]
-    contrast, gain = node.vectors[0], here[fit, -1] + there[-1]
-    for j in range(len(contrast)):
-        contrast[j] = here[fit, j]
-    for other in others:
-        for j in range(len(contrast)):
-            contrast[j] -= here[other, j]
-    difference = contrast[-1]
-    for j in range(len(contrast)):
-        contrast[j] *= node.free[j]
-    spread, overlap = _quadratic_form(far, fit, contrast), dot(contrast, there)
-    curvature = difference - min(spread, difference) / 2
-    t, least = 0.0, 0.0
-    for _ in range(4):
-        reach = math.sqrt(spread * max(gain - t * overlap + t * t * spread / 4, 0.0))
-        pull = 2 * difference - overlap - reach
-        least = max(least, t * (pull - t * curvature))
-        if not (pull > 0 and curvature > 0):
-            break
-        t = pull / (2 * curvature)
-    return least
+    room: Floats  # (columns + 7, columns + 3), scratch
+    columns: Ints  # scratch
+    weighings: Ints  # how many weighted bounds there have been
 
 
 @routine
@@ -96,14 +56,13 @@ def _environment_ranks(node: Node, fit: int) -> tuple[int, int]:
 
 
 @spliced
-def _bound_intercepts(node: Node, model: Model) -> None:
+def _bound_intercepts(node: Node, model: Model) -> Terms:
     forward, backward = node.forward, node.backward
     at_a, at_b = forward.cross[forward.depth[0], :, -1], backward.cross[backward.depth[0], :, -1]
     within = plain(WITHIN)
-    excess = max(
-        -at_b[POOLED] - at_a[WITHIN],
-        _extreme_bound(node, backward, forward, within, range(POOLED, POOLED + 1)),
-    )
+    pooled = range(POOLED, POOLED + 1)
+    terms = extreme_terms(backward, forward, within, pooled, node.free, node.vectors[0])
+    excess = max(-at_b[POOLED] - at_a[WITHIN], extreme_bound(terms, 1.0))
     # A column of A that the intercepts explain takes the place of one of them.
     contrasts = forward.freedom[POOLED] - forward.freedom[WITHIN]
     for step in range(forward.depth[0]):
@@ -113,6 +72,7 @@ def _bound_intercepts(node: Node, model: Model) -> None:
     node.bound[INTERCEPTS, 0] = excess / (abs(at_a[WITHIN]) + model.least_rss)
     node.bound[INTERCEPTS, 1] = contrasts
     node.bound[INTERCEPTS, 2] = forward.freedom[WITHIN] - _environment_ranks(node, within)[1]
+    return terms
 
 
 @spliced
@@ -133,7 +93,8 @@ def _bound_slopes(node: Node, model: Model) -> None:
     excess = -backward.cross[backward.depth[0], WITHIN, -1] - rss
     # No bound exceeds the value at A, and that is seldom above even the statistic's mean.
     if (at_a[WITHIN] - rss) * df2 > rss * df1:
-        excess = max(excess, _extreme_bound(node, forward, backward, within, fits))
+        terms = extreme_terms(forward, backward, within, fits, node.free, node.vectors[0])
+        excess = max(excess, extreme_bound(terms, 1.0))
     node.bound[SLOPES, 0] = excess / (rss + model.least_rss)
     node.bound[SLOPES, 1], node.bound[SLOPES, 2] = df1, df2
 
@@ -217,20 +178,9 @@ def _all_fail(node: Node, model: Model, memo: Floats, grade: int, level: float) 
 
 
 @spliced
-def all_rejected(
+def _all_fail_at_their_grade(
     node: Node, model: Model, references: References, memo: Floats, level: float, may_read: bool
 ) -> bool:
-    """Whether the bounds prove every set of the interval to be at or below `level`.
-
-    Unless it `may_read` the rows, it does so only for a single set.
-    """
-    _bound_intercepts(node, model)
-    _bound_slopes(node, model)
-    _bound_spread(node, model)
-    for part in (INTERCEPTS, SLOPES):
-        # The test may keep a doubtful column in one fit and skip it in the next.
-        node.bound[part, 0] -= node.doubt[1]
-        node.bound[part, 1] += node.doubt[0]
     if not _all_fail(node, model, memo, plain(0), level):
         return False
     if _all_fail(node, model, memo, model.rows.top_grade, level):
@@ -260,3 +210,32 @@ def all_rejected(
             break
         measure(model.rows, references, centre)
     return False
+
+
+@spliced
+def all_rejected(
+    node: Node, model: Model, references: References, memo: Floats, level: float, may_read: bool
+) -> bool:
+    """Whether the bounds prove every set of the interval to be at or below `level`.
+
+    Unless it `may_read` the rows, it does so only for a single set.
+    """
+    terms = _bound_intercepts(node, model)
+    _bound_slopes(node, model)
+    _bound_spread(node, model)
+    for part in (INTERCEPTS, SLOPES):
+        # The test may keep a doubtful column in one fit and skip it in the next.
+        node.bound[part, 0] -= node.doubt[1]
+        node.bound[part, 1] += node.doubt[0]
+    bound, forward = node.bound[INTERCEPTS], node.forward
+    rss = abs(forward.cross[forward.depth[0], WITHIN, -1]) + model.least_rss
+    hope = extreme_bound(terms, _HOPED_SHARE) / rss
+    if (
+        node.doubt[0] == 0
+        and not _all_fail(node, model, memo, model.rows.top_grade, level)
+        and rejects(memo, hope, bound[1], bound[2], level)
+    ):
+        node.weighings[0] += 1
+        least = weighted_bound(forward, node.backward, node.free, terms, node.room, node.columns)
+        bound[0] = max(bound[0], least / rss)
+    return _all_fail_at_their_grade(node, model, references, memo, level, may_read)

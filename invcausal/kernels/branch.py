@@ -21,6 +21,13 @@ from invcausal.kernels.vectors import fill
 OUT, FREE, IN = -1, 0, 1
 
 
+class Dear(NamedTuple):
+    """What the dearer steps cost, in nodes."""
+
+    row_pass: int
+    weighing: int
+
+
 class Path(NamedTuple):
     """The decisions that lead to the current node."""
 
@@ -127,14 +134,14 @@ def branch(
     cell: Ints,
     level: float,
     max_nodes: int,
-    nodes_per_pass: int,
+    dear: Dear,
 ) -> tuple[int, int]:
     """Search a cell for a set above `level`. Returns the count of open cells, and of nodes.
 
     No open cell means that there is no such set. Otherwise the search stopped at the first of
     `path.open_cells`: a single set that no bound rejects, a cell that needs a new backward factor,
-    or just the next one when the nodes ran out. A pass through the rows counts as several nodes,
-    and as many again must come before the next.
+    or just the next one when the nodes ran out. After a pass through the rows, as many nodes
+    as it cost must come before the next.
     """
     node.forward.depth[0] = node.backward.depth[0] = 0
     for j in range(len(node.free) - 1):
@@ -153,12 +160,12 @@ def branch(
         if variable < 0:
             if nodes >= max_nodes:
                 return _hand_back(path, depth, nodes)
-            passes = references.measured[0]
+            passes, weighings = references.measured[0], node.weighings[0]
             pruned = all_rejected(node, model, references, memo, level, nodes >= next_pass)
-            nodes += 1
+            nodes += 1 + (node.weighings[0] - weighings) * dear.weighing
             if references.measured[0] > passes:
-                nodes += nodes_per_pass
-                next_pass = nodes + nodes_per_pass
+                nodes += dear.row_pass
+                next_pass = nodes + dear.row_pass
             if pruned:
                 while depth > 0 and not path.pending[depth - 1]:
                     depth -= 1

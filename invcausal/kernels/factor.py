@@ -10,7 +10,7 @@ import numpy as np
 
 from invcausal.data.arrays import Floats, Ints
 from invcausal.data.moments import RANK_TOLERANCE
-from invcausal.kernels.jit import kernel, plain, routine
+from invcausal.kernels.jit import inlined, kernel, plain, routine
 from invcausal.kernels.vectors import dot, fill
 
 
@@ -51,6 +51,20 @@ def new_factor(
     )
 
 
+@inlined
+def subtract_rows(out: Floats, rows: Floats, count: int, pivot: int, first: int, by: float) -> None:
+    """Take from `out` each of `count` rows, from column `first`, times `by` and its pivot."""
+    for earlier in range(count % 4):
+        row, share = rows[earlier, first:], by * rows[earlier, pivot]
+        for j in range(len(out)):
+            out[j] -= share * row[j]
+    for i in range(count % 4, count, 4):  # four at a time, to load and store less
+        a, b, c, d = rows[i, first:], rows[i + 1, first:], rows[i + 2, first:], rows[i + 3, first:]
+        wa, wb, wc, wd = rows[i, pivot], rows[i + 1, pivot], rows[i + 2, pivot], rows[i + 3, pivot]
+        for j in range(len(out)):
+            out[j] -= by * (wa * a[j] + wb * b[j] + wc * c[j] + wd * d[j])
+
+
 @routine
 def push(factor: Factor, pivot: int) -> None:
     """Regress every column on one more, in every fit."""
@@ -64,15 +78,7 @@ def push(factor: Factor, pivot: int) -> None:
         source = factor.grams[fit, pivot]
         for j in range(len(row)):
             row[j] = weight * source[j]
-        for earlier in range(step % 4):
-            source, share = rows[earlier], weight * rows[earlier, pivot]
-            for j in range(len(row)):
-                row[j] -= share * source[j]
-        for earlier in range(step % 4, step, 4):  # four at a time, to load and store less
-            a, b, c, d = rows[earlier], rows[earlier + 1], rows[earlier + 2], rows[earlier + 3]
-            wa, wb, wc, wd = a[pivot], b[pivot], c[pivot], d[pivot]
-            for j in range(len(row)):
-                row[j] -= weight * (wa * a[j] + wb * b[j] + wc * c[j] + wd * d[j])
+        subtract_rows(row, rows, step, pivot, plain(0), weight)
         new_left, new_cross = factor.left[step + 1, fit], factor.cross[step + 1, fit]
         target = row[-1]
         for j in range(len(row)):

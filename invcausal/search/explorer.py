@@ -11,7 +11,7 @@ from invcausal.data.moments import SEPARATE, WITHIN
 from invcausal.invariance.heavy_tails import tighten
 from invcausal.invariance.linear import LinearTest
 from invcausal.kernels.bounds import BACKWARD_TOLERANCE, FORWARD_TOLERANCE, Node
-from invcausal.kernels.branch import FREE, IN, OUT, branch, new_path
+from invcausal.kernels.branch import FREE, IN, OUT, Dear, branch, new_path
 from invcausal.kernels.factor import new_factor
 from invcausal.kernels.kurtosis import new_references
 from invcausal.kernels.linear import PARTS
@@ -63,6 +63,7 @@ class Explorer:
         fits, columns, _ = self.grams.shape
         self.variables = len(self.starts) - 1
         self.node_work = 500 + fits * (60 + 2.2 * columns) + 0.1 * columns**2
+        self.weighing_work = 500 + 0.7 * columns**2 + 0.012 * columns**3
         self.flip_work = fits * (30 + 0.15 * columns**2 + 4 * columns)
         self.move_work = self.flip_work + 1000 + (8 * fits + 40) * columns
         self.pass_work = test.pass_work
@@ -77,7 +78,10 @@ class Explorer:
     def prove(self, question: Question, cells: list[Ints], work: float, nodes: float) -> Finding:
         """Branch and bound on these cells, last first, until a witness turns up or work ends."""
         cells, spent, visited = list(cells), 0.0, 0
-        level, pass_nodes = self.test.to_level(question.alpha), int(self.pass_work / self.node_work)
+        level = self.test.to_level(question.alpha)
+        dear = Dear(
+            round(self.pass_work / self.node_work), round(self.weighing_work / self.node_work)
+        )
         workspace = new_path(self.starts), new_references(self.model.rows), new_memo(10)
         removed, node = np.zeros(0, bool), None
         while cells and spent < work and visited < nodes:
@@ -94,7 +98,7 @@ class Explorer:
                 spent += self.start_work / 2 if leaving.any() else 0
             allowance = max(int(min((work - spent) / self.node_work, nodes - visited)), 1)
             left, used = branch(
-                self.model, node, *workspace, question.quotas, cell, level, allowance, pass_nodes
+                self.model, node, *workspace, question.quotas, cell, level, allowance, dear
             )
             cells.extend(workspace[0].open_cells[:left][::-1].copy())
             spent += _CALL_WORK + (used + np.count_nonzero(cell) / 3) * self.node_work
@@ -117,6 +121,9 @@ class Explorer:
             bound=np.empty((PARTS, 3)),
             boxes=np.empty((3, fits - SEPARATE)),
             vectors=np.empty((2, columns)),
+            room=np.empty((columns + 7, columns + 3)),
+            columns=np.empty(columns, np.int64),
+            weighings=np.zeros(1, np.int64),
         )
 
     def wander(
