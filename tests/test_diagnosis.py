@@ -49,6 +49,7 @@ def test_effect_sizes_are_those_of_a_regression_with_an_interaction(parts):
     rest = np.delete(own, 4).mean()
     assert row["level"] == pytest.approx(sm.OLS(y, design).fit().params["odd"] / rest**0.5)
     assert row["spread"] == pytest.approx((own[4] / rest) ** 0.5)
+    assert list(diagnosis.table["kind"][:6]) == ["slope", "", "", "", "", ""]
     assert len(diagnosis.table) == 6 * len(diagnosis.sets) == 18
 
     text = " ".join(result.summary().split())

@@ -53,7 +53,9 @@ class Diagnosis(Reported):
     def kind(self) -> str | None:
         """How it does: "level", "slope" or "spread"."""
         return (
-            None if self._worst is None else self._inquest.comparisons[0].kind[self._worst] or None
+            None
+            if self._worst is None
+            else str(self._inquest.comparisons[0].kind[self._worst]) or None
         )
 
     @property

@@ -25,10 +25,22 @@ class Discrepancies(NamedTuple):
     slope: Floats  # its difference in the data's units; NaN for a variable of several columns
     spread: Floats  # the ratio of standard deviations
     log_pvalues: Floats  # (3, environments): of level, slope and spread, each against the rest
-    kind: list[str]  # "level", "slope" or "spread"; "" if nothing is significant
+    kind: np.ndarray  # "level", "slope" or "spread"; "" if nothing is significant
     strength: Floats  # the log p-value of the strongest difference that the test looks at
     remainder: Floats  # the log p-value of what `kind` leaves unexplained
     variance: float  # of the noise, pooled
+
+    def with_entry(self, other: "Discrepancies", environment: int) -> "Discrepancies":
+        """These, which lack one environment, with `other`'s entry for it put in."""
+        merged = (
+            np.concatenate(
+                [own[..., :environment], full[..., [environment]], own[..., environment:]], -1
+            )
+            for own, full in zip(
+                map(np.asarray, self[:-1]), map(np.asarray, other[:-1]), strict=True
+            )
+        )
+        return Discrepancies._make([*merged, other.variance])
 
 
 def compare_environments(test: Test, variables: Sequence[int], alpha: float) -> Discrepancies:
@@ -111,7 +123,7 @@ def compare_environments(test: Test, variables: Sequence[int], alpha: float) -> 
         slope,
         spread,
         log_pvalues,
-        kind.tolist(),
+        kind,
         strength,
         remainder,
         float(pooled),

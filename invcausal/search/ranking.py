@@ -28,9 +28,10 @@ class Ranking(NamedTuple):
 
 
 class Ranker:
-    """Backward elimination, from any subset of the variables."""
+    """Backward elimination, from any subset of the variables. If `lenient`, always at 10%."""
 
-    def __init__(self, data: Dataset, moments: Moments) -> None:
+    def __init__(self, data: Dataset, moments: Moments, lenient: bool = False) -> None:
+        self._lenient = lenient
         self._data, self._df = data, float(moments.freedom[WITHIN])
         pooled, within = moments.grams[POOLED], moments.grams[WITHIN]
         spread = np.sqrt(np.diag(within)) + 1e-100
@@ -47,7 +48,7 @@ class Ranker:
         # A variable is in if it, or a less important one, had the evidence when it went.
         passed = np.maximum.accumulate(evidence[order][::-1])
         size = int((passed > BLANKET_EVIDENCE).sum())
-        if size > _DENSE_BLANKET:
+        if size > _DENSE_BLANKET or self._lenient:
             size = int((passed > _DENSE_EVIDENCE).sum())
         return Ranking(order.tolist(), size)
 

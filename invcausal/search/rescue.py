@@ -60,7 +60,15 @@ def hold_inquest(test: Test, options: Options, doubted: bool) -> Inquest:
         plainest = _plainest(test, rescuer, pool, options)
         sets = [plainest, *(s for s in sets if s != plainest)][:_BEST_SETS]
     pvalues = {subset: test.pvalue(sorted(subset)) for subset in sets}
-    return Inquest(pvalues, list(map(compare, sets)), without, rescuer, pool, rejected)
+    comparisons = list(map(compare, sets))
+    if rescuer is not None:
+        # Among "the rest", the rescuer would make sound environments look different too.
+        rest = _without(test, rescuer)
+        comparisons = [
+            compare_environments(rest, sorted(subset), alpha).with_entry(found, rescuer)
+            for subset, found in zip(sets, comparisons, strict=True)
+        ]
+    return Inquest(pvalues, comparisons, without, rescuer, pool, rejected)
 
 
 def _without(test: Test, environment: int) -> Test:

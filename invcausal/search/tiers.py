@@ -89,7 +89,8 @@ def _search_screen(
     screen: Sequence[int] | Literal["auto"],
     budget: Budget,
 ) -> Screened:
-    ranker = Ranker(test.data, test.moments)
+    # Least squares is a blunt guide to a binary or count target.
+    ranker = Ranker(test.data, test.moments, lenient=test.family != "gaussian")
     order = ranker.rank().order
 
     @cache
