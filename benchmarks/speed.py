@@ -1,5 +1,6 @@
 """Time and memory of enumeration, beside causalicp, scipy and np.cov."""
 
+import compileall
 import os
 import subprocess
 import sys
@@ -12,12 +13,12 @@ import numpy as np
 import polars as pl
 from scipy import stats
 
+import invcausal
 from benchmarks.common import (
     Rows,
     Settings,
     median_time,
     peak_megabytes,
-    run,
     run_with_figures,
     timed,
 )
@@ -118,7 +119,7 @@ def scale(settings: Settings) -> Rows:
 def startup(settings: Settings) -> Rows:
     """A whole process: import, then one call at p = 6."""
     data = random_data(6, rows=1000, rng=settings.seed)
-    run(data)
+    compileall.compile_dir(invcausal.__path__[0], quiet=1)  # as pip does, and did for the peer
     with tempfile.TemporaryDirectory() as folder:
         np.save(path := os.path.join(folder, "data.npy"), by_environment(data))
         load = f"import numpy as np; d = np.load({path!r}); "

@@ -9,7 +9,9 @@ import statsmodels.api as sm
 from benchmarks.models import FAMILY
 from benchmarks.targets import sample
 from invcausal import icp, invariance_test, simulate
+from invcausal.data.reading import read_dataset
 from invcausal.kernels import vectors
+from invcausal.search import adaptive
 from tests import reference
 from tests.test_calibration import assert_at_most
 
@@ -140,3 +142,17 @@ def test_counts_of_any_size():
 def test_a_target_that_does_not_suit_the_options(y, options, message):
     with pytest.raises(ValueError, match=message):
         icp(np.arange(60.0), np.resize(y, 60), np.arange(60) // 30, **options)
+
+
+def test_the_default_decides_on_a_thinned_copy_of_many_rows(monkeypatch):
+    monkeypatch.setattr(adaptive, "_ENOUGH_ROWS", 2000)
+    rng, env = np.random.default_rng(0), np.repeat([0, 1, 2], [20_000, 10_000, 50])
+    x, noise = rng.normal(3 * env), rng.normal(size=len(env))
+    assert icp(x, x + noise, env).test == "linear"
+    assert icp(x, x + noise * np.sqrt(0.5 + 0.5 * x**2), env).test == "mean"
+    order = rng.permutation(len(env))
+    given, shuffled = (
+        read_dataset(x[o], (x + noise)[o], env[o]).thinned(2000) for o in (slice(None), order)
+    )
+    assert given.sizes.tolist() == [1333, 667, 50]
+    np.testing.assert_array_equal(np.sort(given.values), np.sort(shuffled.values))

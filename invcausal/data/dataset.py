@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from invcausal.data.arrays import Floats, Ints
+from invcausal.data.arrays import Bools, Floats, Ints
 from invcausal.data.messages import listing
 
 
@@ -90,13 +90,31 @@ class Dataset:
         """The same data in only these environments, given in order."""
         if len(kept) == len(self.environments):
             return self
-        rows = np.isin(self.codes, kept)
+        data = self._keep_rows(np.isin(self.codes, kept))
+        labels = tuple(self.environments[e] for e in kept)
+        return replace(data, environments=labels, edges=offsets(self.sizes[list(kept)]))
+
+    def thinned(self, rows: int) -> "Dataset":
+        """About this many rows, evenly spaced by y so that the input's order does not matter.
+
+        An environment keeps at least a hundred, or all it has.
+        """
+        if self.rows <= 2 * rows:
+            return self
+        kept = np.ones(self.rows, bool)
+        for start, size in zip(self.edges.tolist(), self.sizes.tolist(), strict=False):
+            if (stride := min(self.rows // rows, size // 100)) > 1:
+                own = kept[start : start + size]
+                own[:] = False
+                own[self.values[-1, start : start + size].argsort()[stride // 2 :: stride]] = True
+        return self._keep_rows(kept)
+
+    def _keep_rows(self, kept: Bools) -> "Dataset":
         return replace(
             self,
-            values=np.compress(rows, self.values, axis=1),
-            environments=tuple(self.environments[e] for e in kept),
-            edges=offsets(self.sizes[list(kept)]),
-            source_rows=self.source_rows[rows],
+            values=np.compress(kept, self.values, axis=1),
+            edges=offsets(np.add.reduceat(kept, self.edges[:-1], dtype=np.int64)),
+            source_rows=self.source_rows[kept],
         )
 
     def with_target(self, variable: int) -> tuple["Dataset", list[int]]:

@@ -10,7 +10,7 @@ from invcausal.data.environments import environment_table, read_environments
 from invcausal.data.labels import Labels
 from invcausal.data.messages import listing, warn
 from invcausal.data.table import Table, read_table, require_aligned
-from invcausal.data.variables import interpret
+from invcausal.data.variables import interpret, require_finite
 
 MOST_INDICATOR_CELLS = 500_000_000
 
@@ -57,11 +57,17 @@ def _assemble(
     order = np.argsort(narrow, kind="stable")
     variables += [] if outcome is None else [outcome]
     values = np.empty((starts[-1] + (outcome is not None), groups.rows))
-    for variable, block in zip(variables, np.split(values, starts[1:]), strict=False):
+    # Scattering reads a column once, which matters where it is strided in the user's array.
+    places = np.empty_like(order)
+    places[order] = np.arange(len(order))
+    blocks = np.split(values, starts[1:])
+    for variable, block in zip(variables, blocks, strict=False):
         if isinstance(variable, Labels):
             block[:] = variable.codes[order] == np.arange(1, len(block) + 1)[:, None]
         else:
-            block[0] = variable[order]
+            block[0][places] = variable
+    for name, block in zip(predictors.names, blocks, strict=False):
+        require_finite(block, "X", f" in column {name!r}")
     return Dataset(
         names=tuple(predictors.names),
         levels=levels,
@@ -86,6 +92,8 @@ def _read_target(response: Table, predictors: Table) -> tuple[Hashable, np.ndarr
         )
     where = f" in column {target!r}" if response.named else ""
     outcome = interpret(next(response.columns), "y", where)
+    if not isinstance(outcome, Labels):
+        require_finite(outcome, "y", where)
     if isinstance(outcome, Labels) and len(outcome.levels) > 2:
         raise ValueError(
             f"y has {len(outcome.levels)} classes{where}: {listing(outcome.levels)}. The target "

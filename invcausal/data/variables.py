@@ -23,7 +23,7 @@ _TIMES = (datetime.date, datetime.time, datetime.timedelta, np.datetime64, np.ti
 
 
 def interpret(column: Column, role: str, where: str = "") -> np.ndarray | Labels:
-    """Return a column's finite numbers, or its labels if it is categorical."""
+    """Return a column's numbers, or its labels if it is categorical."""
     values = column.values
     if values.dtype.kind == "c":
         raise ValueError(f"{role} has complex numbers{where}. Pass real columns.")
@@ -31,7 +31,6 @@ def interpret(column: Column, role: str, where: str = "") -> np.ndarray | Labels
         if values.dtype == object and _holds_numbers(values):
             values = values.astype(np.float64)
         if values.dtype.kind in "iuf":
-            _require_finite(values, role, where)
             return values
     labels = encode(values, role, where)
     if not column.categorical:
@@ -47,7 +46,8 @@ def _holds_numbers(values: np.ndarray) -> bool:
     return kinds != {bool} and all(issubclass(kind, Real | Decimal) for kind in kinds)
 
 
-def _require_finite(values: np.ndarray, role: str, where: str) -> None:
+def require_finite(values: np.ndarray, role: str, where: str) -> None:
+    """Refuse NaN and infinity."""
     if not np.isfinite(values).all():
         if np.isnan(values).any():
             raise missing_values(role, np.isnan(values), where)

@@ -7,7 +7,7 @@ from typing import Any
 from invcausal.data.degeneracy import check_columns
 from invcausal.data.reading import read_dataset
 from invcausal.invariance.choice import TestOption, choose_test, mean_test_like
-from invcausal.search.adaptive import residual_dependence
+from invcausal.search.adaptive import residual_dependence, thinned
 
 
 @dataclass(frozen=True)
@@ -50,6 +50,6 @@ def invariance_test(
     choice, everything = choose_test(data, test, family, rng), range(len(data.names))
     check_columns(data, choice.source.moments)
     chosen = choice.test
-    if choice.adaptive and residual_dependence(choice, frozenset(everything)).spread:
+    if choice.adaptive and residual_dependence(thinned(choice), frozenset(everything)).spread:
         chosen = mean_test_like(chosen)
     return InvarianceResult(chosen.pvalue(everything), chosen.name, chosen.family, data.names)

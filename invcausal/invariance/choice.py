@@ -27,6 +27,15 @@ class Choice(NamedTuple):
     source: Test  # on the variables as given, where `test` is on their splines
     adaptive: bool  # the mean test takes over if the noise's spread depends on the variables
 
+    def on(self, change: Callable[[Dataset], Dataset]) -> "Choice":
+        """The same tests, on a part of their data."""
+        data = change(self.test.data)
+        if data is self.test.data:
+            return self
+        test = self.test.on(data)
+        source = test if self.source is self.test else self.source.on(change(self.source.data))
+        return Choice(test, source, self.adaptive)
+
 
 def choose_test(
     data: Dataset, test: TestOption, family: str, rng: Any = None, moments: Moments | None = None

@@ -28,6 +28,7 @@ def describe_rows(data: Dataset, moments: Moments) -> Rows:
         values=data.values,
         center=moments.center,
         scale=moments.scale,
+        means=moments.means,
         edges=data.edges,
         gram=gram,
         whitener=whitener,

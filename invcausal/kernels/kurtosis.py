@@ -15,7 +15,7 @@ from invcausal.kernels.jit import routine
 from invcausal.kernels.vectors import dot, fill
 
 REFERENCES = 8
-_BLOCK = 2048
+_BLOCK = 512
 
 
 class Rows(NamedTuple):
@@ -24,6 +24,7 @@ class Rows(NamedTuple):
     values: Floats  # (columns, rows), in the user's units
     center: Floats
     scale: Floats
+    means: Floats
     edges: Ints
     gram: Floats
     whitener: Floats  # W with W'W just under the inverse of `gram`
@@ -42,20 +43,20 @@ class References(NamedTuple):
     slope: Floats  # bounds sum(r**3 * d) over unit d orthogonal to r in the columns' span
     curvature: Floats  # bounds sum(r**2 * d**2) likewise
     measured: Ints  # how many there have been
-    residual: Floats  # scratch, by row
+    residual: Floats  # scratch, for a block of rows
     gradient: Floats  # scratch, by column
 
 
 def new_references(rows: Rows) -> References:
     """An empty store."""
-    columns, length = rows.values.shape
+    columns = len(rows.values)
     return References(
         np.zeros((REFERENCES, columns)),
         np.zeros(REFERENCES),
         np.zeros(REFERENCES),
         np.zeros(REFERENCES),
         np.zeros(1, np.int64),
-        np.empty(length),
+        np.empty(_BLOCK),
         np.empty(columns),
     )
 
@@ -67,54 +68,56 @@ def _grade(rows: Rows, fourth: float) -> int:
 
 
 @routine
-def _centre_by_environment(vector: Floats, edges: Ints) -> None:
-    for e in range(len(edges) - 1):
-        part = vector[edges[e] : edges[e + 1]]
-        total = 0.0
-        for i in range(len(part)):
-            total += part[i]
-        mean = total / len(part)
-        for i in range(len(part)):
-            part[i] -= mean
-
-
-@routine
 def measure(rows: Rows, references: References, weights: Floats) -> int:
-    """The grade of the residual with these weights, which becomes a reference."""
-    residual, gradient = references.residual, references.gradient
-    length, columns = len(residual), len(weights)
-    for start in range(0, length, _BLOCK):
-        part = residual[start : start + _BLOCK]
-        fill(part, 0.0)
-        for j in range(columns):
-            if weights[j] != 0:
-                x, center, weight = rows.values[j, start:], rows.center[j], weights[j]
-                weight *= rows.scale[j]
-                for i in range(len(part)):
-                    part[i] += weight * (x[i] - center)
-    _centre_by_environment(residual, rows.edges)
-    squares = dot(residual, residual)
-    if not squares > 1e-20 * rows.gram[-1, -1] + 1e-300:
+    """The grade of the residual with these weights, which becomes a reference.
+
+    It takes the rows a block at a time, so that each is read from memory once.
+    """
+    slot, edges = references.measured[0] % REFERENCES, rows.edges
+    products, gradient = references.products[slot], references.gradient
+    length, columns, expected = edges[-1], len(weights), 0.0
+    for j in range(columns):
+        gradient[j] = dot(rows.gram[j], weights)
+        expected += weights[j] * gradient[j]
+    if not expected > 1e-14 * rows.gram[-1, -1] + 1e-150:
         return 0
+    unit = 1 / math.sqrt(expected)
+    for j in range(columns):
+        products[j], gradient[j] = unit * gradient[j], 0.0
 
     # Any threshold bounds the curvature, as d**2 sums to 1; this one suits Gaussian tails.
     threshold = max(2 * math.log(length / columns) - 2.6, 1.0) / length
-    unit, fourth, curvature = 1 / math.sqrt(squares), 0.0, threshold
-    for i in range(length):
-        r = residual[i] * unit
-        fourth += r * r * r * r
-        curvature += (r * r - threshold) * rows.leverage[i] if r * r > threshold else 0.0
-        residual[i] = r * r * r
-    _centre_by_environment(residual, rows.edges)
-
-    slot = references.measured[0] % len(references.fourth)
-    products = references.products[slot]
+    squares, fourth, curvature, e = 0.0, 0.0, threshold, 0
+    for start in range(0, length, _BLOCK):
+        block = references.residual[: min(_BLOCK, length - start)]
+        fill(block, 0.0)
+        for j in range(columns):
+            if weights[j] != 0:
+                x, center = rows.values[j, start:], rows.center[j]
+                weight = unit * weights[j] * rows.scale[j]
+                for i in range(len(block)):
+                    block[i] += weight * (x[i] - center)
+        first = 0
+        while first < len(block):
+            stop = min(edges[e + 1] - start, len(block))
+            part, leverage, means = block[first:stop], rows.leverage[start + first :], rows.means[e]
+            mean, cubes = unit * dot(weights, means), 0.0
+            for i in range(len(part)):
+                r = part[i] - mean
+                part[i] = r * r * r
+                squares, cubes, fourth = squares + r * r, cubes + part[i], fourth + r * part[i]
+                curvature += (r * r - threshold) * leverage[i] if r * r > threshold else 0.0
+            for j in range(columns):
+                gradient[j] -= cubes * means[j]
+            first, e = stop, e + (start + stop == edges[e + 1])
+        for j in range(columns):
+            x, center, total = rows.values[j, start:], rows.center[j], 0.0
+            for i in range(len(block)):
+                total += block[i] * (x[i] - center)
+            gradient[j] += total * rows.scale[j]
     for j in range(columns):
-        x, center, total = rows.values[j], rows.center[j], 0.0
-        for i in range(length):
-            total += residual[i] * (x[i] - center)
-        products[j] = unit * dot(rows.gram[j], weights)
-        gradient[j] = total * rows.scale[j] - fourth * products[j]
+        gradient[j] -= fourth * products[j]
+    fourth /= squares**2  # the Gram matrix gives the length less exactly than the rows
     slope = 0.0
     for j in range(columns):
         slope += dot(rows.whitener[j], gradient) ** 2

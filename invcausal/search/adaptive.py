@@ -19,6 +19,7 @@ from invcausal.search.tiers import ScreenOption, Tiers, find_tiers, narrowed, to
 
 _LOOK_WORK = 1e7
 _MOST_SETS = 10
+_ENOUGH_ROWS = 50_000
 # If the sets that come closest in the mean fall below this, no spread explains the rejection.
 _HOPELESS = 1e-12
 
@@ -39,6 +40,11 @@ def search(choice: Choice, options: Options, screen: ScreenOption) -> Tiers:
     return tiers
 
 
+def thinned(choice: Choice) -> Choice:
+    """Enough rows to see any dependence that counts."""
+    return choice.on(lambda data: data.thinned(_ENOUGH_ROWS))
+
+
 def residual_dependence(choice: Choice, subset: Subset) -> Dependence:
     """How this set's residuals go with its variables."""
     test, source, variables = choice.test, choice.source, sorted(subset)
@@ -53,10 +59,11 @@ def _needs_mean_test(choice: Choice, answer: Answer) -> bool:
     noise that is not Gaussian. Minimal invariant sets seldom hold children, so they decide.
     """
     test, options = choice.test, replace(answer.options, progress=False)
-    assert isinstance(test, LinearTest)
+    choice = thinned(choice)
+    assert isinstance(choice.test, LinearTest)
     order, size = Ranker(test.data, test.moments).rank()
     pool = affordable(test, order[: size + 2], options, _LOOK_WORK)
-    closest = best_set(test.without_spread(), pool, options)[0]
+    closest = best_set(choice.test.without_spread(), pool, options)[0]
     if not any(residual_dependence(choice, s).spread for s in {closest, frozenset(order[:size])}):
         return False
     mean = mean_test_like(test)

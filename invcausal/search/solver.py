@@ -20,7 +20,9 @@ def solve(
     """Search the subsets of the variables in `order`, which lists the most important first."""
     plan, pool = plan_enumeration(test, order, options), frozenset(order)
     in_reach, answer = plan.fits(budget), Partial(test, options, pool)
-    if isinstance(test, LinearTest) and not (in_reach and plan.work <= _QUICK_WORK):
+    if isinstance(test, LinearTest) and not (
+        in_reach and plan.work <= _QUICK_WORK + 5 * test.pass_work
+    ):
         from invcausal.search.bounded import Bounded
 
         # Bounds nearly always win. Where enumeration is in reach, it remains as the way out.

@@ -47,10 +47,7 @@ def narrowed(choice: Choice) -> tuple[Choice, list[int] | None]:
     if not (loose or too_wide(data)):
         return choice, None
     kept = shortlist(data)
-    test = source = choice.test.on(data.select(kept))
-    if choice.source is not choice.test:
-        source = choice.source.on(choice.source.data.select(kept))
-    return Choice(test, source, choice.adaptive), kept
+    return choice.on(lambda data: data.select(kept)), kept
 
 
 def find_tiers(
