@@ -44,6 +44,7 @@ def test_awkward_problems(test, seed, monkeypatch):
     # Small batches and chunks, so that small problems cross their seams.
     monkeypatch.setattr(linear.LinearTest, "most_varying", seed % 7)
     monkeypatch.setattr(linear, "_CELLS_PER_CALL", seed % 2 * 10**9)
+    monkeypatch.setattr(linear, "_DEAR_PASS", seed % 3 * 10**9)
     monkeypatch.setattr(enumeration, "_CHUNK_WORK", 30_000)
     X, y, env = awkward_problem(seed, 6, rows=60, flaws=CLEAR_FLAWS)
     max_size = 2 if seed % 5 == 4 else None

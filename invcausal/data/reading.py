@@ -13,6 +13,7 @@ from invcausal.data.table import Table, read_table, require_aligned
 from invcausal.data.variables import interpret, require_finite
 
 MOST_INDICATOR_CELLS = 500_000_000
+_STRETCH = 8192
 
 
 def read_dataset(X: Any, y: Any, env: Any) -> Dataset:
@@ -57,15 +58,19 @@ def _assemble(
     order = np.argsort(narrow, kind="stable")
     variables += [] if outcome is None else [outcome]
     values = np.empty((starts[-1] + (outcome is not None), groups.rows))
-    # Scattering reads a column once, which matters where it is strided in the user's array.
     places = np.empty_like(order)
     places[order] = np.arange(len(order))
     blocks = np.split(values, starts[1:])
-    for variable, block in zip(variables, blocks, strict=False):
-        if isinstance(variable, Labels):
-            block[:] = variable.codes[order] == np.arange(1, len(block) + 1)[:, None]
-        else:
-            block[0][places] = variable
+    # A stretch of rows at a time, which stays in the cache if the user's array is laid out by rows.
+    for start in range(0, len(order), _STRETCH):
+        rows = slice(start, start + _STRETCH)
+        for variable, block in zip(variables, blocks, strict=False):
+            if isinstance(variable, Labels):
+                block[:, places[rows]] = (
+                    variable.codes[rows] == np.arange(1, len(block) + 1)[:, None]
+                )
+            else:
+                block[0][places[rows]] = variable[rows]
     for name, block in zip(predictors.names, blocks, strict=False):
         require_finite(block, "X", f" in column {name!r}")
     return Dataset(

@@ -20,6 +20,7 @@ from invcausal.kernels.tails import new_memo
 
 # The kernel comes back to Python, where Ctrl-C is heard, after reading this many cells of data.
 _CELLS_PER_CALL = 200_000_000
+_DEAR_PASS = 200_000
 
 
 class LinearTest(Test):
@@ -62,6 +63,17 @@ class LinearTest(Test):
         return (len(self.data.sizes) + 2) * (per_fit + 2 * 2**varying) + 10 * 2**varying
 
     def scan(self, chunk: Chunk, alpha: float, max_size: int, best: Floats) -> Scan:
+        model = self.model
+        foreseen = len(chunk.fixed) * self.work(chunk.fixed.shape[1] // 2, len(chunk.varying))
+        if len(chunk.varying) and self.pass_work > max(foreseen / 20, _DEAR_PASS):
+            # With so many rows, it pays to know the records roughly before measuring any
+            # kurtosis. Levels without the discount are too low, and so safe to start from.
+            undiscounted = model._replace(rows=model.rows._replace(top_grade=0))
+            rough = self._scan(undiscounted, chunk, alpha, max_size, best).best
+            best = np.maximum(best, rough * (1 + 1e-9) - 1e-9)
+        return self._scan(model, chunk, alpha, max_size, best)
+
+    def _scan(self, model: Model, chunk: Chunk, alpha: float, max_size: int, best: Floats) -> Scan:
         grams, freedom = self.moments.grams, self.moments.freedom
         steps, sets = most_columns(self.data, *chunk), 1 << len(chunk.varying)
         ledger = new_ledger(self.to_level(alpha), max_size, best, len(chunk.fixed), sets)
@@ -70,12 +82,12 @@ class LinearTest(Test):
             new_batch(self.data.starts, chunk.varying, steps),
             new_factor(grams, freedom, steps),
             new_factor(grams[WITHIN : WITHIN + 1], freedom[WITHIN : WITHIN + 1], steps),
-            references := new_references(self.model.rows),
+            references := new_references(model.rows),
             new_memo(),
         )
         position, passes = 0, 1 + _CELLS_PER_CALL // self.data.values.size
         while position < ledger.accepted.size:
-            position = scan_linear(self.model, *workspace, ledger, chunk.fixed, position, passes)
+            position = scan_linear(model, *workspace, ledger, chunk.fixed, position, passes)
         # The brackets tried before a pass cost about as much again.
         extra_work = int(references.measured[0]) * (2 * self.pass_work + 1000)
         return Scan(ledger.accepted, ledger.best, extra_work)
