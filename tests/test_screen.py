@@ -33,10 +33,10 @@ def test_ranking_is_backward_elimination(seed):
     assert size == max((i + 1 for i, (_, e) in enumerate(dropped[::-1]) if e > 6.6), default=0)
 
 
-def test_shortlist_starts_as_forward_selection():
+def test_shortlist_is_forward_selection():
     data = simulate.random_data(40, environments=3, rows=15, rng=0)
-    chosen = []
-    for _ in range(10):
+    chosen, listed = [], shortlist(read_dataset(data.X, data.y, data.env))
+    for _ in listed:
 
         def rss(name):
             residuals = reference.fit(reference.design(data.X, [*chosen, name]), data.y, data.env)[
@@ -45,7 +45,8 @@ def test_shortlist_starts_as_forward_selection():
             return residuals @ residuals
 
         chosen.append(min(data.X.columns.difference(chosen), key=rss))
-    assert set(chosen) <= set(data.X.columns[shortlist(read_dataset(data.X, data.y, data.env))])
+    assert set(chosen) == set(data.X.columns[listed])
+    assert 3 < len(listed) <= 10
 
 
 @pytest.mark.filterwarnings("ignore::invcausal.DataWarning")

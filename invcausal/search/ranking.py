@@ -16,6 +16,7 @@ BLANKET_EVIDENCE = 6.6  # chi-squared on one df, at 1%
 # In a dense graph, children often cancel most of a parent's effect, so the level is 10% instead.
 _DENSE_BLANKET, _DENSE_EVIDENCE = 8, 2.7
 MOST_SHORTLISTED = 150
+_PATIENCE = 3  # more steps past the signal add noise columns, which cost power
 _RIDGE = 1e-9
 _TWIN = 0.01  # of its variance, at most, is a twin's own
 
@@ -87,7 +88,7 @@ class Ranker:
 def shortlist(data: Dataset) -> list[int]:
     """A few variables out of too many for a regression on all, by forward selection on the rows.
 
-    It goes ten steps past the last column that beats the best of as many columns of noise, and
+    It goes a few steps past the last column that beats the best of as many columns of noise, and
     then takes in the close twins of those chosen, and columns that vary only between environments.
     """
     firsts = data.values[:, data.edges[:-1]]
@@ -101,14 +102,14 @@ def shortlist(data: Dataset) -> list[int]:
     df = data.rows - len(data.sizes)
     rows = np.empty((max(min(MOST_SHORTLISTED, df // 4, len(left) - 1), 1), len(left)))
     chosen: list[int] = []
-    patience = 10
+    patience = _PATIENCE
     while len(chosen) < len(rows) and patience and left[-1] > floor[-1]:
         gain = np.divide(cross**2, left, out=np.zeros_like(left), where=left > floor)[:-1]
         column, step = int(gain.argmax()), len(chosen)
         if not gain[column] > 0:
             break
         beats_noise = gain[column] * (df - step) / left[-1] > 2 * math.log(len(gain)) + 2
-        patience = 10 if beats_noise else patience - 1
+        patience = _PATIENCE if beats_noise else patience - 1
         row = centred @ centred[column] - rows[:step, column] @ rows[:step]
         rows[step] = row = row / math.sqrt(left[column])
         left, cross = left - row**2, cross - row * row[-1]
