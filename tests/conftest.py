@@ -1,6 +1,4 @@
-import hashlib
 import os
-import tempfile
 from pathlib import Path
 
 import pytest
@@ -8,10 +6,6 @@ from hypothesis import HealthCheck, settings
 
 ROOT = Path(__file__).parent.parent
 
-# numba notices a change only in a kernel's own file, not in the routines that it calls.
-_sources = sorted([*ROOT.glob("invcausal/kernels/*.py"), ROOT / "invcausal/data/moments.py"])
-_key = hashlib.sha256(b"".join(path.read_bytes() for path in _sources)).hexdigest()[:16]
-os.environ["NUMBA_CACHE_DIR"] = str(Path(tempfile.gettempdir()) / f"invcausal-kernels-{_key}")
 os.environ["MPLBACKEND"] = "Agg"
 
 settings.register_profile(

@@ -1,4 +1,7 @@
 import math
+import shutil
+import subprocess
+import sys
 from itertools import combinations
 
 import numba
@@ -8,6 +11,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from scipy import stats
 
+import invcausal
 from benchmarks.awkward import awkward_problem
 from invcausal.data.reading import read_dataset
 from invcausal.invariance.heavy_tails import tighten
@@ -89,3 +93,24 @@ def test_kurtosis_brackets_hold_the_true_grade(seed, distance, tight):
         rows, new_references(rows), reference, weights, residual @ residual
     )
     assert lowest <= grade == measured <= highest
+
+
+def test_the_cache_is_renewed_when_a_routine_in_another_file_changes(tmp_path):
+    shutil.copytree(
+        invcausal.__path__[0], tmp_path / "invcausal", ignore=shutil.ignore_patterns("__pycache__")
+    )
+    kernels = tmp_path / "invcausal" / "kernels"
+    header = "from invcausal.kernels.jit import kernel, routine\n"
+    (kernels / "outer.py").write_text(
+        f"{header}from invcausal.kernels.inner import inner\n@kernel\ndef outer(): return inner()"
+    )
+    script = (
+        "from invcausal.kernels.outer import outer; print(outer(), len(outer.stats.cache_hits))"
+    )
+    outputs = []
+    for value in (1, 1, 22):
+        (kernels / "inner.py").write_text(f"{header}@routine\ndef inner(): return {value}")
+        outputs.append(
+            subprocess.check_output([sys.executable, "-c", script], cwd=tmp_path, text=True)
+        )
+    assert [output.split() for output in outputs] == [["1", "0"], ["1", "1"], ["22", "0"]]

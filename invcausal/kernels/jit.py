@@ -1,11 +1,15 @@
 """How kernels are compiled."""
 
+import zlib
 from collections.abc import Callable
 from contextlib import suppress
+from pathlib import Path
 from typing import Any, TypeVar, cast
 
 import numpy as np
 from numba import njit
+
+from invcausal.data import moments
 
 Function = TypeVar("Function", bound=Callable[..., Any])
 
@@ -23,6 +27,11 @@ _OPTIONS: dict[str, Any] = {
     "no_cfunc_wrapper": True,
 }
 
+# numba renews a cached kernel when its own file changes, but not when a routine or a constant in
+# another does. It names the cache after the function, so the name carries a checksum of them all.
+_SOURCES = [*sorted(Path(__file__).parent.glob("*.py")), Path(moments.__file__)]
+_CHECKSUM = zlib.crc32(b"".join(path.read_bytes() for path in _SOURCES))
+
 
 def _jit(function: Any, **options: Any) -> Any:
     return njit(**options | _OPTIONS)(function)
@@ -30,6 +39,7 @@ def _jit(function: Any, **options: Any) -> Any:
 
 def kernel(function: Function) -> Function:
     """Compile a function that Python calls, and cache it on disk."""
+    function.__qualname__ += f"_{_CHECKSUM:08x}"
     compiled = _jit(function)
     with suppress(RuntimeError):  # numba's word that no folder is writable
         compiled.enable_caching()
