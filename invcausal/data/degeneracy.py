@@ -18,13 +18,10 @@ class NoNoiseError(ValueError):
 
 def check_columns(data: Dataset, moments: Moments) -> None:
     """Refuse a target with no noise; warn of columns that add nothing to the others."""
-    gram = moments.grams[POOLED]
-    spread = np.sqrt(np.diag(gram))
-    if spread[-1] == 0:
+    correlation, factor = moments.correlation(POOLED)
+    if factor[-1] == 0:
         raise NoNoiseError(f"y ({data.target!r}) is constant, so there is nothing to explain.")
-    constant = spread[:-1] == 0
-    spread = np.where(spread == 0, 1.0, spread)
-    correlation = gram / spread / spread[:, None]
+    constant = factor[:-1] == 0
     eigenvalues, vectors = np.linalg.eigh(correlation[:-1, :-1])
     null = eigenvalues < RANK_TOLERANCE
 

@@ -29,6 +29,15 @@ class Moments:
     grams: Floats  # (fits, columns, columns), centred as each fit's intercepts require
     freedom: Ints  # each fit's rows, less its intercepts
 
+    def correlation(self, fit: int) -> tuple[Floats, Floats]:
+        """A fit's Gram matrix scaled to a unit diagonal, and each column's factor.
+
+        Both are zero for a column that does not vary in that fit.
+        """
+        spread = np.sqrt(np.diag(self.grams[fit]))
+        factor = np.divide(1, spread, out=np.zeros_like(spread), where=spread > 0)
+        return self.grams[fit] * factor * factor[:, None], factor
+
     def standardise(self, data: Dataset, columns: Sequence[int]) -> Floats:
         """A copy of some of the data's columns, on the scale of the moments."""
         values = data.values[list(columns)]
@@ -38,12 +47,10 @@ class Moments:
 
     def residuals(self, data: Dataset, variables: Iterable[int], fit: int) -> Floats:
         """The least-squares residuals on these variables, in the POOLED or the WITHIN fit."""
-        columns, gram = data.columns(variables), self.grams[fit]
-        spread = np.sqrt(np.diag(gram)[columns]) + 1e-100
-        correlation = gram[np.ix_(columns, columns)] / spread / spread[:, None]
-        slopes = (
-            np.linalg.lstsq(correlation, gram[columns, -1] / spread, RANK_TOLERANCE)[0] / spread
-        )
+        columns, (correlation, factor) = data.columns(variables), self.correlation(fit)
+        with_y = self.grams[fit][columns, -1] * factor[columns]
+        inner = correlation[np.ix_(columns, columns)]
+        slopes = np.linalg.lstsq(inner, with_y, RANK_TOLERANCE)[0] * factor[columns]
         residuals = self.standardise(data, [-1])[0]
         for column, slope in zip(columns, slopes, strict=True):
             residuals -= slope * self.standardise(data, [column])[0]

@@ -121,13 +121,12 @@ def _autocorrelation(residuals: Floats, environments: int) -> Check:
 
 def _near_identity(source: Test) -> Check:
     """The highest R-squared of a column on all the others, and the columns that share in it."""
-    data, gram = source.data, source.moments.grams[POOLED]
-    if data.rows < 3 * len(gram):
+    data = source.data
+    if data.rows < 3 * len(data.values):
         return Check()
-    spread = np.sqrt(np.diag(gram))
-    varies = np.flatnonzero(spread)
-    correlation = gram[np.ix_(varies, varies)] / spread[varies] / spread[varies, None]
-    precision = np.linalg.inv(correlation + 1e-10 * np.eye(len(varies)))
+    correlation, factor = source.moments.correlation(POOLED)
+    varies = np.flatnonzero(factor)
+    precision = np.linalg.inv(correlation[np.ix_(varies, varies)] + 1e-10 * np.eye(len(varies)))
     worst = int(np.diag(precision).argmax())
     explained = float(1 - 1 / precision[worst, worst])
     partners = varies[np.abs(precision[worst]) > 0.2 * precision[worst, worst]]

@@ -13,10 +13,9 @@ from invcausal.kernels.kurtosis import Rows
 def describe_rows(data: Dataset, moments: Moments) -> Rows:
     """What the kernels need to measure and bound a residual's kurtosis."""
     gram = moments.grams[WITHIN]
-    spread = np.sqrt(np.diag(gram))
-    inverse = np.divide(1, spread, out=np.zeros_like(spread), where=spread > 0)
+    correlation, inverse = moments.correlation(WITHIN)
     # The ridge is far below the rank tolerance, and the 2% covers what it takes off.
-    ridged = gram * inverse * inverse[:, None] + 1e-12 * np.eye(len(gram))
+    ridged = correlation + 1e-12 * np.eye(len(gram))
     whitener = 1.01 * np.linalg.inv(np.linalg.cholesky(ridged)) * inverse
     white = (whitener @ block for block in within_blocks(data, moments))
     leverage = np.minimum(np.concatenate([np.einsum("ji,ji->i", z, z) for z in white]), 1.0)

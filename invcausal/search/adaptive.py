@@ -2,8 +2,6 @@
 
 from dataclasses import replace
 
-import numpy as np
-
 from invcausal.data.degeneracy import check_columns
 from invcausal.data.moments import WITHIN
 from invcausal.invariance.base import Chunk
@@ -69,8 +67,8 @@ def _needs_mean_test(choice: Choice, answer: Answer) -> bool:
     mean = mean_test_like(test)
     if not answer.found:
         nearby = Chunk.of([sorted(closest), *(sorted(closest ^ {j}) for j in pool)])
-        best = mean.scan(nearby, options.alpha, len(pool), mean.no_levels()).best[-1]
-        return len(pool) < size or bool(mean.to_pvalue(np.array(best)) > _HOPELESS)
+        best = mean.scan(nearby, options.alpha, len(pool), mean.no_levels()).best
+        return len(pool) < size or bool(mean.to_pvalue(best)[-1] > _HOPELESS)
     plan = plan_enumeration(mean, affordable(mean, order[:size], options, _LOOK_WORK), options)
     minimal = enumerate_sets(mean, plan, options, Budget()).accepted.minimal(_MOST_SETS)
     wronged = [s for s in minimal if test.pvalue(sorted(s)) <= options.alpha]

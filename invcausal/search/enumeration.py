@@ -96,13 +96,13 @@ def enumerate_sets(test: Test, plan: Plan, options: Options, budget: Budget) -> 
 
 
 def best_set(test: Test, ranking: Sequence[int], options: Options) -> tuple[Subset, float]:
-    """The subset of a few variables with the highest p-value, however low, and its level."""
+    """The subset of a few variables with the highest p-value, however low, and that p-value."""
     plan, best = plan_enumeration(test, ranking, options), test.no_levels()
     best[:] = LOWEST_LEVEL
     for chunk in _chunks(plan, len(best)):
         best = test.scan(chunk, options.alpha, plan.max_size, best).best
     # The best set holds just those variables that no set can lack and do as well.
-    return frozenset(j for j in ranking if best[j] < best[-1]), float(best[-1])
+    return frozenset(j for j in ranking if best[j] < best[-1]), float(test.to_pvalue(best)[-1])
 
 
 def affordable(test: Test, ranking: Sequence[int], options: Options, work: float) -> list[int]:

@@ -34,12 +34,10 @@ class Ranker:
     def __init__(self, data: Dataset, moments: Moments, lenient: bool = False) -> None:
         self._lenient = lenient
         self._data, self._df = data, float(moments.freedom[WITHIN])
-        pooled, within = moments.grams[POOLED], moments.grams[WITHIN]
-        spread = np.sqrt(np.diag(within)) + 1e-100
-        self._correlation = within / spread / spread[:, None]
+        self._correlation, factor = moments.correlation(WITHIN)
         # The ridge gives a redundant column no evidence, instead of an error.
-        self._precision = np.linalg.inv(self._correlation + _RIDGE * np.eye(len(spread)))
-        only_between = (np.diag(within) == 0) & (np.diag(pooled) > 0)
+        self._precision = np.linalg.inv(self._correlation + _RIDGE * np.eye(len(factor)))
+        only_between = (factor == 0) & (np.diag(moments.grams[POOLED]) > 0)
         self._unseen = frozenset(data.owners[only_between[:-1]].tolist())
 
     def rank(self, barred: Iterable[int] = ()) -> Ranking:
@@ -80,7 +78,7 @@ class Ranker:
         block = np.empty((widest := int(self._data.widths.max(initial=1)), widest + 1))
         df = self._df - starts[-1]
         eliminate_backward(
-            self._precision.copy(), starts, df, mask_of(barred, p), block, order, evidence
+            self._precision.astype(float), starts, df, mask_of(barred, p), block, order, evidence
         )
         return order, evidence
 

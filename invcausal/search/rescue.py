@@ -54,7 +54,7 @@ def hold_inquest(test: Test, options: Options, doubted: bool) -> Inquest:
         compare(best).strength, compare(frozenset(order[:size])).strength
     ).argsort()
     for e in suspects[: tries * rejected].tolist():
-        without[e] = float(test.to_pvalue(np.array(best_set(_without(test, e), pool, options)[1])))
+        without[e] = best_set(_without(test, e), pool, options)[1]
     if max(without.values(), default=0) > alpha:
         rescuer = max(without, key=without.__getitem__)
         plainest = _plainest(test, rescuer, pool, options)
