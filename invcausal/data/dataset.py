@@ -109,6 +109,41 @@ class Dataset:
                 own[self.values[-1, start : start + size].argsort()[stride // 2 :: stride]] = True
         return self._keep_rows(kept)
 
+    def regrouped(self, codes: Ints) -> "Dataset":
+        """The same rows in other environments, which these numbers label."""
+        order, (labels, sizes) = (
+            np.argsort(codes, kind="stable"),
+            np.unique(codes, return_counts=True),
+        )
+        return replace(
+            self,
+            values=self.values.take(order, axis=1),
+            environments=tuple(labels.tolist()),
+            edges=offsets(sizes),
+            source_rows=self.source_rows[order],
+        )
+
+    def with_all_levels(self) -> "Dataset":
+        """With an indicator for the first level too, where a variable has more than two."""
+        wide = np.flatnonzero(self.widths > 1).tolist()
+        if not wide:
+            return self
+        firsts = [1 - self.values[self.columns([j])].sum(axis=0) for j in wide]
+        values = np.insert(self.values, self.starts[wide], firsts, axis=0)
+        return replace(self, values=values, starts=offsets(self.widths + (self.widths > 1)))
+
+    def pooled(self) -> "Dataset":
+        """The same rows as one environment."""
+        return replace(self, environments=(None,), edges=self.edges[[0, -1]])
+
+    def resampled(self, rng: np.random.Generator) -> "Dataset":
+        """As many rows of each environment, drawn with replacement."""
+        codes = self.codes
+        return replace(
+            self,
+            values=self.values.take(self.edges[codes] + rng.integers(self.sizes[codes]), axis=1),
+        )
+
     def _keep_rows(self, kept: Bools) -> "Dataset":
         return replace(
             self,
@@ -131,6 +166,16 @@ class Dataset:
             values=self.values[columns],
         )
         return data, columns
+
+
+def environment_position(labels: tuple[Hashable, ...], label: Hashable, role: str) -> int:
+    """Where a label that the option `role` names stands among the environments."""
+    if label not in labels:
+        raise ValueError(
+            f"{role} names the environment {label!r}, which env does not have. Its labels are "
+            f"{listing(labels)}."
+        )
+    return labels.index(label)
 
 
 def offsets(lengths: Any) -> Ints:

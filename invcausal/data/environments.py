@@ -8,23 +8,28 @@ from invcausal.data.labels import Labels, encode, warn_of_near_duplicates
 from invcausal.data.table import Table, read_table
 
 
-def environment_table(env: Any) -> Table:
+def environment_table(env: Any, role: str = "env") -> Table:
     """Read `env` as a table. In a list, a tuple is one label."""
     if isinstance(env, list | tuple) and env and isinstance(env[0], tuple):
         env = np.fromiter(env, dtype=object, count=len(env))
-    return read_table(env, "env")
+    return read_table(env, role)
 
 
-def read_environments(table: Table) -> Labels:
-    """Encode the environments: the labels of one column, or the combinations of several."""
+def read_labels(table: Table, role: str) -> Labels:
+    """Encode the labels of one column, or the combinations of several."""
     parts = []
     for column in table.columns:
         where = f" in column {column.name!r}" if table.named or len(table.names) > 1 else ""
-        parts.append(encode(column.values, "env", where))
-        warn_of_near_duplicates(parts[-1], "env", where)
+        parts.append(encode(column, role, where))
+        warn_of_near_duplicates(parts[-1], role, where)
     if not parts:
-        raise ValueError("env has no columns. Give one label for each row.")
-    labels = parts[0] if len(parts) == 1 else _combine(parts)
+        raise ValueError(f"{role} has no columns. Give one label for each row.")
+    return parts[0] if len(parts) == 1 else _combine(parts)
+
+
+def read_environments(table: Table) -> Labels:
+    """Encode the environments, of which there must be several, each with some rows."""
+    labels = read_labels(table, "env")
     number = len(labels.levels)
     if number < 2:
         raise ValueError(

@@ -10,6 +10,7 @@ import numpy as np
 
 from invcausal.data.arrays import Bools, Ints
 from invcausal.data.messages import count, listing, warn
+from invcausal.data.table import Column
 
 
 class Labels(NamedTuple):
@@ -19,23 +20,28 @@ class Labels(NamedTuple):
     codes: Ints
 
 
-def encode(values: np.ndarray, role: str, where: str = "") -> Labels:
+def encode(column: Column, role: str, where: str = "") -> Labels:
     """Encode labels, refusing missing ones. `role` and `where` place them in a message."""
+    values = column.entries
     if values.dtype.kind in "OUST":
         items = values.tolist()
         try:
-            levels: list[Any] = sorted(set(items), key=_sort_key)
+            unsorted = set(items)
         except TypeError:
             raise ValueError(
                 f"{role} holds lists or other unhashable entries{where}. Each entry must be one "
                 "number or label, and all rows equally long."
             ) from None
+        levels: list[Any] = sorted(
+            unsorted, key=None if {*map(type, unsorted)} == {str} else _sort_key
+        )
         position = {level: code for code, level in enumerate(levels)}
         codes = np.fromiter(map(position.__getitem__, items), np.int64, len(items))
     else:
         distinct = np.unique(values)
         codes = np.searchsorted(distinct, values)
         levels = list(distinct) if values.dtype.kind in "mM" else distinct.tolist()
+    codes = codes if column.codes is None else codes[column.codes]
     missing = np.array([_is_missing(level) for level in levels], dtype=bool)
     if missing.any():
         raise missing_values(role, missing[codes], where)
@@ -50,22 +56,30 @@ def missing_values(role: str, unusable: Bools, where: str, kind: str = "missing"
         if unusable.all() and role == "X"
         else "Drop or impute those rows first"
     )
-    return ValueError(f"{role} has {count(number, f'{kind} value')}{where}. {advice}.")
+    return ValueError(
+        f"{role} has {count(number, f'{kind} value')}{where}. {advice} (no NaN or inf)."
+    )
 
 
 def warn_of_near_duplicates(labels: Labels, role: str, where: str = "") -> None:
     """Warn of labels that differ only in case, spaces, Unicode form or a final stop."""
-    spellings = defaultdict(list)
-    for level in labels.levels:
-        text = unicodedata.normalize("NFKC", str(level)).casefold()
-        visible = "".join(c for c in text if c.isprintable() and not c.isspace())
-        spellings[visible.rstrip(".,;")].append(level)
-    groups = [group for group in spellings.values() if len(group) > 1]
-    if groups:
+    texts = any(isinstance(level, str) for level in labels.levels)
+    keys = list(map(_spelling, labels.levels)) if texts else []
+    if len(set(keys)) < len(keys):
+        spellings = defaultdict(list)
+        for key, level in zip(keys, labels.levels, strict=True):
+            spellings[key].append(level)
+        groups = [group for group in spellings.values() if len(group) > 1]
         warn(
             f"{role} has labels{where} that differ only in case, spaces or the like: "
             f"{listing(groups)}. They are kept apart; merge them if they mean the same."
         )
+
+
+def _spelling(level: Hashable) -> str:
+    text = unicodedata.normalize("NFKC", str(level)).casefold()
+    visible = text if text.isprintable() else "".join(filter(str.isprintable, text))
+    return visible.replace(" ", "").rstrip(".,;")
 
 
 def _sort_key(level: Any) -> tuple[int, Any]:
@@ -73,10 +87,10 @@ def _sort_key(level: Any) -> tuple[int, Any]:
 
 
 def _is_missing(level: Any) -> bool:
-    if isinstance(level, tuple):
-        return any(map(_is_missing, level))
     if isinstance(level, str):
         return not level.strip()
+    if isinstance(level, tuple):
+        return any(map(_is_missing, level))
     if isinstance(level, float):
         return not np.isfinite(level)
     # pandas.NA compares to neither True nor False.

@@ -17,6 +17,7 @@ RANK_TOLERANCE = 1e-10
 
 MOST_GRAM_CELLS = 200_000_000
 _BLOCK_CELLS = 1 << 17
+_FEW_ROWS = 150
 
 
 @dataclass(frozen=True, eq=False)
@@ -79,9 +80,10 @@ def compute_moments(data: Dataset) -> Moments:
     grams = np.zeros((len(sizes) + SEPARATE, len(values), len(values)))
     separate = grams[SEPARATE:]
     drift = np.zeros_like(rough)
-    for e, block in _centred_blocks(data, rough, scale):
-        separate[e] += block @ block.T
-        drift[e] += block.sum(axis=1)
+    for group, stack in _stacks(data, rough):
+        stack *= scale[:, None]
+        separate[group] += stack @ stack.mT
+        drift[group] += stack @ np.ones(stack.shape[2])
     drift /= sizes[:, None]
     separate -= sizes[:, None, None] * drift[:, :, None] * drift[:, None, :]
     means = (rough - center) * scale + drift
@@ -106,6 +108,24 @@ def select_moments(moments: Moments, columns: Sequence[int], kept: Sequence[int]
     )
 
 
+def merge_moments(moments: Moments, groups: Sequence[Sequence[int]]) -> Moments:
+    """The moments with each of these groups of environments as one, and the others left out."""
+    sizes = moments.freedom[SEPARATE:] + 1
+    if len(groups) == len(sizes) and all(group == [e] for e, group in enumerate(groups)):
+        return moments
+    means = np.empty((len(groups), len(moments.center)))
+    grams = np.empty((len(groups) + SEPARATE, *moments.grams.shape[1:]))
+    for g, group in enumerate(map(list, groups)):
+        own = moments.means[group] - moments.means[group[0]]
+        offset = sizes[group] @ own / sizes[group].sum()
+        means[g], own = moments.means[group[0]] + offset, own - offset
+        grams[SEPARATE + g] = (
+            moments.grams[SEPARATE:][group].sum(axis=0) + own.T * sizes[group] @ own
+        )
+    totals = np.array([sizes[list(group)].sum() for group in groups])
+    return _pool(moments.center, moments.scale, means, grams, totals)
+
+
 def _pool(center: Floats, scale: Floats, means: Floats, grams: Floats, sizes: Ints) -> Moments:
     """Complete the moments from the environments' own, in place."""
     rows = sizes.sum()
@@ -120,16 +140,33 @@ def _pool(center: Floats, scale: Floats, means: Floats, grams: Floats, sizes: In
 
 def within_blocks(data: Dataset, moments: Moments) -> Iterator[Floats]:
     """The rows in order, a block at a time, scaled and centred in their environment."""
-    centers = moments.center + moments.means / moments.scale
-    return (block for _, block in _centred_blocks(data, centers, moments.scale))
+    centers, edges = (moments.center + moments.means / moments.scale).T, data.edges
+    for start in range(0, data.rows, length := _block_length(data)):
+        stop = min(start + length, data.rows)
+        first, last = np.searchsorted(edges, [start, stop - 1], side="right") - 1
+        own = centers[:, first : last + 1]
+        if first < last:
+            own = np.repeat(own, np.diff(edges[first : last + 2].clip(start, stop)), axis=1)
+        block = data.values[:, start:stop] - own
+        block *= moments.scale[:, None]
+        yield block
 
 
-def _centred_blocks(data: Dataset, centers: Floats, scale: Floats) -> Iterator[tuple[int, Floats]]:
-    length = max(_BLOCK_CELLS // len(scale), 1024)
-    edges = data.edges.tolist()
-    for e, center in enumerate(centers):
+def _stacks(data: Dataset, centers: Floats) -> Iterator[tuple[Ints | slice, Floats]]:
+    """Centred rows as (environments, columns, rows): part of a large one, or small ones alike."""
+    length, sizes, edges = _block_length(data), data.sizes, data.edges
+    for e in np.flatnonzero(sizes > _FEW_ROWS).tolist():
         for start in range(edges[e], edges[e + 1], length):
-            rows = slice(start, min(start + length, edges[e + 1]))
-            block = data.values[:, rows] - center[:, None]
-            block *= scale[:, None]
-            yield e, block
+            rows = data.values[None, :, start : min(start + length, edges[e + 1])]
+            yield slice(e, e + 1), rows - centers[e, :, None]
+    for size in np.unique(sizes[sizes <= _FEW_ROWS]).tolist():
+        alike = np.flatnonzero(sizes == size)
+        for start in range(0, len(alike), at_once := length // max(size, len(data.values)) + 1):
+            group = alike[start : start + at_once]
+            stack = data.values.take(edges[group, None] + np.arange(size), axis=1).swapaxes(0, 1)
+            stack -= centers[group, :, None]
+            yield group, stack
+
+
+def _block_length(data: Dataset) -> int:
+    return max(_BLOCK_CELLS // len(data.values), 1024)

@@ -16,14 +16,25 @@ MOST_INDICATOR_CELLS = 500_000_000
 _STRETCH = 8192
 
 
-def read_dataset(X: Any, y: Any, env: Any) -> Dataset:
-    """Check the input and copy it, once."""
-    predictors, response, groups = read_table(X, "X"), read_table(y, "y"), environment_table(env)
+def read_dataset(X: Any, y: Any, env: Any, anchors: Any = None) -> Dataset:
+    """Check the input and copy it, once. Any `anchors` become variables after those of X."""
+    return _with_target(X, y, environment_table(env), anchors)
+
+
+def read_pooled(X: Any, y: Any, anchors: Any = None) -> Dataset:
+    """The same, with all rows in one environment."""
+    return _with_target(X, y, None, anchors)
+
+
+def _with_target(X: Any, y: Any, groups: Table | None, anchors: Any) -> Dataset:
+    predictors, response = read_table(X, "X"), read_table(y, "y")
     if not predictors.names and not predictors.rows:
         # Some libraries forget the length of a frame with no columns.
         predictors = predictors._replace(rows=response.rows, pandas_index=None)
-    require_aligned({"X": predictors, "y": response, "env": groups})
-    data = _assemble(predictors, groups, *_read_target(response, predictors))
+    extra = None if anchors is None else read_table(anchors, "anchors")
+    tables = {"X": predictors, "y": response, "env": groups, "anchors": extra}
+    require_aligned({role: table for role, table in tables.items() if table is not None})
+    data = _assemble(predictors, groups, *_read_target(response, predictors), extra)
     if data.values[-1].min() == data.values[-1].max():
         raise ValueError(f"y ({data.target!r}) is constant, so there is nothing to explain.")
     return data
@@ -37,27 +48,46 @@ def read_system(X: Any, env: Any) -> Dataset:
 
 
 def _assemble(
-    predictors: Table, groups: Table, target: Hashable, outcome: np.ndarray | Labels | None
+    predictors: Table,
+    groups: Table | None,
+    target: Hashable,
+    outcome: np.ndarray | Labels | None,
+    anchors: Table | None = None,
 ) -> Dataset:
-    environments = read_environments(groups)
-    if groups.named and (shared := [name for name in groups.names if name in predictors.names]):
+    environments = Labels((None,), np.zeros(predictors.rows, np.int64))
+    if groups is not None:
+        environments = read_environments(groups)
+    if (
+        groups
+        and groups.named
+        and (shared := [name for name in groups.names if name in predictors.names])
+    ):
         warn(f"X includes {listing(shared)}, which also defines env. Drop it unless you mean it.")
 
-    variables = [interpret(c, "X", f" in column {c.name!r}") for c in predictors.columns]
+    tables = {"X": predictors} | ({} if anchors is None else {"anchors": anchors})
+    roles, names = (
+        [role for role, t in tables.items() for _ in t.names],
+        [n for t in tables.values() for n in t.names],
+    )
+    variables = [
+        interpret(c, role, f" in column {c.name!r}")
+        for role, t in tables.items()
+        for c in t.columns
+    ]
     levels = tuple(v.levels if isinstance(v, Labels) else () for v in variables)
     starts = offsets([max(len(level) - 1, 1) for level in levels])
-    if (starts[-1] - len(levels)) * groups.rows > MOST_INDICATOR_CELLS:
-        name, most = max(zip(predictors.names, levels, strict=True), key=lambda v: len(v[1]))
+    if (starts[-1] - len(levels)) * predictors.rows > MOST_INDICATOR_CELLS:
+        name, most = max(zip(names, levels, strict=True), key=lambda v: len(v[1]))
         raise ValueError(
             f"X has {len(most):,} levels in column {name!r}, too many to expand for "
-            f"{groups.rows:,} rows. Merge levels or drop the column."
+            f"{predictors.rows:,} rows. Merge levels or drop the column."
         )
 
     # Narrow integers sort by radix, in linear time.
     narrow = environments.codes.astype(np.min_scalar_type(len(environments.levels)))
     order = np.argsort(narrow, kind="stable")
     variables += [] if outcome is None else [outcome]
-    values = np.empty((starts[-1] + (outcome is not None), groups.rows))
+    values = np.empty((starts[-1] + (outcome is not None), predictors.rows))
     places = np.empty_like(order)
     places[order] = np.arange(len(order))
     blocks = np.split(values, starts[1:])
@@ -71,10 +101,10 @@ def _assemble(
                 )
             else:
                 block[0][places[rows]] = variable[rows]
-    for name, block in zip(predictors.names, blocks, strict=False):
-        require_finite(block, "X", f" in column {name!r}")
+    for role, name, block in zip(roles, names, blocks, strict=False):
+        require_finite(block, role, f" in column {name!r}")
     return Dataset(
-        names=tuple(predictors.names),
+        names=tuple(names),
         levels=levels,
         starts=starts,
         target=target,

@@ -11,8 +11,14 @@ class Column(NamedTuple):
     """One column as the user holds it. Missing entries are NaN, NaT or None."""
 
     name: Hashable
-    values: np.ndarray
+    entries: np.ndarray
     categorical: bool = False  # declared so by its dtype
+    codes: np.ndarray | None = None  # if given, `entries` are distinct, and these pick each row's
+
+    @property
+    def values(self) -> np.ndarray:
+        """Each row's entry."""
+        return self.entries if self.codes is None else self.entries[self.codes]
 
 
 class Table(NamedTuple):
@@ -23,6 +29,7 @@ class Table(NamedTuple):
     rows: int
     named: bool
     pandas_index: Any = None
+    series: bool = False
 
 
 def read_table(data: Any, role: str) -> Table:
@@ -67,10 +74,22 @@ def _from_frame(data: Any, role: str) -> Table | None:
     import narwhals.stable.v2 as nw  # here, so that a call on arrays does not pay for it
 
     def column(name: Hashable, series: Any) -> Column:
+        dtype, codes = series.dtype, None
+        categorical = isinstance(dtype, nw.Categorical | nw.Enum)
+        # The frame's own library numbers text far faster than Python can.
+        if (categorical or dtype == nw.String) and series.implementation.is_pandas():
+            codes, distinct = series.to_native().factorize(use_na_sentinel=False)
+            series = nw.from_native(distinct.to_series(), series_only=True)
+        elif (categorical or dtype == nw.String) and series.implementation.is_polars():
+            text = series.cast(nw.String)
+            series = text.unique()
+            codes = text.replace_strict(
+                series.to_list(), range(len(series)), return_dtype=nw.Int64
+            ).to_numpy()
         values = series.to_numpy()
         if values.dtype == object and series.null_count():
             values = np.where(series.is_null().to_numpy(), np.array(None), values)
-        return Column(name, values, isinstance(series.dtype, nw.Categorical | nw.Enum))
+        return Column(name, values, categorical, codes)
 
     if nw.dependencies.is_pandas_like_dataframe(data):
         _require_distinct(list(data.columns), role)
@@ -83,7 +102,9 @@ def _from_frame(data: Any, role: str) -> Table | None:
     if isinstance(native, nw.Series):
         named = getattr(data, "name", None) not in (None, "")
         only = column(data.name if named else 0, native)
-        return Table([only.name], iter([only]), len(native), named, nw.maybe_get_index(native))
+        return Table(
+            [only.name], iter([only]), len(native), named, nw.maybe_get_index(native), True
+        )
     return None
 
 

@@ -22,20 +22,26 @@ _DATE = re.compile(r"\s*\d{1,4}[-/]\d{1,2}[-/]\d{1,4}([ T].*)?")
 _TIMES = (datetime.date, datetime.time, datetime.timedelta, np.datetime64, np.timedelta64)
 
 
+def numbers_in(column: Column, role: str, where: str) -> np.ndarray | None:
+    """A column's numbers; None if it holds labels."""
+    values = column.entries
+    if values.dtype.kind == "c":
+        raise ValueError(f"Complex data not supported: {role} has complex numbers{where}.")
+    if column.categorical:
+        return None
+    if values.dtype == object and _holds_numbers(values):
+        values = values.astype(np.float64)
+    return column._replace(entries=values).values if values.dtype.kind in "iuf" else None
+
+
 def interpret(column: Column, role: str, where: str = "") -> np.ndarray | Labels:
     """Return a column's numbers, or its labels if it is categorical."""
-    values = column.values
-    if values.dtype.kind == "c":
-        raise ValueError(f"{role} has complex numbers{where}. Pass real columns.")
-    if not column.categorical:
-        if values.dtype == object and _holds_numbers(values):
-            values = values.astype(np.float64)
-        if values.dtype.kind in "iuf":
-            return values
-    labels = encode(values, role, where)
+    if (numbers := numbers_in(column, role, where)) is not None:
+        return numbers
+    labels = encode(column, role, where)
     if not column.categorical:
         _require_text_categories(labels, role, where)
-    if len(labels.levels) > max(len(values) // 2, 2):
+    if len(labels.levels) > max(len(labels.codes) // 2, 2):
         raise _identifiers(labels, role, where, "Drop the column")
     warn_of_near_duplicates(labels, role, where)
     return labels

@@ -1,16 +1,17 @@
 """A whole graph, from ICP on each variable in turn."""
 
-from collections.abc import Hashable, Iterable, Mapping
+from collections.abc import Hashable, Mapping
 from dataclasses import replace
 from typing import Any, Literal
 
 import networkx as nx
 
-from invcausal.data.dataset import Dataset
+from invcausal.data.dataset import Dataset, environment_position
 from invcausal.data.degeneracy import NoNoiseError
 from invcausal.data.messages import listing
 from invcausal.data.moments import Moments, compute_moments, select_moments
 from invcausal.data.reading import read_system
+from invcausal.discovery.knowledge import listed_targets
 from invcausal.discovery.options import read_options
 from invcausal.invariance.choice import TestOption, choose_test
 from invcausal.search.adaptive import search
@@ -100,36 +101,23 @@ def discover(
 
 def _read_targets(system: Dataset, targets: Any) -> list[set[int]]:
     """For each variable, the environments that act on it."""
-    if not isinstance(targets, Mapping | None):
-        raise TypeError(
-            "targets must map each environment to the columns that it acts on, such as "
-            f"{{'knockout': ['gene']}}; got {type(targets).__name__}."
-        )
     acted_on: list[set[int]] = [set() for _ in system.names]
-    for label, names in (targets or {}).items():
-        e = _environment(system, label, "targets")
-        several = isinstance(names, Iterable) and not (
-            isinstance(names, tuple) and names in system.names
-        )
-        for j in system.positions(names if several else [names], "targets"):
+    for label, names in listed_targets(targets, system.names).items():
+        e = environment_position(system.environments, label, "targets")
+        for j in system.positions(names, "targets"):
             acted_on[j].add(e)
     return acted_on
-
-
-def _environment(system: Dataset, label: Hashable, role: str) -> int:
-    if label not in system.environments:
-        raise ValueError(
-            f"{role} names the environment {label!r}, which env does not have. Its labels are "
-            f"{listing(system.environments)}."
-        )
-    return system.environments.index(label)
 
 
 def _plan(
     system: Dataset, acted_on: list[set[int]], baseline: Hashable | None
 ) -> list[list[list[int]]]:
     """For each variable, the groups of environments to search it in."""
-    base = None if baseline is None else _environment(system, baseline, "baseline")
+    base = (
+        None
+        if baseline is None
+        else environment_position(system.environments, baseline, "baseline")
+    )
     plans: list[list[list[int]]] = []
     for width, barred in zip(system.widths, acted_on, strict=True):
         kept = [e for e in range(len(system.sizes)) if e not in barred]

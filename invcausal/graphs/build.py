@@ -15,11 +15,12 @@ def parent_graph(
     parents: Iterable[Hashable],
     likely: Iterable[Hashable] = (),
     undecided: Iterable[Hashable] = (),
-    intervals: Mapping[Hashable, tuple[float, float]],
-    pvalues: Mapping[Hashable, float],
+    intervals: Mapping[Hashable, tuple[float, float]] | None = None,
+    pvalues: Mapping[Hashable, float] | None = None,
     note: str = "",
+    tier: str = "certified",
 ) -> nx.DiGraph:
-    """Build a graph of every variable, with an edge from each certified parent to the target.
+    """Build a graph of every variable, with an edge from each parent to the target.
 
     Parameters
     ----------
@@ -33,6 +34,8 @@ def parent_graph(
         A parent's ``(low, high)`` and its p-value, copied to its edge where present.
     note : str
         A one-line statement about the result, such as that the model was rejected.
+    tier : str
+        Every edge's ``tier``: "selected" where a method gives no guarantee.
 
     Returns
     -------
@@ -48,8 +51,8 @@ def parent_graph(
     >>> list(graph.predecessors("y")), graph.nodes["age"]["role"]
     (['dose'], 'likely')
     """
-    roles = dict.fromkeys(map(_plain, variables), "other")
-    target = _plain(target)
+    roles = dict.fromkeys(map(plain_name, variables), "other")
+    target = plain_name(target)
     if target in roles:
         raise ValueError(f"The target {target!r} is also among the variables. Rename one of them.")
     for role, names in (("undecided", undecided), ("likely", likely), ("parent", parents)):
@@ -62,11 +65,11 @@ def parent_graph(
     graph.add_nodes_from((name, {"role": role}) for name, role in roles.items())
     graph.add_node(target, role="target")
     for name in (name for name, role in roles.items() if role == "parent"):
-        graph.add_edge(name, target, tier="certified")
+        graph.add_edge(name, target, tier=tier)
         edge = graph.edges[name, target]
-        if name in pvalues:
+        if pvalues and name in pvalues:
             edge["pvalue"] = float(pvalues[name])
-        if name in intervals:
+        if intervals and name in intervals:
             edge["low"], edge["high"] = map(float, intervals[name])
     return graph
 
@@ -95,5 +98,6 @@ def is_parent_graph(graph: nx.DiGraph) -> bool:
     )
 
 
-def _plain(name: Hashable) -> Hashable:
+def plain_name(name: Hashable) -> Hashable:
+    """Return a name as a Python scalar, which networkx's writers accept."""
     return name.item() if isinstance(name, np.number | np.str_) else name

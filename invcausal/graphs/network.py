@@ -11,7 +11,7 @@ from numpy.typing import NDArray
 
 from invcausal.graphs.build import target_of
 from invcausal.graphs.layers import Layers, order_layers, rank_nodes, space_layers
-from invcausal.graphs.notes import headline, legend, listing
+from invcausal.graphs.notes import headline, legend, listing, mark_legend, neighbours
 from invcausal.graphs.numbers import format_number
 from invcausal.graphs.sketch import HEAD, Point, Sketch, box, box_size, curve, node_label, stack
 from invcausal.graphs.style import EDGES, INK, NODES, NodeStyle
@@ -20,6 +20,7 @@ from invcausal.graphs.truth import Edge, end_marks
 
 MAX_EDGES = 1000
 MAX_WEIGHTS = 40
+MAX_CONTEXT_EDGES = 24
 NODE_GAP = 18.0
 LANE = 9.0
 PORT_GAP = 7.5
@@ -38,17 +39,31 @@ def sketch_network(graph: nx.DiGraph, kinds: Mapping[Edge, str]) -> Sketch:
             f"{len(kinds):,} edges are too many to read; the limit is {MAX_EDGES:,}. "
             "Draw a part, such as networkx.ego_graph(graph, node, undirected=True)."
         )
+    contexts = [node for node, kind in graph.nodes(data="kind") if kind == "context"]
+    crowded = sum(not {*edge}.isdisjoint(contexts) for edge in kinds) > MAX_CONTEXT_EDGES
+    listed = contexts if crowded else []
+    kinds = {edge: kind for edge, kind in kinds.items() if {*edge}.isdisjoint(listed)}
     joined = {node for edge in kinds for node in edge} | {target_of(graph)}
     drawn = nx.DiGraph()
     drawn.add_nodes_from(node for node in graph if node in joined)
     drawn.add_edges_from(kinds)
     diagram = _diagram(graph, drawn, kinds) if drawn else Sketch()
-    width = max(diagram.width, 260)
+    width = max(diagram.width, 340)
     parts = [
         headline(graph.graph.get("note", ""), width),
         diagram,
+        mark_legend(width) if any(both for *_, both in graph.edges(data="dir")) else Sketch(),
         legend(set(kinds.values()), width),
-        listing("Without edges", [v for v in graph if v not in joined], "other", width, 60),
+        neighbours(
+            {c: [v for v in nx.all_neighbors(graph, c) if v not in listed] for c in listed}, width
+        ),
+        listing(
+            "Without edges",
+            [v for v in graph if v not in joined and v not in listed],
+            "other",
+            width,
+            60,
+        ),
     ]
     return stack(parts, 12)
 
@@ -96,6 +111,7 @@ def _diagram(graph: nx.DiGraph, drawn: nx.DiGraph, kinds: Mapping[Edge, str]) ->
 
 def _node(graph: nx.DiGraph, drawn: nx.DiGraph, node: Hashable) -> Sketch:
     role = next((mark for mark in ("hidden", "rejected") if graph.nodes[node].get(mark)), "parent")
+    role = "context" if graph.nodes[node].get("kind") == "context" else role
     style = NODES["target" if node == target_of(graph) else role]
     label = node_label(node, style, 20)
     width, height = box_size(label, style)

@@ -1,9 +1,9 @@
 """What surrounds a diagram: its note, its legend and the lists of variables without edges."""
 
-from collections.abc import Collection, Hashable, Sequence
+from collections.abc import Collection, Hashable, Mapping, Sequence
 
 from invcausal.graphs.sketch import Sketch, box, caption, curve, flow, node_label, stack
-from invcausal.graphs.style import EDGES, INK, MUTED, NODES
+from invcausal.graphs.style import EDGES, INK, MARKS, MUTED, NODES
 from invcausal.graphs.text import Label, wrap
 
 SAMPLE = 34.0
@@ -33,6 +33,19 @@ def legend(kinds: Collection[str], width: float) -> Sketch:
     return flow(entries, width, 12)
 
 
+def mark_legend(width: float) -> Sketch:
+    """Sketch each mark of a partial ancestral graph, at a node."""
+    entries = []
+    for mark, meaning in MARKS.items():
+        label, node = Label(meaning, 8, INK), box(Label(" ", 6, INK), NODES["parent"], (11, 11))
+        entry = Sketch(38 + label.width, node.height)
+        entry.connect(curve([(0, 5.5), (22, 5.5)], "x"), EDGES["plain"], ("none", mark))
+        entry.paste(node, 22, 0)
+        entry.write(label, 38, 5.5, "left")
+        entries.append(entry)
+    return flow(entries, width, 12)
+
+
 def listing(title: str, names: Sequence[Hashable], role: str, width: float, limit: int) -> Sketch:
     """Sketch the first `limit` names quietly under a title, and count the rest."""
     if not names:
@@ -44,3 +57,25 @@ def listing(title: str, names: Sequence[Hashable], role: str, width: float, limi
     count = f"{len(names):,}" if limit else f"{len(names):,}, not shown"
     heading = caption(Label(f"{title} ({count})", style.size, MUTED, bold=limit > 0))
     return stack([heading, flow(chips, width, 3)], 4)
+
+
+def neighbours(adjacent: Mapping[Hashable, Sequence[Hashable]], width: float) -> Sketch:
+    """Sketch a line for each context, in place of edges that would hide the others."""
+    if not adjacent:
+        return Sketch()
+    style, table = NODES["context"], Sketch()
+    chips = [box(node_label(context, style, 30, 2), style) for context in adjacent]
+    indent = max(chip.width for chip in chips) + 6
+    for chip, names in zip(chips, adjacent.values(), strict=True):
+        text = wrap(
+            ", ".join(map(str, names)) or "none", int((width + 60 - indent) / (8 * CHARACTER))
+        )
+        label = Label(text, 8, INK)
+        middle = table.height + max(chip.height, label.height) / 2
+        table.paste(chip, indent - 6 - chip.width, middle - chip.height / 2)
+        table.write(label, indent, middle, "left")
+        table.width, table.height = (
+            max(table.width, indent + label.width),
+            2 * middle - table.height + 3,
+        )
+    return stack([caption(Label("The contexts' edges", 8, MUTED, bold=True)), table], 4)

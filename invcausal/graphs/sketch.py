@@ -147,7 +147,7 @@ def box_size(label: Label, style: NodeStyle) -> Point:
 def box(label: Label, style: NodeStyle, size: Point | None = None) -> Sketch:
     """Sketch a node: a label in a rounded box."""
     width, height = size or box_size(label, style)
-    corners = f"round,pad=0,rounding_size={0.8 * style.padding}"
+    corners = f"round,pad=0,rounding_size={1e-3 if style.square else 0.8 * style.padding}"
     patch = FancyBboxPatch((0, 0), width, height, corners, fc=style.fill, ec=style.border, lw=0.8)
     patch.set(linestyle=(0, style.dashes) if style.dashes else "solid", zorder=2)
     sketch = Sketch(width, height, [(patch, 0, 0)])

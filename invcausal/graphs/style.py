@@ -8,6 +8,7 @@ FAINT = "#aab2ba"
 GUIDE = "#e8ebee"
 BLUE = "#0072b2"
 VERMILION = "#d55e00"
+GREEN = "#009e73"
 
 
 class NodeStyle(NamedTuple):
@@ -18,6 +19,7 @@ class NodeStyle(NamedTuple):
     padding: float
     bold: bool = False
     dashes: tuple[float, ...] = ()
+    square: bool = False
 
 
 class EdgeStyle(NamedTuple):
@@ -37,6 +39,7 @@ DASHED, DOTTED, DASH_DOT, DASH_DOT_DOT = (
 NODES = {
     "target": NodeStyle(INK, INK, "white", 12, 8, bold=True),
     "parent": NodeStyle("#e8f1f8", INK, INK, 10, 5),
+    "context": NodeStyle("#e3f5ef", GREEN, INK, 9, 4, square=True),
     "likely": NodeStyle("white", MUTED, INK, 10, 5, dashes=DASHED),
     "missed": NodeStyle("white", FAINT, MUTED, 10, 5),
     "hidden": NodeStyle("white", MUTED, MUTED, 10, 5, dashes=DOTTED),
@@ -55,5 +58,15 @@ EDGES = {
     "missed": EdgeStyle("missed", MUTED, DOTTED),
     "likely found": EdgeStyle(f"{_LIKELY}: true", BLUE, DASHED),
     "likely false": EdgeStyle(f"{_LIKELY}: false", VERMILION, DASH_DOT_DOT),
+    "context": EdgeStyle("edge of a context", GREEN, width=0.7),
+    "contradicted": EdgeStyle("contradictory evidence", VERMILION, DASH_DOT, 1.0),
+    "unsettled": EdgeStyle("not fully tested", MUTED, DASHED, 1.0),
     "hidden": EdgeStyle("edge of a hidden variable", FAINT, DASHED, 1.0),
+}
+
+# What the mark at an edge's end says of the node there, in a partial ancestral graph.
+MARKS = {
+    "none": "causes the other end",
+    "normal": "does not cause it",
+    "odot": "unknown",
 }

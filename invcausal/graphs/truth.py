@@ -9,6 +9,8 @@ from invcausal.graphs.build import find_node, target_of
 
 Edge = tuple[Hashable, Hashable]
 
+_KINDS = ("hidden", "contradicted", "unsettled", "context", "plain")
+
 
 def graph_of(source: Any) -> nx.DiGraph | None:
     """Return `source` if it is a directed graph, or else its ``.graph`` if that is one."""
@@ -35,11 +37,16 @@ def parent_kinds(graph: nx.DiGraph, truth: Any) -> dict[Hashable, str]:
 
 def edge_kinds(graph: nx.DiGraph, truth: Any) -> dict[Edge, str]:
     """Return the kind of every edge of a general graph, and of each true edge it misses."""
-    hidden = _hidden(graph)
-    kinds = {edge: "plain" if hidden.isdisjoint(edge) else "hidden" for edge in graph.edges}
+    hidden, kinds = _hidden(graph), {}
+    contexts = {node for node, kind in graph.nodes(data="kind") if kind == "context"}
+    for u, v, own in graph.edges(data=True):
+        # That contexts go together is the design of the study, and would only clutter the picture.
+        if not ({u, v} <= contexts and own.get("arrowtail") == "normal"):
+            flags = {"hidden": hidden & {u, v}, **own, "context": contexts & {u, v}, "plain": True}
+            kinds[u, v] = next(kind for kind in _KINDS if flags.get(kind))
     if truth is None:
         return kinds
-    judged = [edge for edge, kind in kinds.items() if kind == "plain"]
+    judged = [edge for edge in kinds if (hidden | contexts).isdisjoint(edge)]
     if (true_graph := graph_of(truth)) is None:
         target = target_of(graph)
         if target is None:
@@ -49,7 +56,7 @@ def edge_kinds(graph: nx.DiGraph, truth: Any) -> dict[Edge, str]:
     else:
         observed = [v for v in true_graph if not true_graph.nodes[v].get("hidden")]
         node = dict(zip(observed, _nodes_called(graph, observed), strict=True))
-        true = [(node[u], node[v]) for u, v in true_graph.edges if u in node and v in node]
+        true = [(node[u], node[v]) for u, v in true_graph.edges if {u, v} <= node.keys() - contexts]
 
     matched: set[Edge] = set()
     for edge in judged:

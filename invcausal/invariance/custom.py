@@ -35,13 +35,16 @@ class CustomTest(RowwiseTest):
             variables = sorted(padded[padded >= 0].tolist())
             X = data.values[data.columns(variables)].T[order]
             outcome = self.function(X, data.values[-1, order], codes[order])
-            pvalue = getattr(outcome, "pvalue", outcome)
-            if isinstance(pvalue, bool) or not (
-                isinstance(pvalue, Real) and 0 <= float(pvalue) <= 1
-            ):
-                raise ValueError(
-                    f"The test {self.name} returned {pvalue!r} for the set "
-                    f"{list(data.named(variables))}. It must return a p-value between 0 and 1."
-                )
-            result[i] = pvalue
+            result[i] = read_pvalue(outcome, self.name, f"the set {list(data.named(variables))}")
         return log_of(result)
+
+
+def read_pvalue(outcome: Any, name: str, question: str) -> float:
+    """The p-value that a user's test returned, alone or as the `pvalue` of a result."""
+    pvalue = getattr(outcome, "pvalue", outcome)
+    if isinstance(pvalue, bool) or not (isinstance(pvalue, Real) and 0 <= float(pvalue) <= 1):
+        raise ValueError(
+            f"The test {name} returned {pvalue!r} for {question}. It must return a p-value "
+            "between 0 and 1."
+        )
+    return float(pvalue)

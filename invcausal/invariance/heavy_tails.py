@@ -20,9 +20,7 @@ def describe_rows(data: Dataset, moments: Moments) -> Rows:
     white = (whitener @ block for block in within_blocks(data, moments))
     leverage = np.minimum(np.concatenate([np.einsum("ji,ji->i", z, z) for z in white]), 1.0)
     informative = float(data.rows - (data.sizes == 1).sum())
-    # A tenth of the relative spread of Bartlett's statistic, so rounding to it goes unnoticed.
-    step = 0.1 * math.sqrt(2 / (len(data.sizes) - 1))
-    top = float(leverage.max())
+    step, top = grade_step(len(data.sizes)), float(leverage.max())
     return Rows(
         values=data.values,
         center=moments.center,
@@ -35,7 +33,7 @@ def describe_rows(data: Dataset, moments: Moments) -> Rows:
         top_fourth=top,
         informative=informative,
         step=step,
-        top_grade=_grade_above(informative * top, step),
+        top_grade=grade_above(informative * top, step),
     )
 
 
@@ -62,10 +60,16 @@ def tighten(rows: Rows, data: Dataset, moments: Moments) -> Rows:
     largest = eigsh(operator, 1, which="LA", v0=start, tol=0.01, return_eigenvectors=False)[0]
     # Rounding up by 5 to 15% covers the solver's tolerance, and its differences between machines.
     top = min(1.1 ** math.ceil(math.log(1.05 * (c + max(largest, 1e-300)), 1.1)), rows.top_fourth)
-    return rows._replace(top_fourth=top, top_grade=_grade_above(rows.informative * top, rows.step))
+    return rows._replace(top_fourth=top, top_grade=grade_above(rows.informative * top, rows.step))
 
 
-def _grade_above(kurtosis: float, step: float) -> int:
+def grade_step(environments: int) -> float:
+    """A tenth of the relative spread of Bartlett's statistic, so rounding to it goes unnoticed."""
+    return 0.1 * math.sqrt(2 / (environments - 1))
+
+
+def grade_above(kurtosis: float, step: float) -> int:
+    """The lowest grade that stands for at least this kurtosis."""
     return math.ceil(math.log(max((kurtosis - 1) / 2, 1)) / step)
 
 

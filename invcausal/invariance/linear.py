@@ -6,7 +6,7 @@ from functools import cached_property
 import numpy as np
 
 from invcausal.data.arrays import Floats
-from invcausal.data.moments import POOLED, WITHIN
+from invcausal.data.moments import POOLED, WITHIN, Moments
 from invcausal.invariance.base import Chunk, Scan, Test
 from invcausal.invariance.effects import most_columns
 from invcausal.invariance.heavy_tails import describe_rows, discounts
@@ -23,6 +23,17 @@ _CELLS_PER_CALL = 200_000_000
 _DEAR_PASS = 200_000
 
 
+def floors(distinct: Floats, moments: Moments, column: int) -> tuple[float, float]:
+    """The least variance and the least sum of squares for a column with these sorted values.
+
+    Rounded values can agree by chance in a small environment; the law behind them still has the
+    variance of the rounding.
+    """
+    least_rss = 1e-13 * float(moments.grams[POOLED, column, column])
+    resolution = float((np.diff(distinct) * moments.scale[column]).min(initial=1))
+    return max(resolution**2 / 12, least_rss / float(moments.freedom[POOLED] + 1)), least_rss
+
+
 class LinearTest(Test):
     """Two F-tests and Bartlett's test, discounted for heavy tails and combined by Šidák's rule."""
 
@@ -32,18 +43,8 @@ class LinearTest(Test):
     @cached_property
     def model(self) -> Model:
         rows = describe_rows(self.data, self.moments)
-        total = self.moments.grams[POOLED, -1, -1]
-        # Rounded values can agree by chance in a small environment; the law behind them still has
-        # the variance of the rounding.
-        resolution = (np.diff(np.unique(self.data.values[-1])) * self.moments.scale[-1]).min(
-            initial=1
-        )
-        return Model(
-            rows=rows,
-            discount=discounts(self.data.sizes, len(rows.gram), rows.step, rows.top_grade),
-            least_variance=max(resolution**2 / 12, 1e-13 * total / self.data.rows),
-            least_rss=1e-13 * total,
-        )
+        discount = discounts(self.data.sizes, len(rows.gram), rows.step, rows.top_grade)
+        return Model(rows, discount, *floors(np.unique(self.data.values[-1]), self.moments, -1))
 
     def without_spread(self) -> "LinearTest":
         """The same test of the intercepts and slopes alone."""

@@ -11,7 +11,7 @@ from typing import NamedTuple
 import numpy as np
 
 from invcausal.data.arrays import Floats, Ints
-from invcausal.kernels.jit import routine
+from invcausal.kernels.jit import inlined, routine
 from invcausal.kernels.vectors import dot, fill
 
 REFERENCES = 8
@@ -61,10 +61,16 @@ def new_references(rows: Rows) -> References:
     )
 
 
+@inlined
+def grade_of(kurtosis: float, step: float, top_grade: int) -> int:
+    """The nearest grade."""
+    inflation = (kurtosis - 1) / 2
+    return min(int(math.log(inflation) / step + 0.5), top_grade) if inflation > 1 else 0
+
+
 @routine
 def _grade(rows: Rows, fourth: float) -> int:
-    inflation = (rows.informative * fourth - 1) / 2
-    return min(int(math.log(inflation) / rows.step + 0.5), rows.top_grade) if inflation > 1 else 0
+    return grade_of(rows.informative * fourth, rows.step, rows.top_grade)
 
 
 @routine

@@ -55,21 +55,30 @@ def new_statistics(sets: int, columns: int) -> Statistics:
 
 @routine
 def add_fit(
-    statistics: Statistics, model: Model, rss: Floats, rank: Floats, freedom: Ints, fit: int
+    statistics: Statistics,
+    least: float,
+    least_rss: float,
+    rss: Floats,
+    rank: Floats,
+    freedom: Ints,
+    fit: int,
 ) -> None:
-    """Take in one fit of every set. Called for each fit in order, it completes the statistics."""
+    """Take in one fit of every set. Called for each fit in order, it completes the statistics.
+
+    `least` and `least_rss` are the model's least variance and least sum of squares.
+    """
     value, df1, df2, sums = statistics.value, statistics.df1, statistics.df2, statistics.sums
     within_rss, within_rank = statistics.within[0], statistics.within[1]
     total_rss, total_df, groups = value[SLOPES], df2[SLOPES], df1[SPREAD]
     floored, logs, reciprocals = sums[0], sums[1], sums[2]
-    rows, sets, least = float(freedom[fit]), len(within_rss), model.least_variance
+    rows, sets = float(freedom[fit]), len(within_rss)
     if fit == POOLED:
         for s in range(sets):
             value[INTERCEPTS, s], df1[INTERCEPTS, s] = rss[s], rows - rank[s]
     elif fit == WITHIN:
         for s in range(sets):
             within_rss[s], within_rank[s], df2[INTERCEPTS, s] = rss[s], rank[s], rows - rank[s]
-            value[INTERCEPTS, s] = (value[INTERCEPTS, s] - rss[s]) / (abs(rss[s]) + model.least_rss)
+            value[INTERCEPTS, s] = (value[INTERCEPTS, s] - rss[s]) / (abs(rss[s]) + least_rss)
             df1[INTERCEPTS, s] -= rows - rank[s]
     else:
         if fit == SEPARATE:
@@ -90,7 +99,7 @@ def add_fit(
             reciprocals[s] += reciprocal
     if fit == len(freedom) - 1:
         for s in range(sets):
-            total_rss[s] = (within_rss[s] - total_rss[s]) / (total_rss[s] + model.least_rss)
+            total_rss[s] = (within_rss[s] - total_rss[s]) / (total_rss[s] + least_rss)
             df1[SLOPES, s] = df2[INTERCEPTS, s] - total_df[s]
         bartlett = value[SPREAD]
         for s in range(sets):

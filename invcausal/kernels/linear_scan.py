@@ -30,7 +30,7 @@ def _fit_statistics(
     rss, rank, freedom = batch.schur[-1, -1], batch.rank, factor.freedom
     for fit in range(len(freedom)):
         fit_batch(batch, factor, steps, fit)
-        add_fit(statistics, model, rss, rank, freedom, fit)
+        add_fit(statistics, model.least_variance, model.least_rss, rss, rank, freedom, fit)
         if fit == WITHIN:
             # Rank grows with the set, so the first and last sets have the extreme df.
             least = math.inf

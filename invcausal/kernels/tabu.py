@@ -58,7 +58,7 @@ def _fit_neighbours(walk: Walk, model: Model, sweep: Sweep) -> None:
         for variable in range(len(sweep.member)):
             change, ranks = flip_effect(sweep, fit, variable)
             rss[variable], rank[variable] = rss[-1] + change, rank[-1] + ranks
-        add_fit(statistics, model, rss, rank, sweep.freedom, fit)
+        add_fit(statistics, model.least_variance, model.least_rss, rss, rank, sweep.freedom, fit)
 
 
 @routine

@@ -52,6 +52,12 @@ class AcceptedSets:
                 fixed = members(row)
                 yield from (fixed | varying[s] for s in np.flatnonzero(chosen).tolist())
 
+    def masks(self) -> Iterator[Bools]:
+        """All of them as rows of flags, a chunk at a time."""
+        for rows, subsets, flags in self._grids():
+            row, subset = np.nonzero(flags)
+            yield rows[row] | subsets[subset]
+
     def __contains__(self, subset: Any) -> bool:
         wanted = mask_of(subset, self._variables)
         for rows, subsets, flags in self._grids():

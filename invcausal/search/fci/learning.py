@@ -1,0 +1,48 @@
+"""The phases of FCI, in order."""
+
+from itertools import count
+from typing import NamedTuple
+
+import numpy as np
+
+from invcausal.data.arrays import Bools
+from invcausal.invariance.independence import Independence
+from invcausal.search.budget import Options, Runner
+from invcausal.search.fci.orientation import orient
+from invcausal.search.fci.pag import End, Knowledge, Pag
+from invcausal.search.fci.possible_dsep import possible_dsep_tasks
+from invcausal.search.fci.skeleton import Skeleton
+from invcausal.search.fci.triples import Triples
+
+
+class Learnt(NamedTuple):
+    """The graph, and how it came about."""
+
+    pag: Pag
+    disputed: set[End]
+    tests: int
+
+
+def learn(test: Independence, knowledge: Knowledge, options: Options) -> Learnt:
+    """Find the skeleton and orient it."""
+    variables, fixed = test.system.variables, knowledge.direct | knowledge.direct.T
+    if test.exogenous:
+        fixed[variables:, variables:] = True
+    skeleton = Skeleton(test, options, fixed)
+    triples = Triples(skeleton)
+
+    def oriented(unsettled: Bools) -> Learnt:
+        pag = Pag(skeleton.adjacent, unsettled, knowledge, triples.unshielded(), triples.role)
+        return Learnt(pag, orient(pag), skeleton.tests)
+
+    with Runner(options, "tests") as runner:
+        for size in count():
+            if not skeleton.prune(skeleton.neighbour_tasks(), size, runner):
+                break
+        first = oriented(np.ones_like(fixed)).pag
+        tasks = possible_dsep_tasks(first, fixed, variables if test.exogenous else len(fixed))
+        for size in count(1):
+            tasks = [task for task in tasks if skeleton.adjacent[task.node, task.partners[0]]]
+            if not skeleton.prune(tasks, size, runner):
+                break
+    return oriented(skeleton.unsettled & skeleton.adjacent)
