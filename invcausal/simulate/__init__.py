@@ -10,20 +10,29 @@ Examples
 1.0
 """
 
+from invcausal.simulate.chain import ChainData, chain_data
+from invcausal.simulate.colored import colored_mnist
 from invcausal.simulate.family import random_data, random_sem
 from invcausal.simulate.interventions import Do, Scale, Shift
 from invcausal.simulate.sample import Sample
 from invcausal.simulate.scores import Score, score
 from invcausal.simulate.sem import LinearSEM
+from invcausal.simulate.shifts import ShiftTask
+from invcausal.simulate.unit_tests import unit_test_data
 
 __all__ = [
+    "ChainData",
     "Do",
     "LinearSEM",
     "Sample",
     "Scale",
     "Score",
     "Shift",
+    "ShiftTask",
+    "chain_data",
+    "colored_mnist",
     "random_data",
     "random_sem",
     "score",
+    "unit_test_data",
 ]

@@ -1,0 +1,150 @@
+"""Domain adaptation by JCI, as an estimator."""
+
+from collections.abc import Hashable
+from typing import Any, Self
+
+import numpy as np
+import pandas as pd
+
+from invcausal.data.arrays import Bools, Floats
+from invcausal.data.dataset import Dataset, environment_position
+from invcausal.data.environments import environment_table, read_environments
+from invcausal.data.messages import count, listing, warn
+from invcausal.data.moments import compute_moments
+from invcausal.data.table import read_table, require_aligned
+from invcausal.discovery.adaptation import adapt
+from invcausal.discovery.options import read_options
+from invcausal.estimators.base import Regressor
+from invcausal.solvers.losses import SquaredLoss
+from invcausal.solvers.newton import minimise
+
+
+class JCIAdaptationRegressor(Regressor):
+    """Least squares for a target domain with no y, on features that separate y from the domain.
+
+    After Magliacane et al. (2018). It learns a JCI graph from all domains, and takes the most
+    predictive features given which, in every graph that fits, y has the same law in the target as
+    in the baseline. It assumes what `jci` does, and that the target spares y's own mechanism.
+    If no set is shown to separate, it abstains: `fit` warns, and `predict` raises the reason.
+
+    Parameters
+    ----------
+    target : label, optional
+        The target domain, whose y is then ignored. By default, the one where y is missing.
+    baseline : label, optional
+        The source domain that the others are compared with; by default chosen as `jci` does.
+    alpha, max_size, max_tests, n_jobs
+        As for `jci`.
+
+    Attributes
+    ----------
+    abstained_ : bool
+    reason_ : str
+        Why it abstained, or "".
+    subset_ : tuple
+        The variables used. With none, the prediction is the mean.
+    sources_ : tuple
+        The domains fitted on: the baseline, and those that agree with it given `subset_`.
+    graph_ : networkx.DiGraph
+        The partial ancestral graph, as `jci` gives it.
+
+    Examples
+    --------
+    >>> import networkx as nx
+    >>> from invcausal.simulate import LinearSEM, Shift
+    >>> sem = LinearSEM(nx.DiGraph([("cause", "y"), ("y", "effect")]))
+    >>> data = sem.sample(1000, {"old": {}, "new": {"effect": Shift(10)}}, rng=0)
+    >>> JCIAdaptationRegressor().fit(data.X, data.y.mask(data.env == "new"), data.env).subset_
+    ('cause',)
+    """
+
+    subset_: tuple[Hashable, ...]
+    sources_: tuple[Hashable, ...]
+
+    def __init__(
+        self,
+        target: Hashable | None = None,
+        *,
+        baseline: Hashable | None = None,
+        alpha: float = 0.01,
+        max_size: int | None = None,
+        max_tests: int | str | None = "auto",
+        n_jobs: int | None = None,
+    ) -> None:
+        self.target = target
+        self.baseline = baseline
+        self.alpha = alpha
+        self.max_size = max_size
+        self.max_tests = max_tests
+        self.n_jobs = n_jobs
+
+    def fit(self, X: Any, y: Any, env: Any = None) -> Self:
+        """Fit to the rows of all domains, which `env` labels. In the target, `y` may be NaN."""
+        options = read_options(
+            self.alpha,
+            "linear",
+            self.max_size,
+            self.max_tests,
+            None,
+            self.n_jobs,
+            False,
+            "max_tests",
+        )
+        self.abstained_, self.reason_ = False, ""
+        if env is None or y is None:
+            data = self._read(X, y, env)
+            return self._fit_on(data, list(range(len(data.names))), [0])
+        target, y = self._without_target(y, env)
+        data = self._read(X, y, env)
+        baseline = self.baseline
+        if baseline is not None:
+            baseline = environment_position(data.environments, baseline, "baseline")
+            if baseline == target:
+                raise ValueError(f"baseline names {self.baseline!r}, which is the target domain.")
+        features, sources, self.reason_, self.graph_ = adapt(data, target, baseline, options)
+        if features is None:
+            self.abstained_, self.subset_, self.sources_ = True, (), ()
+            self.coef_, self.intercept_ = np.full(len(self.columns_), np.nan), np.nan
+            warn(f"JCIAdaptationRegressor abstains. {self.reason_}")
+            return self
+        return self._fit_on(data, features, sources)
+
+    def predict(self, X: Any) -> Floats:
+        """The prediction for each row of the target domain."""
+        if getattr(self, "abstained_", False):
+            raise ValueError(f"JCIAdaptationRegressor abstained. {self.reason_}")
+        return super().predict(X)
+
+    def _fit_on(self, data: Dataset, features: list[int], sources: list[int]) -> Self:
+        used = data.keep_environments(sources).select(features)
+        self.subset_, self.sources_ = used.names, used.environments
+        loss = SquaredLoss(compute_moments(used.pooled()), True, 0)
+        v, converged = minimise(loss)
+        self._store(loss.linear(v), converged, data.columns(features))
+        return self
+
+    def _without_target(self, y: Any, env: Any) -> tuple[int, Any]:
+        """The target domain, and y with a constant there."""
+        response, table = read_table(y, "y"), environment_table(env)
+        require_aligned({"y": response, "env": table})
+        (labels, codes), columns = read_environments(table), list(response.columns)
+        if len(columns) != 1:
+            raise ValueError(f"y has {len(columns)} columns; it must have one.")
+        values = columns[0].values
+        missing: Bools = pd.isna(values)
+        empty = np.flatnonzero(np.bincount(codes, ~missing) == 0).tolist()
+        if self.target is not None:
+            target = environment_position(labels, self.target, "target")
+        elif len(empty) == 1:
+            target = empty[0]
+        else:
+            raise ValueError(
+                f"y must be missing in all rows of one domain, the target, but it is in "
+                f"{count(len(empty), 'domain')} of {listing(labels)}. Set y to NaN there, or "
+                "name it with target=."
+            )
+        known = values[(codes != target) & ~missing]
+        values = np.where(codes == target, known[:1] if len(known) else np.nan, values)
+        return target, pd.Series(
+            values, response.pandas_index, name=columns[0].name if response.named else None
+        ) if response.named or response.pandas_index is not None else values

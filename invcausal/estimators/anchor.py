@@ -1,0 +1,150 @@
+"""Anchor regression and DRIG as estimators."""
+
+from collections.abc import Hashable, Iterable
+from typing import Any, Self
+
+import numpy as np
+from sklearn.utils.validation import check_is_fitted
+
+from invcausal.data.arrays import Floats
+from invcausal.data.dataset import Dataset, environment_position
+from invcausal.data.messages import warn
+from invcausal.data.moments import POOLED, compute_moments
+from invcausal.discovery.options import read_penalty
+from invcausal.estimators.base import Regressor
+from invcausal.solvers.anchor import GAMMAS, Problem, calmest_environment
+from invcausal.solvers.basis import Linear, whitening
+
+_SLICES = 10
+_UNCHOSEN_GAMMA = 2.0
+
+
+class _GammaRegressor(Regressor):
+    """Least squares, with the part of the error that environments explain weighted by gamma."""
+
+    gamma: float | str
+
+    def _solve(self, problem: Problem, folds: Problem) -> Self:
+        gamma = read_penalty("gamma", self.gamma, auto=True, infinite=True)
+        environments = len(folds.moments.means)
+        if gamma is None and environments > 2:
+            gamma = folds.choose_gamma()
+        elif gamma is None:
+            gamma = min(_UNCHOSEN_GAMMA, _largest_gamma(problem)) if environments == 2 else 1.0
+            if environments == 2:
+                warn(f"gamma cannot be chosen from two environments, so it is {gamma:.3g}. Set it.")
+        coef, intercept = problem.solve([gamma])
+        if np.isnan(intercept[0]):
+            raise ValueError(
+                f"gamma={gamma:g} leaves no minimum, as the baseline varies more than the pooled "
+                f"data in some direction. Use at most {_largest_gamma(problem):.3g}, or "
+                "another baseline."
+            )
+        self._problem, self.gamma_ = problem, gamma
+        self._store(Linear(coef[0], intercept[0]))
+        return self
+
+    def path(self, gammas: Iterable[float] = GAMMAS) -> tuple[Floats, Floats, Floats]:
+        """The gammas, and the coefficients and intercept at each, with no new pass over the rows.
+
+        They are NaN where the objective has no minimum.
+        """
+        check_is_fitted(self, "coef_")
+        grid = np.array([read_penalty("gamma", gamma, infinite=True) for gamma in gammas])
+        return grid, *self._problem.solve(grid)
+
+
+def _largest_gamma(problem: Problem) -> float:
+    return float(GAMMAS[~np.isnan(problem.solve(GAMMAS).intercept)].max())
+
+
+class AnchorRegressor(_GammaRegressor):
+    r"""Anchor regression (Rothenhäusler et al. 2021), which guards against shifts of the mean.
+
+    .. math:: \|r\|^2 + (\gamma - 1) \|P_A r\|^2
+
+    Here r is the residual, and :math:`P_A` projects on the centred anchors. The fit has the least
+    worst-case error over shifts like those seen, and up to :math:`\sqrt\gamma` times as strong.
+
+    Parameters
+    ----------
+    gamma : "auto" or float
+        0 partials the anchors out, 1 is least squares, and infinity is two-stage least squares.
+        "auto" leaves out each environment in turn, and minimises the 90% quantile of their errors.
+
+    Attributes
+    ----------
+    gamma_ : float
+        The gamma that was given or chosen.
+
+    Examples
+    --------
+    >>> from invcausal import simulate
+    >>> data = simulate.random_data(4, kind="shift", rng=0)
+    >>> model = AnchorRegressor(gamma=10).fit(data.X, data.y, data.env)
+    >>> gammas, coef, intercepts = model.path([1, 10, float("inf")])
+    >>> coef.shape
+    (3, 4)
+    """
+
+    __metadata_request__fit = {"env": True, "anchors": True}  # noqa: RUF012
+
+    def __init__(self, gamma: float | str = "auto") -> None:
+        self.gamma = gamma
+
+    def fit(self, X: Any, y: Any, env: Any = None, *, anchors: Any = None) -> Self:
+        """Fit with labels as anchors (`env`, even if numbers), continuous `anchors`, or both."""
+        data = self._read(X, y, env, needs_env=anchors is None, extra=anchors)
+        count = len(data.values) - 1 - len(self.columns_)
+        problem = folds = Problem(compute_moments(data), count, env is not None)
+        if env is None and count and self.gamma == "auto":
+            folds = problem._replace(moments=compute_moments(_sliced(data, problem)))
+        return self._solve(problem, folds)
+
+
+def _sliced(data: Dataset, problem: Problem) -> Dataset:
+    """Environments to leave out: slices along the direction in which the anchors move the error."""
+    moments, gram = problem.moments, problem.moments.grams[POOLED]
+    anchors = range(len(gram) - 1 - problem.anchors, len(gram) - 1)
+    whitener = whitening(gram[np.ix_(anchors, anchors)])
+    residual = problem.weights(problem.pool(), np.ones(1))[0]
+    score = residual @ gram[:, anchors] @ whitener @ whitener.T @ moments.standardise(data, anchors)
+    cuts = np.quantile(score, np.arange(1, _SLICES) / _SLICES)
+    return data.regrouped(np.searchsorted(cuts, score))
+
+
+class DRIGRegressor(_GammaRegressor):
+    r"""DRIG (Shen, Bühlmann and Taeb 2023), which guards against shifts of the mean and variance.
+
+    .. math:: (1 - \gamma) \text{Var}_0(r) + \gamma \text{Var}(r)
+
+    The first variance of the residual r is the baseline's, and the second that of all rows.
+
+    Parameters
+    ----------
+    gamma : "auto" or float
+        0 fits the baseline alone, 1 is least squares, and larger values approach the causal
+        Dantzig. "auto" is as for `AnchorRegressor`, among the values that leave a minimum.
+    baseline : label, optional
+        The observational environment. By default, the one whose rows vary least.
+
+    Attributes
+    ----------
+    gamma_ : float
+    baseline_ : label
+    """
+
+    def __init__(self, gamma: float | str = "auto", *, baseline: Hashable | None = None) -> None:
+        self.gamma = gamma
+        self.baseline = baseline
+
+    def fit(self, X: Any, y: Any, env: Any = None) -> Self:
+        """Fit to rows whose environments `env` labels."""
+        data = self._read(X, y, env)
+        moments = compute_moments(data)
+        if self.baseline is None:
+            baseline = calmest_environment(moments)
+        else:
+            baseline = environment_position(data.environments, self.baseline, "baseline")
+        self.baseline_, problem = data.environments[baseline], Problem(moments, baseline=baseline)
+        return self._solve(problem, problem)

@@ -1,0 +1,149 @@
+"""What the estimators share: reading input as `icp` does, and predicting from coefficients."""
+
+import warnings
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import numpy as np
+import pandas as pd
+from scipy.sparse import issparse
+from scipy.special import expit
+from sklearn.base import BaseEstimator, ClassifierMixin, RegressorMixin
+from sklearn.exceptions import ConvergenceWarning
+from sklearn.utils import Tags, check_array, column_or_1d
+from sklearn.utils.validation import check_is_fitted, validate_data
+
+from invcausal.data.arrays import Floats
+from invcausal.data.dataset import Dataset
+from invcausal.data.encoding import Encoding
+from invcausal.data.labels import encode
+from invcausal.data.messages import listing, warn
+from invcausal.data.reading import read_dataset, read_pooled
+from invcausal.data.table import read_table
+from invcausal.data.variables import require_finite
+from invcausal.solvers.basis import Linear
+
+
+class LinearModel(BaseEstimator):
+    """A predictor `X @ coef_ + intercept_`, where a categorical column counts as its indicators."""
+
+    __metadata_request__fit = {"env": True}  # noqa: RUF012
+
+    def _read(
+        self, X: Any, y: Any, env: Any, *, needs_env: bool = True, extra: Any = None
+    ) -> Dataset:
+        """The training data. Without `env` they are one environment."""
+        X = self._checked(X, reset=True, y=y)
+        y = np.asarray(y) if not (hasattr(y, "shape") or isinstance(y, list | tuple)) else y
+        y = self._target(
+            column_or_1d(y, warn=True) if isinstance(y, np.ndarray) and y.ndim > 1 else y
+        )
+        data = read_pooled(X, y, extra) if env is None else read_dataset(X, y, env, extra)
+        if not data.names:
+            raise ValueError("X has no columns, so there is nothing to predict from.")
+        if env is None and needs_env:
+            warn(
+                f"{type(self).__name__} got no env, so it is an ordinary fit that guards against "
+                "no shift. In a Pipeline, see sklearn.set_config(enable_metadata_routing=True)."
+            )
+        own = self.n_features_in_
+        self._encoding = Encoding(data.names[:own], data.levels[:own])
+        self.columns_ = self._encoding.columns
+        return data
+
+    def _target(self, y: Any) -> Any:
+        return y
+
+    def _checked(self, X: Any, reset: bool, y: Any = "no_validation") -> Any:
+        """Leave shapes and feature names to scikit-learn, and the values to our own reader."""
+        if isinstance(X, Mapping) or getattr(getattr(X, "dtype", None), "names", None):
+            X = (
+                X
+                if issparse(X)
+                else pd.DataFrame({c.name: c.values for c in read_table(X, "X").columns})
+            )
+        if hasattr(X, "collect"):
+            read_table(X, "X")  # refuses a lazy frame
+        if not (hasattr(X, "columns") or isinstance(X, np.ma.MaskedArray)):
+            X = np.array(X, object) if isinstance(X, list | tuple) else X
+            X = check_array(
+                X, dtype=None, ensure_all_finite=False, ensure_min_samples=1 + reset, estimator=self
+            )
+        validate_data(self, X, y, reset=reset, skip_check_array=True)
+        return X
+
+    def _store(
+        self, fit: Linear, converged: bool = True, columns: Sequence[int] | None = None
+    ) -> None:
+        """Keep a predictor, which may be on some of the columns only."""
+        self.coef_ = np.zeros(len(self.columns_))
+        self.coef_[slice(None) if columns is None else list(columns)] = fit.coef
+        self.intercept_ = float(fit.intercept)
+        if not converged:
+            message = (
+                f"{type(self).__name__} did not converge, so its coefficients are not optimal."
+            )
+            warnings.warn(message, ConvergenceWarning, stacklevel=3)
+
+    def _combine(self, X: Any) -> Floats:
+        check_is_fitted(self, "coef_")
+        return self._encoding.combine(self._checked(X, reset=False), self.coef_) + self.intercept_
+
+    def __sklearn_tags__(self) -> Tags:
+        tags = super().__sklearn_tags__()
+        tags.input_tags.string = True
+        return tags
+
+
+class Regressor(RegressorMixin, LinearModel):
+    """A linear model of a number."""
+
+    def predict(self, X: Any) -> Floats:
+        """The prediction for each row."""
+        return self._combine(X)
+
+
+class Classifier(ClassifierMixin, LinearModel):
+    """A linear model of the log-odds of the second of two classes."""
+
+    def _target(self, y: Any) -> Any:
+        table = read_table(y, "y")
+        if len(table.names) != 1:
+            return y  # for the reader to refuse
+        values = (column := next(table.columns)).values
+        if values.dtype.kind == "f":
+            require_finite(values, "y", "")
+        labels = encode(column, "y")
+        if len(labels.levels) != 2:
+            fractions = any(isinstance(level, float) and level % 1 for level in labels.levels)
+            raise ValueError(
+                f"Only binary classification is supported, but y "
+                f"{'is continuous' if fractions else f'has {len(labels.levels)} class(es)'}: "
+                f"{listing(labels.levels)}."
+            )
+        first = values[np.unique(labels.codes, return_index=True)[1]]
+        self.classes_ = pd.Series(first).infer_objects().to_numpy()
+        name = table.names[0] if table.named else None
+        return (
+            labels.codes
+            if table.pandas_index is None and name is None
+            else pd.Series(labels.codes, table.pandas_index, name=name)
+        )
+
+    def decision_function(self, X: Any) -> Floats:
+        """Positive for the second class of `classes_`."""
+        return self._combine(X)
+
+    def predict(self, X: Any) -> np.ndarray:
+        """The likelier class for each row."""
+        second = self.decision_function(X) > 0
+        return self.classes_[second.astype(int)]
+
+    def predict_proba(self, X: Any) -> Floats:
+        """The probability of each class, in the order of `classes_`."""
+        return expit(np.outer(self.decision_function(X), [-1, 1]))
+
+    def __sklearn_tags__(self) -> Tags:
+        tags = super().__sklearn_tags__()
+        tags.classifier_tags.multi_class = False
+        return tags

@@ -1,0 +1,1 @@
+"""Linear predictors that guard against a shift, solved from the environments' moments."""
