@@ -188,3 +188,22 @@ def all_pvalues(X, y, env, test, max_size=None):
 
 def minimal(sets):
     return {s for s in sets if not any(other < s for other in sets)}
+
+
+def partial_correlation_pvalue(x, y, Z, strata):
+    """Each stratum's t-test as a normal score; their weighted sum and scatter, by Šidák's rule."""
+    scores, weights = [], []
+    for stratum in np.unique(strata):
+        rows = strata == stratum
+        design = np.column_stack([np.ones(rows.sum()), Z[rows]])
+        a, b = (v[rows] - design @ np.linalg.lstsq(design, v[rows])[0] for v in (x, y))
+        df, r = rows.sum() - design.shape[1] - 1, np.corrcoef(a, b)[0, 1]
+        scores.append(
+            np.sign(r) * stats.norm.isf(stats.t.sf(abs(r) * np.sqrt(df / (1 - r**2)), df))
+        )
+        weights.append(np.sqrt(df - 0.5))
+    common = np.dot(scores, weights) ** 2 / np.dot(weights, weights)
+    if len(scores) == 1:
+        return stats.chi2.sf(common, 1)
+    scatter = stats.chi2.sf(np.dot(scores, scores) - common, len(scores) - 1)
+    return 1 - (1 - min(stats.chi2.sf(common, 1), scatter)) ** 2

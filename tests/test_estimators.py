@@ -1,0 +1,158 @@
+"""What all the estimators share: scikit-learn's conventions, and icp's input."""
+
+import pickle
+
+import numpy as np
+import pandas as pd
+import polars as pl
+import pytest
+import sklearn
+from sklearn.base import is_classifier
+from sklearn.exceptions import ConvergenceWarning
+from sklearn.model_selection import GridSearchCV, KFold
+from sklearn.pipeline import make_pipeline
+from sklearn.preprocessing import StandardScaler
+from sklearn.utils.estimator_checks import (
+    check_dataframe_column_names_consistency,
+    parametrize_with_checks,
+)
+
+from invcausal import DataWarning, estimators
+from invcausal.simulate import random_data
+from invcausal.solvers import minimax, newton
+
+CLASSES = [getattr(estimators, name) for name in estimators.__all__ if name != "augment"]
+OPTION = {
+    "Anchor": "gamma",
+    "DRIG": "gamma",
+    "Group": "tol",
+    "IRM": "ridge",
+    "CoRe": "penalty",
+    "Invariant": "alpha",
+    "JCI": "alpha",
+}
+
+# The checks give no env, and some give constant columns.
+without_env = pytest.mark.filterwarnings("ignore::invcausal.DataWarning")
+
+
+@without_env
+@parametrize_with_checks([kind() for kind in CLASSES])
+def test_scikit_learns_checks(estimator, check):
+    check(estimator)
+
+
+@without_env
+@pytest.mark.parametrize("kind", CLASSES)
+def test_feature_names(kind):
+    check_dataframe_column_names_consistency(kind.__name__, kind())
+
+
+def case(kind):
+    """An estimator, its data, and the name of its third argument."""
+    data = random_data(4, environments=4, rows=150, rng=3)
+    model, groups = kind(), data.env
+    if kind is estimators.JCIAdaptationRegressor:
+        model, groups = (
+            kind(3, baseline=0),
+            data.env.mask((data.env == 0) & (data.X.index % 2 == 0), 9).replace({3: 4, 9: 3}),
+        )
+    if "CoRe" in kind.__name__:
+        model, groups = kind(1.0), pd.Series(np.arange(600) // 4)
+    y = (
+        (data.y > data.y.median()).map({True: "up", False: "down"})
+        if is_classifier(model)
+        else data.y
+    )
+    return model, data.X, y, groups, "ids" if "CoRe" in kind.__name__ else "env"
+
+
+def output(model, X):
+    return model.decision_function(X) if is_classifier(model) else model.predict(X)
+
+
+@pytest.mark.parametrize("kind", CLASSES)
+def test_every_form_of_input_gives_the_same_predictions(kind):
+    model, X, y, env, _ = case(kind)
+    X = X.assign(kind=list("pqr") * 200, flag=np.arange(600) % 5 == 0)
+    before, expected = X.copy(), output(model.fit(X, y, env), X)
+    assert model.feature_names_in_.tolist() == list(X)
+    assert model.columns_[4:] == [("kind", "q"), ("kind", "r"), "flag"]
+    assert X.equals(before)
+    assert output(pickle.loads(pickle.dumps(model)), X[X.kind == "r"]) == pytest.approx(
+        expected[2::3]
+    )
+    rows = np.random.default_rng(0).permutation(600)
+    moved = X.assign(x1=X.x1 * 1e-9, x2=X.x2 + 1e6, kind=X.kind.replace({"p": "z"})).iloc[:, ::-1]
+    forms = [
+        ((pl.from_pandas(X), pl.from_pandas(y), pl.from_pandas(env)), pl.from_pandas(X)),
+        ((X.to_dict("list"), y.tolist(), env.tolist()), X.to_dict("list")),
+        ((X.to_numpy(), y.to_numpy(), env.to_numpy()), X.to_numpy().tolist()),
+        ((moved.iloc[rows], y.iloc[rows], env.iloc[rows]), moved),
+    ]
+    for train, new in forms:
+        assert output(model.fit(*train), new) == pytest.approx(expected, abs=1e-4)
+
+
+@pytest.mark.parametrize("kind", CLASSES)
+def test_a_redundant_column_changes_no_prediction(kind, recwarn):
+    model, X, y, env, _ = case(kind)
+    wider = X.assign(one=1.0)
+    if kind is not estimators.JCIAdaptationRegressor:  # no test of independence tells twins apart
+        wider["copy"] = X.x1
+    assert output(model.fit(wider, y, env), wider) == pytest.approx(
+        output(model.fit(X, y, env), X), abs=1e-4
+    )
+    assert all(warning.category is DataWarning for warning in recwarn)
+
+
+@pytest.mark.parametrize("kind", CLASSES)
+def test_bad_input_is_named(kind):
+    model, X, y, env, _ = case(kind)
+    with pytest.raises(ValueError, match="1 missing value in column 'x2'"):
+        model.fit(X.assign(x2=X.x2.mask(X.index == 5)), y, env)
+    with pytest.raises(ValueError, match="indexes"):
+        model.fit(X, y, env.iloc[::-1])
+    with pytest.raises(ValueError, match="indexes"):
+        model.fit(X, y.iloc[::-1], env)
+    model.fit(X := X.assign(kind=list("pq") * 300), y, env)
+    with pytest.raises(ValueError, match="'kind' that the fit never saw: 'z'"):
+        model.predict(X.assign(kind="z"))
+    with pytest.raises(ValueError, match="600 infinite values in column 'x1'"):
+        model.predict(X.assign(x1=np.inf))
+    with pytest.raises(ValueError, match="labels in column 'x1', where the fit had numbers"):
+        model.predict(X.assign(x1="1,5"))
+
+
+@pytest.mark.parametrize("kind", CLASSES)
+def test_the_third_argument_is_routed(kind):
+    model, X, y, env, name = case(kind)
+    option = next(own for prefix, own in OPTION.items() if kind.__name__.startswith(prefix))
+    pipeline = make_pipeline(StandardScaler().set_output(transform="pandas"), model)
+    grid = {f"{pipeline.steps[-1][0]}__{option}": [0.01, 0.02]}
+    with sklearn.config_context(enable_metadata_routing=True):
+        search = GridSearchCV(
+            pipeline, grid, cv=KFold(2, shuffle=True, random_state=0), error_score="raise"
+        )
+        best = search.fit(X, y, **{name: env}).best_estimator_
+    direct = sklearn.clone(best[-1]).fit(best[0].transform(X), y, env)
+    assert best[-1].coef_ == pytest.approx(direct.coef_)
+    assert best[-1].feature_names_in_.tolist() == list(X)
+
+
+@pytest.mark.parametrize("kind", CLASSES)
+def test_a_forgotten_third_argument_is_a_warning(kind):
+    _, X, y, *_ = case(kind)
+    with pytest.warns(DataWarning, match="ordinary fit"):
+        model = kind().fit(X, y)
+    if not is_classifier(model):
+        assert model.coef_ == pytest.approx(np.linalg.lstsq(X - X.mean(), y)[0])
+
+
+@pytest.mark.parametrize("kind", [k for k in CLASSES if k.__name__[:4] not in ("Anch", "DRIG")])
+def test_failure_to_converge_is_a_warning(kind, monkeypatch, recwarn):
+    monkeypatch.setattr(newton, "MOST_STEPS", 1)
+    monkeypatch.setattr(minimax, "MOST_STEPS", 1)
+    model, *data, _ = case(kind)
+    model.fit(*data)
+    assert ConvergenceWarning in {warning.category for warning in recwarn}

@@ -1,0 +1,239 @@
+"""irm, its solver and its generators."""
+
+import pickle
+
+import matplotlib.pyplot as plt
+import networkx as nx
+import numpy as np
+import pandas as pd
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+from scipy.optimize import approx_fprime
+from scipy.special import expit
+
+from invcausal import draw, irm
+from invcausal.data.moments import compute_moments
+from invcausal.data.reading import read_dataset
+from invcausal.estimators import IRMClassifier, IRMRegressor
+from invcausal.simulate import (
+    LinearSEM,
+    Shift,
+    chain_data,
+    colored_mnist,
+    random_data,
+    score,
+    unit_test_data,
+)
+from invcausal.solvers import newton
+from invcausal.solvers.losses import LogisticLoss, SquaredLoss
+
+# The mean errors, causal and non-causal, that the reference implementation logged.
+REFERENCE = {
+    "FOU": (0.0029, 0.0024),
+    "FOS": (0.0041, 0.0035),
+    "FEU": (0.26, 0.33),
+    "FES": (0.26, 0.33),
+    "POU": (0.015, 0.014),
+    "POS": (0.019, 0.016),
+    "PEU": (0.21, 0.34),
+    "PES": (0.22, 0.34),
+}
+
+
+@pytest.mark.parametrize("setup", REFERENCE)
+def test_the_chain_sem(setup):
+    samples = [chain_data(setup, rng=[3, seed]) for seed in range(100)]
+    results = [irm(data.X, data.y, data.env) for data in samples]
+    errors = np.mean([d.errors(r.coef) for d, r in zip(samples, results, strict=True)], axis=0)
+    assert (errors < np.array(REFERENCE[setup]) / 2).all()
+    if setup.endswith("U"):
+        assert np.mean([score(result, samples[0].parents).f1 for result in results]) > 0.88
+
+
+@pytest.mark.parametrize(
+    ("setup", "erm"), [("FOU", 0.0091), ("FES", 0.82), ("POU", 0.019), ("PEU", 0.77)]
+)
+def test_the_chain_sem_gives_least_squares_its_published_error(setup, erm):
+    samples = (chain_data(setup, rng=seed) for seed in range(40))
+    errors = [data.errors(np.linalg.lstsq(data.X, data.y)[0])[0] for data in samples]
+    assert np.mean(errors) == pytest.approx(erm, rel=0.15)
+
+
+def plain_objective(coef, X, y, env, penalty, logistic=False):
+    terms = []
+    for rows in (env == e for e in np.unique(env)):
+        f, own = X[rows] @ coef, y[rows]
+        risk = np.mean(np.logaddexp(0, f) - own * f) if logistic else np.mean((f - own) ** 2)
+        slope = np.mean((expit(f) - own) * f) if logistic else 2 * np.mean((f - own) * f)
+        terms.append(risk + penalty * slope**2)
+    return np.mean(terms)
+
+
+@settings(max_examples=20)
+@given(st.integers(0, 10**6), st.sampled_from([0, 0.5, 30, 1e3]), st.sampled_from([0, 0.3]))
+def test_a_given_penalty_minimises_the_papers_objective(seed, penalty, ridge):
+    data = random_data(4, environments=3, rows=[50, 200, 90], rng=seed)
+    X, y, env = (part.to_numpy() for part in (data.X, data.y, data.env))
+    y = y / np.sqrt(np.mean([np.mean(y[env == e] ** 2) for e in range(3)]))
+    coef = irm(X, y, env, penalty=penalty, ridge=ridge, intercept=False).coef
+
+    def objective(v):
+        return plain_objective(v, X, y, env, penalty) + ridge * v @ v
+
+    steps = 1e-5 * np.vstack([np.eye(4), -np.eye(4), np.random.default_rng(0).normal(size=(20, 4))])
+    assert min(map(objective, coef + steps)) > objective(coef)
+    doubled = irm(
+        np.tile(X, (2, 1)),
+        np.tile(y, 2),
+        np.tile(env, 2),
+        penalty=penalty,
+        ridge=ridge,
+        intercept=False,
+    )
+    assert doubled.coef == pytest.approx(coef, abs=1e-7)
+
+
+def test_the_classifier_minimises_the_logistic_objective():
+    data = random_data(4, environments=3, rng=0)
+    X, y, env = data.X.to_numpy(), (data.y > 0).to_numpy(float), data.env.to_numpy()
+    model, design = IRMClassifier(20).fit(X, y, env), np.column_stack([X, np.ones(600)])
+    point = np.append(model.coef_, model.intercept_)
+    gradient = approx_fprime(point, plain_objective, 1e-8, design, y, env, 20, True)
+    assert np.abs(gradient).max() < 1e-4
+    assert np.abs(approx_fprime(point, plain_objective, 1e-8, design, y, env, 0, True)).max() > 1e-3
+
+
+@pytest.mark.parametrize("logistic", [False, True])
+def test_derivatives_match_differences(logistic):
+    sample = random_data(3, environments=3, rows=[30, 50, 70], rng=1)
+    data = read_dataset(sample.X, sample.y > 0, sample.env)
+    options = compute_moments(data), True, 0.0
+    loss, weights = (
+        LogisticLoss(data, *options) if logistic else SquaredLoss(*options),
+        np.array([1, 2, 3.0]),
+    )
+    v = np.random.default_rng(0).normal(size=len(loss.quadratic)) / 2
+    gradient, hessian = loss.derivatives(v, weights)
+    numeric = approx_fprime(v, lambda v: loss.terms(v)[0].mean() + weights @ loss.terms(v)[1] ** 2)
+    assert gradient == pytest.approx(numeric, rel=1e-4, abs=1e-5)
+    assert hessian == pytest.approx(
+        approx_fprime(v, lambda v: loss.derivatives(v, weights)[0]), rel=1e-4, abs=1e-4
+    )
+
+
+def test_order_labels_units_and_offsets_change_nothing():
+    data, rng = chain_data("PEU", rng=0), np.random.default_rng(0)
+    first, units, rows = (
+        irm(data.X, data.y, data.env),
+        10.0 ** rng.integers(-9, 9, 10),
+        rng.permutation(3000),
+    )
+    X = (data.X + 1e5) * units
+    second = irm(
+        X.iloc[rows, ::-1],
+        1e3 * data.y.iloc[rows] + 1e9,
+        data.env.iloc[rows].map(lambda e: f"s{-e}"),
+    )
+    assert second.coef[::-1] * units / 1e3 == pytest.approx(first.coef, abs=1e-6)
+    assert set(second.parents) == set(first.parents) == set(data.parents)
+
+
+def test_no_parents_where_irm_passes_its_own_check_on_children():
+    misled = 0
+    for seed in range(30):
+        rng, env = np.random.default_rng(seed), np.repeat(range(3), 1000)
+        x = rng.normal(size=(3000, 5))
+        between = x + rng.normal(size=(3000, 5))
+        z = between * rng.uniform(0.5, 1.5, (3, 5))[env] + rng.normal(size=(3000, 5))
+        result = irm(np.hstack([x, z]), between.sum(axis=1), env)
+        if set(result.selected) - set(range(5)):
+            misled += result.path.pvalues.max() > 0.05
+            assert (result.invariant, result.parents, len(result.graph.edges)) == (False, (), 0)
+            assert result.summary().startswith("Not invariant")
+    assert misled > 20
+
+
+def test_a_shifted_target_is_said_to_fail():
+    data = LinearSEM(nx.DiGraph([("x", "y")])).sample(
+        2000, [{}, {"y": Shift(2), "x": Shift(1)}, {"x": Shift(3)}], rng=0
+    )
+    result = irm(data.X, data.y, data.env)
+    assert not result.parents
+    assert "No penalty passed" in result.summary()
+
+
+def test_the_result():
+    data = chain_data("FEU", rng=0)
+    X = data.X.rename(columns={"x1": "$<a>^$"}).assign(kind=list("pqr") * 1000)
+    result = irm(X, data.y, data.env)
+    assert result.columns[-2:] == (("kind", "q"), ("kind", "r"))
+    assert result.intercept + X.iloc[:, :10].mean() @ result.coef[:10] + result.coef[
+        10:
+    ].sum() / 3 == pytest.approx(data.y.mean())
+    assert "lack ICP's guarantee" in result.summary()
+    assert "<a>" not in result._repr_html_()
+    assert tuple(result.graph.pred["y"]) == result.parents == tuple(X)[:5]
+    penalties, coef, _ = result.path
+    assert coef[penalties == result.penalty][0] == pytest.approx(result.coef)
+    assert pickle.loads(pickle.dumps(result)).summary() == result.summary()
+    assert IRMRegressor().fit(X, data.y, data.env).coef_ == pytest.approx(result.coef)
+    for figure in (result.plot(), irm(X, data.y, data.env, penalty=0).plot(), draw(result).figure):
+        figure.canvas.draw()
+        assert "$<a>^$" in {text.get_text() for text in figure.axes[0].texts}
+        plt.close(figure)
+
+
+def test_failure_to_converge_is_a_warning(monkeypatch):
+    data = chain_data("FEU", rng=0)
+    monkeypatch.setattr(newton, "MOST_STEPS", 1)
+    with pytest.warns(RuntimeWarning, match="did not converge"):
+        assert "did not converge" in irm(data.X, data.y, data.env, penalty=1e4).summary()
+
+
+@pytest.mark.parametrize(
+    "options", [{"penalty": -1}, {"penalty": "best"}, {"ridge": np.nan}, {"alpha": 2}]
+)
+def test_bad_options_are_named(options):
+    data = chain_data(rows=20, rng=0)
+    with pytest.raises(ValueError, match=f"{next(iter(options))} must be"):
+        irm(data.X, data.y, data.env, **options)
+
+
+@pytest.mark.parametrize("example", ["1", "1s"])
+def test_the_regression_unit_tests(example):
+    task = unit_test_data(example, rng=0)
+    fits = [
+        IRMRegressor().fit(*task.train),
+        IRMRegressor(0).fit(*task.oracle_train),
+        IRMRegressor(0).fit(*task.train),
+    ]
+    ours, oracle, erm = (np.mean((fit.predict(task.test.X) - task.test.y) ** 2) for fit in fits)
+    assert ours < 1.01 * oracle < erm / 1.05
+    assert oracle == pytest.approx(5 * (0.1**2 + 1.5**2 + 2**2) / 3, rel=0.03)
+
+
+def test_the_unit_tests_shuffle_only_the_spurious_features():
+    task = unit_test_data(2, rng=0)
+    train, test = (split.X.corrwith(split.y) for split in (task.train, task.test))
+    assert min(train.min(), test.iloc[:5].min()) > 0.85
+    assert test.iloc[5:].abs().max() < 0.15  # the classes' shares differ between environments
+    assert task.train.y.groupby(task.train.env).mean().tolist() == pytest.approx(
+        [0.3, 0.5, 0.7], abs=0.02
+    )
+
+
+def test_colored_mnist():
+    labels = np.arange(36_000) % 10
+    images = (labels[:, None, None] + 1) * np.ones((4, 4), np.uint8)
+    task = colored_mnist(images, labels, rng=0)
+    for split, grey, flips in [
+        (task.train, task.oracle_train, [0.2, 0.1]),
+        (task.test, task.oracle_test, [0.9]),
+    ]:
+        assert np.array_equal(split.X[:, :4] + split.X[:, 4:], grey.X)
+        disagrees = pd.Series((split.X[:, 4] > 0) != split.y)
+        assert disagrees.groupby(split.env).mean().tolist() == pytest.approx(flips, abs=0.015)
+        assert np.mean((grey.X[:, 0] <= 0.5) != split.y) == pytest.approx(0.25, abs=0.015)
+    with pytest.raises(ValueError, match="one label each"):
+        colored_mnist(images, labels[1:])
