@@ -1,48 +1,91 @@
-"""Run benchmark suites, and print their tables as Markdown."""
+"""Run benchmark suites, or single tables of them, and print the tables as Markdown."""
 
 import argparse
 import warnings
+from collections.abc import Sequence
 from pathlib import Path
 
-from benchmarks import accuracy, models, real, search, speed
-from benchmarks.common import Settings, show
+from benchmarks import (
+    calibration,
+    interfaces,
+    irm,
+    jci,
+    peers,
+    real,
+    recovery,
+    scaling,
+    search,
+    speed,
+)
+from benchmarks.common import Settings
+from benchmarks.journal import Journal, show
 from invcausal import DataWarning
 
 SUITES = {
-    "speed": speed.against_causalicp,
-    "residual-tests": speed.against_scipy,
-    "scale": speed.scale,
-    "startup": speed.startup,
-    "calibration": accuracy.calibration,
-    "recovery": accuracy.recovery,
-    "tiers": accuracy.tiers,
-    "exactness": search.exactness,
-    "search": search.default_budget,
-    "search-100": search.one_hundred,
-    "wide": search.wide,
-    "threads": search.threads,
-    "targets": models.targets,
-    "diagnosis": models.diagnosis,
-    "hidden": models.hidden,
-    "college": real.college,
-    "sachs": real.sachs,
+    "speed": [
+        speed.enumeration,
+        speed.residual_tests,
+        speed.startup,
+        search.search,
+        search.wide,
+        search.threads,
+    ],
+    "scaling": [scaling.rows, scaling.environments, interfaces.interfaces],
+    "calibration": [
+        calibration.true_set,
+        calibration.targets,
+        calibration.diagnosis,
+        calibration.hidden,
+        calibration.exactness,
+    ],
+    "recovery": [recovery.noise, recovery.scenarios, recovery.tiers, recovery.sempler],
+    "irm": [irm.chain, irm.unit_tests, irm.colored, irm.group_dro],
+    "jci": [jci.oracle, jci.ancestors, jci.fci_speed, jci.adaptation],
+    "real": [real.college, real.sachs_speed, real.sachs_graph, real.bike],
 }
+TABLES = {table.__name__.replace("_", "-"): table for own in SUITES.values() for table in own}
+CHOICES = {"all": list(TABLES.values())} | SUITES | {name: [own] for name, own in TABLES.items()}
 
 
-def main() -> None:
+def main(arguments: Sequence[str] | None = None) -> None:
     parser = argparse.ArgumentParser(prog="python -m benchmarks", description=__doc__)
-    parser.add_argument(
-        "suites", nargs="+", choices=SUITES, metavar="SUITE", help=", ".join(SUITES)
+    add = parser.add_argument
+    add("suites", nargs="*", metavar="SUITE", help=", ".join(CHOICES))
+    add(
+        "--quick",
+        action="store_true",
+        help="a few small problems of each kind; all suites by default",
     )
-    parser.add_argument("--share", type=float, default=1, help="share of the usual runs (1)")
-    parser.add_argument("--seed", type=int, default=31, help="base of all seeds (31)")
-    parser.add_argument("--rscript", default="Rscript", help="an Rscript with R's package")
-    parser.add_argument("--data", type=Path, help="the folder of real data sets")
-    args = parser.parse_args()
-    warnings.simplefilter("ignore", DataWarning)
-    for name in args.suites:
-        print(f"\n## {name}\n", flush=True)
-        show(SUITES[name](Settings(args.share, args.seed, args.rscript, args.data)))
+    add("--share", type=float, help="the share of the usual runs")
+    add("--seed", type=int, default=31, help="the base of all seeds (31)")
+    add("--rscript", default="Rscript", help="an Rscript with InvariantCausalPrediction")
+    add("--data", type=Path, help="the folder of real data sets")
+    add(
+        "--images",
+        type=Path,
+        default="/usr/share/datasets/fashion-mnist",
+        help="a folder of IDX files",
+    )
+    add("--results", type=Path, default="benchmark_results.jsonl", help="where rows are recorded")
+    add("--fresh", action="store_true", help="measure recorded rows again")
+    args = parser.parse_args(arguments)
+    names = args.suites or ["all"] * args.quick
+    if not names or not CHOICES.keys() >= set(names):
+        parser.error(f"choose suites from {', '.join(CHOICES)}")
+
+    share = args.share or (0.005 if args.quick else 1)
+    settings = Settings(share, args.seed, args.quick, args.rscript, args.data, args.images)
+    missing = peers.missing(args.rscript)
+    record = {key: str(value) for key, value in settings._asdict().items()} | {"missing": missing}
+    journal = Journal(args.results, record, args.fresh)
+    if missing:
+        print(f"Skipped, as they are not installed: {', '.join(missing)}.")
+    tables = {table for name in names for table in CHOICES[name]}
+    with warnings.catch_warnings(action="ignore", category=DataWarning):
+        for name, table in TABLES.items():
+            if table in tables:
+                print(f"\n## {name}\n\n{' '.join(table.__doc__.split())}\n", flush=True)
+                show(journal.row(name, *job) for job in table(settings))
 
 
 if __name__ == "__main__":

@@ -1,71 +1,88 @@
-"""Time and memory of enumeration, beside causalicp, scipy and np.cov."""
+"""The time of enumeration, beside causalicp, icpy and scipy."""
 
 import compileall
 import os
 import subprocess
 import sys
 import tempfile
-import tracemalloc
+from functools import cache
 from itertools import combinations
 
-import causalicp
 import numpy as np
-import polars as pl
 from scipy import stats
 
 import invcausal
 from benchmarks.common import (
-    Rows,
+    Jobs,
+    Row,
     Settings,
+    by_environment,
+    job,
     median_time,
     peak_megabytes,
     run_with_figures,
     timed,
 )
-from invcausal.simulate import Sample, random_data
+from benchmarks.peers import SKIPPED, installed, peer
+from invcausal.simulate import random_data
 
 
-def by_environment(data: Sample) -> list[np.ndarray]:
-    """The data as causalicp takes them, with the target last."""
-    table = np.column_stack([data.X, data.y])
-    return [table[data.env == e] for e in data.env.unique()]
+def enumeration(settings: Settings) -> Jobs:
+    """Five environments of 1,000 rows, with p-values and intervals. The peers are timed on the
+    smaller problems."""
+    small, large = settings.size((12, 24), (8, 16))
 
+    def problems(p: int) -> list[tuple]:
+        samples = (
+            random_data(p, rows=1000, rng=s) for s in settings.seeds(3 if p == small else 15, p)
+        )
+        return [(data.X, data.y, data.env) for data in samples]
 
-def against_causalicp(settings: Settings) -> Rows:
-    """Five environments of 1,000 rows, with p-values and intervals."""
-    small = [random_data(12, rows=1000, rng=seed) for seed in settings.seeds(3, 12)]
-    large = [random_data(24, rows=1000, rng=seed) for seed in settings.seeds(15, 24)]
-    peer = np.median([timed(causalicp.fit, by_environment(d), 12)[0] for d in small]) / 2**12
-    for p, samples, repeats, n_jobs in [
-        (12, small, 9, None),
-        (24, large, 1, None),
-        (24, large, 1, 1),
-    ]:
+    @cache
+    def peers() -> Row:
+        calls = {
+            "causalicp": lambda *data: peer("causalicp").fit(by_environment(*data), small),
+            "icpy": lambda *data: peer("icpy").invariant_causal_prediction(*map(np.asarray, data)),
+        }
+        return {
+            f"{name} ms a subset": 1e3
+            * np.median([timed(call, *d)[0] for d in problems(small)])
+            / 2**small
+            if peer(name)
+            else SKIPPED
+            for name, call in calls.items()
+        }
+
+    def measure(p: int, test: str, n_jobs: int | None) -> Row:
+        options = {"test": test, "n_jobs": n_jobs}
+        times = [
+            median_time(9 if p == small else 1, run_with_figures, *d, **options)
+            for d in problems(p)
+        ]
+        best = np.fmin(*peers().values()) / 1e3 * 2**p
+        return {
+            "median ms": 1e3 * np.median(times),
+            "median ratio to the faster peer": best / np.median(times),
+            "worst ratio": best / max(times),
+        }
+
+    yield job({"peers at p": small}, peers)
+    for p, n_jobs in [(small, None), (large, None), (large, 1)]:
         for test in ("auto", "linear", "classic"):
-            options = {"test": test, "n_jobs": n_jobs}
-            run_with_figures(samples[0].X, samples[0].y, samples[0].env, **options)
-            times = [
-                median_time(repeats, run_with_figures, d.X, d.y, d.env, **options) for d in samples
-            ]
-            yield {
-                "p": p,
-                "test": test,
-                "n_jobs": n_jobs or "default",
-                "median ms": 1e3 * np.median(times),
-                "causalicp ms a subset": 1e3 * peer,
-                "median ratio a subset": peer * 2**p / np.median(times),
-                "worst ratio": peer * 2**p / max(times),
-            }
+            yield job(
+                {"p": p, "test": test, "n_jobs": n_jobs or "default"}, measure, p, test, n_jobs
+            )
     script = (
-        f"import invcausal as i; d = i.simulate.random_data(24, rows=1000, rng={settings.seed});"
+        f"import invcausal as i; d = i.simulate.Scenario({large}, rows=1000)({settings.seed});"
         "i.icp(d.X, d.y, d.env, progress=False).summary()"
     )
-    yield {"peak MB of a process at p = 24": peak_megabytes(script)}
+    yield job({"a process at p": large}, lambda: {"peak MB": peak_megabytes(script)})
 
 
-def against_scipy(settings: Settings) -> Rows:
-    """The residual tests at p = 8, beside the same tests looped through scipy."""
-    data = random_data(8, rows=1000, rng=settings.seed)
+def residual_tests(settings: Settings) -> Jobs:
+    """The residual tests at p = 8 on one thread, beside the same tests looped through scipy."""
+    p = settings.size(8, 5)
+    data = random_data(p, rows=1000, rng=settings.seed)
     X, y, env = data.X.to_numpy(), data.y.to_numpy(), data.env.to_numpy()
     loops = {
         "ks": lambda a, b: stats.ks_2samp(a, b, method="asymp").pvalue,
@@ -73,74 +90,57 @@ def against_scipy(settings: Settings) -> Rows:
     }
 
     def looped(test: str) -> None:
-        for subset in (s for size in range(9) for s in combinations(range(8), size)):
+        for subset in (s for size in range(p + 1) for s in combinations(range(p), size)):
             design = np.column_stack([np.ones(len(y)), X[:, subset]])
             residuals = y - design @ np.linalg.lstsq(design, y)[0]
             for e in range(5):
                 loops[test](residuals[env == e], residuals[env != e])
 
+    def measure(test: str) -> Row:
+        ours, theirs = (
+            median_time(5, run_with_figures, X, y, env, test=test, n_jobs=1),
+            timed(looped, test)[0],
+        )
+        return {"ms": 1e3 * ours, "scipy ms": 1e3 * theirs, "ratio": theirs / ours}
+
     for test in loops:
-        ours = median_time(5, run_with_figures, X, y, env, test=test, n_jobs=1)
-        theirs = timed(looped, test)[0]
-        yield {"test": test, "ms": 1e3 * ours, "scipy ms": 1e3 * theirs, "ratio": theirs / ours}
+        yield job({"test": test}, measure, test)
 
 
-def scale(settings: Settings) -> Rows:
-    """A million rows through each interface, and many environments."""
-    for seed in settings.seeds(3):
-        data = random_data(20, rows=200_000, rng=seed)
-        order = np.random.default_rng(seed).permutation(len(data.y))
-        frames = data.X.iloc[order], data.y.iloc[order], data.env.iloc[order]
-        arrays = [np.ascontiguousarray(part) for part in frames]
-        forms = {
-            "arrays": arrays,
-            "pandas, text labels": (*frames[:2], "site " + frames[2].astype(str)),
-            "polars": [pl.from_pandas(part) for part in frames],
-        }
-        covariance = median_time(5, np.cov, arrays[0], rowvar=False)
-        for form, inputs in forms.items():
-            seconds = median_time(3, run_with_figures, *inputs)
-            tracemalloc.start()
-            run_with_figures(*inputs)
-            peak = tracemalloc.get_traced_memory()[1]
-            tracemalloc.stop()
-            yield {
-                "1,000,000 x 20 as": form,
-                "seconds": seconds,
-                "times np.cov": seconds / covariance,
-                "copies of the data": peak / sum(array.nbytes for array in arrays),
-            }
-    for environments in (10, 100, 1000, 10_000):
-        data = random_data(12, environments=environments, rows=50, rng=settings.seed)
-        seconds = median_time(3, run_with_figures, data.X, data.y, data.env)
-        yield {"environments of 50 rows": environments, "ms each": 1e3 * seconds / environments}
-
-
-def startup(settings: Settings) -> Rows:
+def startup(settings: Settings) -> Jobs:
     """A whole process: import, then one call at p = 6."""
     data = random_data(6, rows=1000, rng=settings.seed)
-    compileall.compile_dir(invcausal.__path__[0], quiet=1)  # as pip does, and did for the peer
-    with tempfile.TemporaryDirectory() as folder:
-        np.save(path := os.path.join(folder, "data.npy"), by_environment(data))
-        load = f"import numpy as np; d = np.load({path!r}); "
-        call = (
-            "import invcausal; t = np.vstack(d); "
-            "r = invcausal.icp(t[:, :6], t[:, 6], np.repeat(range(5), 1000))"
-        )
-        scripts = {"call": call, "call and summary": call + "; r.summary()"}
+    call = "import invcausal; t = np.vstack(d); e = np.repeat(range(5), 1000);"
+    call += "r = invcausal.icp(t[:, :6], t[:, 6], e)"
 
-        def process(script: str, cache: str = "") -> None:
-            variables = os.environ | {"NUMBA_CACHE_DIR": os.path.join(folder, cache)}
-            subprocess.run([sys.executable, "-c", load + script], check=True, env=variables)
+    def measure(script: str) -> Row:
+        compileall.compile_dir(invcausal.__path__[0], quiet=1)  # as pip does, and did for the peer
+        with tempfile.TemporaryDirectory() as folder:
+            np.save(
+                path := os.path.join(folder, "data.npy"), by_environment(data.X, data.y, data.env)
+            )
+            variables = os.environ | settings.size({"NUMBA_CACHE_DIR": folder}, {})
 
-        for name, script in scripts.items():
-            first = timed(process, script, name)[0]
-            both = [
-                [
-                    timed(process, s, name)[0]
-                    for s in (script, "import causalicp; causalicp.fit(d, 6)")
+            def seconds(script: str) -> float:
+                command = [
+                    sys.executable,
+                    "-c",
+                    f"import numpy as np; d = np.load({path!r}); {script}",
                 ]
-                for _ in range(7)
+                return timed(subprocess.run, command, check=True, env=variables)[0]
+
+            first, theirs = (
+                settings.size(lambda: seconds(script), lambda: SKIPPED)(),
+                "import causalicp; causalicp.fit(d, 6)",
+            )
+            both = [
+                (seconds(script), seconds(theirs) if installed("causalicp") else SKIPPED)
+                for _ in settings.seeds(7)
             ]
-            warm, peer = np.median(both, axis=0)
-            yield {"process": name, "warm s": warm, "causalicp s": peer, "first ever s": first}
+        return dict(zip(["warm s", "causalicp s"], np.median(both, axis=0), strict=True)) | {
+            "first ever s": first
+        }
+
+    yield job({"process": "call"}, measure, call)
+    if not settings.quick:
+        yield job({"process": "call and summary"}, measure, call + "; r.summary()")

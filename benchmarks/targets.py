@@ -16,6 +16,7 @@ CURVES: tuple[Callable[[np.ndarray], np.ndarray], ...] = (
     lambda x: 1.5 * np.logaddexp(0, 2 * x),
     lambda x: 3 * np.exp(-(x**2) / 2),
 )
+FAMILY = {"poisson": "poisson", "overdispersed": "poisson"}
 
 
 class Problem(NamedTuple):

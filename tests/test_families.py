@@ -6,8 +6,7 @@ import pandas as pd
 import pytest
 import statsmodels.api as sm
 
-from benchmarks.models import FAMILY
-from benchmarks.targets import sample
+from benchmarks.targets import FAMILY, sample
 from invcausal import icp, invariance_test, simulate
 from invcausal.data.reading import read_dataset
 from invcausal.kernels import vectors

@@ -12,6 +12,7 @@ from hypothesis import strategies as st
 from scipy.optimize import approx_fprime
 from scipy.special import expit
 
+from benchmarks.irm import REFERENCE
 from invcausal import draw, irm
 from invcausal.data.moments import compute_moments
 from invcausal.data.reading import read_dataset
@@ -27,18 +28,6 @@ from invcausal.simulate import (
 )
 from invcausal.solvers import newton
 from invcausal.solvers.losses import LogisticLoss, SquaredLoss
-
-# The mean errors, causal and non-causal, that the reference implementation logged.
-REFERENCE = {
-    "FOU": (0.0029, 0.0024),
-    "FOS": (0.0041, 0.0035),
-    "FEU": (0.26, 0.33),
-    "FES": (0.26, 0.33),
-    "POU": (0.015, 0.014),
-    "POS": (0.019, 0.016),
-    "PEU": (0.21, 0.34),
-    "PES": (0.22, 0.34),
-}
 
 
 @pytest.mark.parametrize("setup", REFERENCE)

@@ -70,3 +70,15 @@ MARKS = {
     "normal": "does not cause it",
     "odot": "unknown",
 }
+
+# A colour and a marker for each of several series.
+SERIES = (
+    (BLUE, "o"),
+    (VERMILION, "s"),
+    (GREEN, "^"),
+    (INK, "D"),
+    ("#cc79a7", "v"),
+    ("#56b4e9", "P"),
+    ("#e69f00", "X"),
+    (MUTED, "*"),
+)

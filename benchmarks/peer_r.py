@@ -35,9 +35,12 @@ DEFAULT_SELECTION = "unique(unlist(InvariantCausalPrediction:::getblanketboostin
 
 
 def in_r(settings: Settings, expression: str, problems: Iterable[Any]) -> list[tuple[float, list]]:
-    """For each (X, y, env), the seconds that an R expression takes and the numbers it gives."""
+    """For each (X, y, env), the seconds that an R expression takes and the numbers it gives.
+
+    Nothing if R is not installed.
+    """
     if not shutil.which(settings.rscript):
-        raise SystemExit("This suite needs R with InvariantCausalPrediction; see --rscript.")
+        return []
     with tempfile.TemporaryDirectory() as folder:
         path = Path(folder) / "problems"
         with path.open("wb") as file:
