@@ -1,6 +1,6 @@
 """The checked copy of the user's data that every method works on."""
 
-from collections.abc import Hashable, Iterable, Sequence
+from collections.abc import Hashable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any
@@ -50,6 +50,15 @@ class Dataset:
     def owners(self) -> Ints:
         """Each column's variable."""
         return np.repeat(np.arange(len(self.names)), self.widths)
+
+    def blocks(
+        self, length: int, among: Iterable[int] | None = None
+    ) -> Iterator[tuple[int, slice]]:
+        """The rows of each environment, or of those `among`, in runs of at most this length."""
+        edges = self.edges.tolist()
+        for e in range(len(edges) - 1) if among is None else among:
+            for start in range(edges[e], edges[e + 1], length):
+                yield e, slice(start, min(start + length, edges[e + 1]))
 
     def environment_means(self, vector: Floats) -> Floats:
         """For each row, the mean of its environment."""

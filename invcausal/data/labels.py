@@ -37,12 +37,16 @@ def encode(column: Column, role: str, where: str = "") -> Labels:
         )
         position = {level: code for code, level in enumerate(levels)}
         codes = np.fromiter(map(position.__getitem__, items), np.int64, len(items))
+        missing = np.fromiter(map(_is_missing, levels), bool, len(levels))
     else:
         distinct = np.unique(values)
-        codes = np.searchsorted(distinct, values)
+        many = len(distinct) > 1000  # then sorting beats searching
+        codes = (
+            np.unique(values, return_inverse=True)[1] if many else np.searchsorted(distinct, values)
+        )
         levels = list(distinct) if values.dtype.kind in "mM" else distinct.tolist()
+        missing = ~np.isfinite(distinct)
     codes = codes if column.codes is None else codes[column.codes]
-    missing = np.array([_is_missing(level) for level in levels], dtype=bool)
     if missing.any():
         raise missing_values(role, missing[codes], where)
     return Labels(tuple(levels), codes)
@@ -63,7 +67,7 @@ def missing_values(role: str, unusable: Bools, where: str, kind: str = "missing"
 
 def warn_of_near_duplicates(labels: Labels, role: str, where: str = "") -> None:
     """Warn of labels that differ only in case, spaces, Unicode form or a final stop."""
-    texts = any(isinstance(level, str) for level in labels.levels)
+    texts = any(issubclass(kind, str) for kind in set(map(type, labels.levels)))
     keys = list(map(_spelling, labels.levels)) if texts else []
     if len(set(keys)) < len(keys):
         spellings = defaultdict(list)

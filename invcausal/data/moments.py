@@ -155,10 +155,8 @@ def within_blocks(data: Dataset, moments: Moments) -> Iterator[Floats]:
 def _stacks(data: Dataset, centers: Floats) -> Iterator[tuple[Ints | slice, Floats]]:
     """Centred rows as (environments, columns, rows): part of a large one, or small ones alike."""
     length, sizes, edges = _block_length(data), data.sizes, data.edges
-    for e in np.flatnonzero(sizes > _FEW_ROWS).tolist():
-        for start in range(edges[e], edges[e + 1], length):
-            rows = data.values[None, :, start : min(start + length, edges[e + 1])]
-            yield slice(e, e + 1), rows - centers[e, :, None]
+    for e, rows in data.blocks(length, np.flatnonzero(sizes > _FEW_ROWS).tolist()):
+        yield slice(e, e + 1), data.values[None, :, rows] - centers[e, :, None]
     for size in np.unique(sizes[sizes <= _FEW_ROWS]).tolist():
         alike = np.flatnonzero(sizes == size)
         for start in range(0, len(alike), at_once := length // max(size, len(data.values)) + 1):

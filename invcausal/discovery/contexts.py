@@ -63,9 +63,9 @@ def context_variables(
     if is_design(table):
         contexts = design_contexts(table, labels, baseline)
     else:
-        _, first, sizes = np.unique(codes, return_index=True, return_counts=True)
+        sizes = np.bincount(codes)
         base = (
-            int(np.lexsort([first, -sizes])[0])
+            int(codes[(sizes == sizes.max())[codes].argmax()])
             if baseline is None
             else environment_position(labels, baseline, "baseline")
         )
@@ -76,7 +76,7 @@ def context_variables(
             contexts.names, contexts.levels, contexts.codes.T, strict=True
         )
     }
-    return pd.DataFrame(columns, index=table.pandas_index)
+    return pd.DataFrame(columns, index=table.pandas_index, copy=False)
 
 
 def _rows_of(design: Any, labels: tuple[Hashable, ...]) -> pd.DataFrame:

@@ -17,7 +17,10 @@ from invcausal.invariance.choice import TestOption, choose_test
 from invcausal.search.adaptive import search
 from invcausal.search.answer import Answer
 from invcausal.search.budget import Options
+from invcausal.search.enumeration import MOST_SETS
 from invcausal.search.tiers import MOST_COLUMNS, too_wide
+
+_BUDGETS = 10
 
 
 def discover(
@@ -50,7 +53,8 @@ def discover(
     alpha : float
         The chance of any false edge in the graph. It is divided among all the searches.
     test, max_size, max_nodes, timeout, n_jobs, progress, rng
-        As for `icp`, and for each search.
+        As for `icp`, and for each search. Past 33 columns, ``max_nodes="auto"`` divides ten times
+        `icp`'s default work among the searches.
 
     Returns
     -------
@@ -79,6 +83,9 @@ def discover(
     plans = _plan(system, _read_targets(system, targets), baseline)
     searches = max(sum(map(len, plans)), 1)
     options, moments = replace(options, alpha=options.alpha / searches), compute_moments(system)
+    if 1 << len(system.names) > MOST_SETS:
+        # Past enumeration, a few searches can use up any budget, so they share one.
+        options = replace(options, default_work=options.default_work * min(_BUDGETS / searches, 1))
 
     graph = nx.DiGraph()
     graph.add_nodes_from(system.names)

@@ -91,8 +91,14 @@ def _like(given: Any, result: Any, transform: Callable[[Any], Any]) -> Any:
 
 def _concatenate(frames: list[Any]) -> Any:
     """A column that a transform turned from integers to floats becomes floats throughout."""
-    mixed = [c for c in frames[0].columns if len({f.schema[c] for f in frames}) > 1]
-    numeric = [c for c in mixed if all(f.schema[c].is_numeric() for f in frames)]
+    schemas = [frame.schema for frame in frames]
+    kinds = {name: {own[name] for own in schemas} for name in schemas[0]}
+    mixed = [
+        name for name, own in kinds.items() if len(own) > 1 and all(k.is_numeric() for k in own)
+    ]
     return nw.concat(
-        [f.with_columns(f.get_column(c).cast(nw.Float64) for c in numeric) for f in frames]
+        [
+            f.with_columns(f.get_column(c).cast(nw.Float64) for c in mixed) if mixed else f
+            for f in frames
+        ]
     )

@@ -119,7 +119,7 @@ class LinearIndependence(Independence):
 
     def _changes(self, context: int, strata: list[list[int]], part: Ints, floor: float) -> Floats:
         """The strata in which the context varies, combined by Fisher's method."""
-        split = (self.system.contexts.strata([context], stratum) for stratum in strata)
+        split = (self.system.contexts.strata([context], own) for own in strata if len(own) > 1)
         comparisons = [self._comparison(groups) for groups in split if len(groups) > 1]
         levels = np.empty((len(comparisons), len(part)))
         if len(comparisons) > 1:

@@ -66,12 +66,15 @@ class Options:
     timeout: float | None = None
     n_jobs: int | None = None
     progress: bool | Literal["auto"] = "auto"
+    default_work: float = DEFAULT_WORK
 
     def budget(self) -> Budget:
         """A fresh allowance. The default count of work applies unless another limit is given."""
         deadline = math.inf if self.timeout is None else time.monotonic() + self.timeout
         if self.max_nodes == "auto":
-            return Budget(DEFAULT_WORK if self.timeout is None else math.inf, deadline=deadline)
+            return Budget(
+                self.default_work if self.timeout is None else math.inf, deadline=deadline
+            )
         return Budget(
             nodes=math.inf if self.max_nodes is None else self.max_nodes, deadline=deadline
         )

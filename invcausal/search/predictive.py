@@ -17,7 +17,7 @@ from invcausal.search.enumeration import affordable, best_set, enumerate_sets, p
 from invcausal.search.ranking import Ranker
 
 MOST_ENUMERATED = 16
-_ENUMERATION_WORK, _CLIMB_WORK = 1e9, 3e9
+_QUICK_WORK, _BLANKET_WORK, _CLIMB_WORK = 3e7, 1e9, 3e9
 
 
 class Predictive(NamedTuple):
@@ -43,7 +43,12 @@ def costs(data: Dataset, moments: Moments, masks: Bools, fit: int = POOLED) -> F
 def most_predictive(test: Test, options: Options, barred: Subset = frozenset()) -> Predictive:
     """Enumerate the most important variables, and then try the others one change at a time."""
     order, size = Ranker(test.data, test.moments).rank(barred)
-    pool = affordable(test, order[:MOST_ENUMERATED], options, _ENUMERATION_WORK)
+    # More work is allowed for the Markov blanket, since what lies beyond it seldom helps.
+    pools = (
+        affordable(test, order[: min(most, MOST_ENUMERATED)], options, work)
+        for most, work in [(len(order), _QUICK_WORK), (size, _BLANKET_WORK)]
+    )
+    pool = max(pools, key=len)
     found = enumerate_sets(test, plan_enumeration(test, pool, options), options, Budget())
     leaders = [_cheapest(test, masks) for masks in found.accepted.masks()]
     start = (

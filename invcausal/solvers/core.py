@@ -1,7 +1,6 @@
 """CoRe's penalty: the variance of a prediction among rows that share an ID."""
 
 import numpy as np
-from scipy.sparse import csr_array
 
 from invcausal.data.arrays import Floats, Ints
 from invcausal.data.dataset import Dataset
@@ -10,12 +9,14 @@ from invcausal.solvers.basis import Basis
 
 def within_variance(data: Dataset, groups: Ints, basis: Basis) -> Floats:
     """The mean, over the groups of two rows or more, of that variance as a quadratic form."""
-    rows = np.flatnonzero(np.bincount(groups)[groups] > 1)
-    _, codes, sizes = np.unique(groups[rows], return_inverse=True, return_counts=True)
-    values = (data.values[:-1].T[rows] - basis.moments.center[:-1]) * basis.moments.scale[:-1]
-    averaging = csr_array(
-        (1 / sizes[codes], (codes, np.arange(len(rows)))), (len(sizes), len(rows))
-    )
-    values -= (averaging @ values)[codes]
-    values /= np.sqrt(sizes[codes] * len(sizes))[:, None]
-    return basis.whitener[:-1].T @ (values.T @ values) @ basis.whitener[:-1]
+    sizes = np.bincount(groups)
+    rows, count = np.flatnonzero(sizes[groups] > 1), np.count_nonzero(sizes > 1)
+    groups, values = groups[rows], data.values[:-1].take(rows, axis=1)
+    weights, reciprocals = (sizes[groups] * count) ** -0.5, 1 / np.maximum(sizes, 1)
+    for column, center, scale in zip(
+        values, basis.moments.center, basis.moments.scale, strict=False
+    ):
+        column -= center
+        column -= (np.bincount(groups, column, len(sizes)) * reciprocals).take(groups)
+        column *= scale * weights
+    return basis.whitener[:-1].T @ (values @ values.T) @ basis.whitener[:-1]

@@ -37,13 +37,17 @@ def path(loss: Loss, penalty: float | None) -> Iterator[Point]:
     else:
         steps = 10 ** np.arange(-3, np.log10(penalty or 1e-3) - 0.1, 0.5)
         penalties = [*steps.tolist(), penalty] if penalty else []
-    v, variances = None, np.ones(len(sizes))
+    v, converged, (risks, slopes, variances) = None, False, np.ones((3, len(sizes)))
     for current in [0.0, *penalties]:
         weights = current / len(sizes) / (variances if penalty is None else np.ones(len(sizes)))
-        v, converged = minimise(loss, v, weights, 1e-14 if current == (penalty or 0) else 1e-5)
+        tolerance = 1e-14 if current == (penalty or 0) else 1e-5
+        # No step can gain more than the penalty's whole value.
+        if v is None or weights @ slopes**2 > tolerance * risks.mean():
+            v, converged = minimise(loss, v, weights, tolerance)
+        risks, slopes = loss.terms(v)
         variances = loss.variances(v)
         variances = np.maximum(variances, 1e-9 * variances.max(initial=0) + 1e-30)
-        statistic = sizes @ (loss.terms(v)[1] ** 2 / variances)
+        statistic = sizes @ (slopes**2 / variances)
         yield Point(current, v, float(chdtrc(len(sizes), statistic)), converged)
 
 

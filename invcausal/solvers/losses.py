@@ -6,15 +6,16 @@ R is an environment's risk at a predictor f, and D the derivative of R(w * f) at
 from abc import ABC, abstractmethod
 
 import numpy as np
-from scipy.special import expit
 
 from invcausal.data.arrays import Floats
 from invcausal.data.dataset import Dataset
 from invcausal.data.moments import Moments
+from invcausal.kernels.logistic import logistic_sums
 from invcausal.solvers.basis import Basis, Linear, whitened
 
 # Classes that can be separated have no best fit. This much ridge, over the rows, gives them one.
 _SEPARATION_RIDGE = 1e-4
+_BLOCK_ROWS = 4096
 
 
 class Loss(ABC):
@@ -77,35 +78,35 @@ class LogisticLoss(Loss):
         self.basis = whitened(moments, intercept, ridge)[0]
         self.data, self.design, self.y = data, self.basis.design(data), data.values[-1]
         self.quadratic = self.basis.ridge + _SEPARATION_RIDGE / data.rows * np.eye(len(self.design))
+        self._v = np.empty((0, 0))
 
-    def _means(self, values: Floats) -> Floats:
-        return np.add.reduceat(values, self.data.edges[:-1]) / self.data.sizes
+    def _at(self, v: Floats) -> tuple[Floats, Floats, Floats]:
+        """Each row's prediction and chance, and the means of `logistic_sums`."""
+        if not np.array_equal(v, self._v):  # one point is asked about several times in a row
+            f, sums = v @ self.design, np.empty((4, len(self.data.sizes)))
+            logistic_sums(f, self.y, self.data.edges, chance := np.empty_like(f), sums)
+            self._v, self._last = v, (f, chance, sums / self.data.sizes)
+        return self._last
 
     def terms(self, v: Floats) -> tuple[Floats, Floats]:
-        f = v @ self.design
-        losses = np.log1p(np.exp(-np.abs(f))) + np.maximum(f, 0) - self.y * f
-        return self._means(losses), self._means((expit(f) - self.y) * f)
+        means = self._at(v)[2]
+        return means[0], means[1]
 
     def variances(self, v: Floats) -> Floats:
-        f = v @ self.design
-        chance = expit(f)
         # The model's own variance keeps an environment with no errors from having none.
-        return np.maximum(
-            *(self._means(w * f**2) for w in ((chance - self.y) ** 2, chance * (1 - chance)))
-        )
+        return self._at(v)[2][2:].max(axis=0)
 
     def derivatives(self, v: Floats, weights: Floats) -> tuple[Floats, Floats]:
-        f, sizes, x = v @ self.design, self.data.sizes, self.design
-        chance = expit(f)
-        error, variance = chance - self.y, chance * (1 - chance)
-        first, share = variance * f + error, np.repeat(1 / (len(sizes) * sizes), sizes)
-        pull = np.repeat(2 * weights * self._means(error * f) / sizes, sizes)
-        second = variance * (share + pull * ((1 - 2 * chance) * f + 2))
-        runs = map(slice, self.data.edges, self.data.edges[1:])
-        slopes = np.array([x[:, rows] @ first[rows] for rows in runs]) / sizes[:, None]
-        return x @ (share * error + pull * first), x * second @ x.T + slopes.T * (
-            2 * weights
-        ) @ slopes
+        (predictions, chances, means), sizes = self._at(v), self.data.sizes
+        shares, pulls = 1 / (len(sizes) * sizes), 2 * weights * means[1] / sizes
+        gradient, hessian, slopes = 0 * v, 0 * self.quadratic, np.zeros((len(sizes), len(v)))
+        for e, rows in self.data.blocks(_BLOCK_ROWS):
+            x, f, chance = self.design[:, rows], predictions[rows], chances[rows]
+            error, variance = chance - self.y[rows], chance * (1 - chance)
+            gradient += shares[e] * (x @ error)
+            slopes[e] += x @ (variance * f + error)
+            hessian += x * (variance * (shares[e] + pulls[e] * ((1 - 2 * chance) * f + 2))) @ x.T
+        return gradient + pulls @ slopes, hessian + slopes.T * (2 * weights / sizes**2) @ slopes
 
     def linear(self, v: Floats) -> Linear:
         return self.basis.linear(v, link=True)
