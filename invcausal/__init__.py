@@ -19,7 +19,7 @@ if TYPE_CHECKING:
     from invcausal.discovery.single import invariance_test
     from invcausal.graphs.draw import draw
 
-__version__ = "0.1.0"
+__version__ = "0.2.0"
 __all__ = [
     "DataWarning",
     "ICPResult",

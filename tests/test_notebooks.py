@@ -1,17 +1,43 @@
-import json
+"""Each notebook runs in a kernel without a warning, and tells the story that its text does."""
+
 from pathlib import Path
 
-import matplotlib.pyplot as plt
+import nbformat
+import pytest
+from nbclient import NotebookClient
+
+ROOT = Path(__file__).parent.parent
+STORIES = {
+    "first_run": """
+assert set() < set(result.parents) <= set(data.parents)
+assert broken.diagnose().environment == 3
+""",
+    "college_distance": """
+assert (result.parents, result.likely_parents) == (("score",), ("score", "fcollege"))
+assert rejected.model_rejected and rejected.diagnose().kind == "level"
+assert "autocorrelation" in rejected.diagnose().summary()
+""",
+    "three_methods": """
+false, recall = (table.pivot(index="scenario", columns="method", values=v).loc[list(scenarios)]
+                 for v in ("false_parent_rate", "recall"))
+assert not table.failed.any() and false.ICP.max() < 0.1 and false.IRM.iloc[1] > 0.8
+assert recall.iloc[0].min() > 0.8 and recall.ICP.iloc[2:5].max() < 0.1
+assert recall.JCI.iloc[3] > 0.9 and recall.JCI.iloc[4] > 0.4 and recall.JCI.iloc[5] < 0.1
+""",
+    "prediction_under_shift": """
+assert models["invariant subset"].subset_ == ("dose", "symptom")
+assert adapted.subset_ == ("dose", "marker")
+""",
+}
 
 
-def test_the_first_run_tells_the_story_that_its_text_does():
-    notebook = json.loads(
-        (Path(__file__).parent.parent / "notebooks" / "first_run.ipynb").read_text()
-    )
-    names = {}
-    for cell in notebook["cells"]:
-        if cell["cell_type"] == "code":
-            exec("".join(cell["source"]), names)
-    plt.close("all")
-    assert set() < set(names["result"].parents) <= set(names["data"].parents)
-    assert names["broken"].diagnose().environment == 3
+@pytest.mark.parametrize("path", sorted(ROOT.glob("notebooks/*.ipynb")), ids=lambda path: path.stem)
+def test_notebook(path, monkeypatch):
+    notebook = nbformat.read(path, 4)
+    assert all(cell.execution_count for cell in notebook.cells if cell.cell_type == "code")
+    notebook.cells.append(nbformat.v4.new_code_cell(STORIES[path.stem]))
+    monkeypatch.delenv("MPLBACKEND")
+    NotebookClient(notebook, resources={"metadata": {"path": ROOT}}).execute()
+    outputs = [output for cell in notebook.cells for output in cell.get("outputs", [])]
+    assert not [output.text for output in outputs if output.get("name") == "stderr"]
+    assert any("image/png" in output.get("data", {}) for output in outputs)

@@ -48,7 +48,7 @@ def sketch_network(graph: nx.DiGraph, kinds: Mapping[Edge, str]) -> Sketch:
     drawn.add_nodes_from(node for node in graph if node in joined)
     drawn.add_edges_from(kinds)
     diagram = _diagram(graph, drawn, kinds) if drawn else Sketch()
-    width = max(diagram.width, 340)
+    width = max(diagram.width, 380 if contexts else 260)
     parts = [
         headline(graph.graph.get("note", ""), width),
         diagram,
