@@ -13,7 +13,7 @@ from scipy import stats
 from benchmarks import __main__ as command
 from benchmarks import peers
 from benchmarks.irm import read_idx
-from invcausal import icp, invariance_test
+from invcausal import icp, invariance_test, jci
 from invcausal.simulate import SCENARIOS, Scenario, benchmark, plot_benchmark, random_data
 
 
@@ -56,6 +56,15 @@ def test_the_data_depend_only_on_the_seed_and_the_scenario():
     assert alone == recalls([Scenario(5), Scenario(4)], n_jobs=2) != recalls(Scenario(4), rng=1)
 
 
+def test_jci_is_scored_on_the_target():
+    methods = {
+        "whole": lambda X, y, env: jci(X.join(y), env),
+        "y": lambda X, y, env: jci(X.join(y), env).parents("y"),
+    }
+    table = benchmark(methods, Scenario(4, rows=1000, degree=2), runs=8, progress=False)
+    assert table.recall[0] == table.recall[1] > 0
+
+
 def test_scenarios_break_what_they_say():
     pd.testing.assert_frame_equal(Scenario()(0).X, random_data(rng=0).X)
 
@@ -78,6 +87,7 @@ def test_scenarios_break_what_they_say():
         (([lambda *data: [], lambda *data: []],), "same name"),
         (("icp",), "methods must be a callable"),
         ((first, []), "scenarios must be"),
+        ((first, Scenario), "must draw a Sample"),
         ((first, Scenario(noise="pink")), "noise must be"),
     ],
 )

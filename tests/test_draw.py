@@ -119,7 +119,7 @@ def test_thousands_of_variables_are_counted():
 def test_a_rejected_model_says_so():
     ax = draw(SimpleNamespace(graph=example(SHORT[:3], 0, note=REJECTED)))
     assert_tidy(ax)
-    assert {REJECTED, "No certified parents", "y", "X2"} <= set(words(ax))
+    assert {REJECTED, "No parents found", "y", "X2"} <= set(words(ax))
     assert drawn_edges(ax) == {}
 
 

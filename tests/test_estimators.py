@@ -8,7 +8,7 @@ import polars as pl
 import pytest
 import sklearn
 from sklearn.base import is_classifier
-from sklearn.exceptions import ConvergenceWarning
+from sklearn.exceptions import ConvergenceWarning, NotFittedError
 from sklearn.model_selection import GridSearchCV, KFold
 from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import StandardScaler
@@ -156,3 +156,24 @@ def test_failure_to_converge_is_a_warning(kind, monkeypatch, recwarn):
     model, *data, _ = case(kind)
     model.fit(*data)
     assert ConvergenceWarning in {warning.category for warning in recwarn}
+
+
+@pytest.mark.parametrize("kind", CLASSES)
+def test_weights_never_meet_the_wrong_columns(kind):
+    model, X, y, env, _ = case(kind)
+    numbered = X.set_axis(range(4), axis=1)
+    with pytest.raises(ValueError, match="same order"):
+        model.fit(numbered, y, env).predict(numbered.iloc[:, ::-1])
+    with pytest.raises(ValueError, match="differ in length"):
+        model.fit(X, y, env).fit(X.iloc[:, ::-1], y[:5], env[:5])
+    with pytest.raises(NotFittedError):
+        model.predict(X.iloc[:, ::-1])
+
+
+@pytest.mark.parametrize("kind", CLASSES)
+def test_a_mapping_keeps_its_columns_types_and_index(kind):
+    model, *data, name = case(kind)
+    X, y, env = (part.set_axis(range(600, 0, -1)) for part in data)
+    columns = dict(X.assign(code=pd.Categorical(np.arange(600) % 3)).items())
+    assert model.fit(columns, y, env).columns_[4:] == [("code", 1), ("code", 2)]
+    assert model.get_metadata_routing().fit.requests.keys() - {"anchors"} == {name}

@@ -13,7 +13,7 @@ from scipy.optimize import approx_fprime
 from scipy.special import expit
 
 from benchmarks.irm import REFERENCE
-from invcausal import draw, irm
+from invcausal import DataWarning, draw, irm
 from invcausal.data.moments import compute_moments
 from invcausal.data.reading import read_dataset
 from invcausal.estimators import IRMClassifier, IRMRegressor
@@ -28,6 +28,7 @@ from invcausal.simulate import (
 )
 from invcausal.solvers import newton
 from invcausal.solvers.losses import LogisticLoss, SquaredLoss
+from tests.test_calibration import assert_at_most
 
 
 @pytest.mark.parametrize("setup", REFERENCE)
@@ -181,7 +182,15 @@ def test_failure_to_converge_is_a_warning(monkeypatch):
 
 
 @pytest.mark.parametrize(
-    "options", [{"penalty": -1}, {"penalty": "best"}, {"ridge": np.nan}, {"alpha": 2}]
+    "options",
+    [
+        {"penalty": -1},
+        {"penalty": 1e300},
+        {"intercept": "no"},
+        {"penalty": "best"},
+        {"ridge": np.nan},
+        {"alpha": 2},
+    ],
 )
 def test_bad_options_are_named(options):
     data = chain_data(rows=20, rng=0)
@@ -226,3 +235,56 @@ def test_colored_mnist():
         assert np.mean((grey.X[:, 0] <= 0.5) != split.y) == pytest.approx(0.25, abs=0.015)
     with pytest.raises(ValueError, match="one label each"):
         colored_mnist(images, labels[1:])
+
+
+@pytest.mark.parametrize("columns", [20, 28, 50])
+def test_noise_gives_no_parents_however_many_the_columns(columns):
+    rngs = map(np.random.default_rng, range(20))
+    results = (
+        irm(g.normal(size=(30, columns)), g.normal(size=30), np.arange(30) % 3) for g in rngs
+    )
+    assert_at_most([bool(result.parents) for result in results])
+
+
+def collider(seed):
+    graph = nx.DiGraph([("a", "y"), ("b", "y"), ("y", "effect")])
+    graph.add_node("noise")
+    return LinearSEM(graph).sample(
+        200, [{}, *({name: Shift(2)} for name in ("a", "b", "effect"))], rng=seed
+    )
+
+
+@pytest.mark.parametrize("rows", [4, 8])
+def test_tiny_environments_still_expose_a_shifted_effect(rows):
+    results = (irm(d.X, d.y, np.arange(800) // rows) for d in map(collider, range(20)))
+    assert not any("effect" in result.parents for result in results)
+
+
+def test_noise_that_only_serves_the_constraints_is_not_selected():
+    results = (irm(d.X, d.y > 0, d.env) for d in map(collider, range(30)))
+    assert_at_most(["noise" in result.selected for result in results])
+
+
+def test_a_predictor_that_shrinks_to_a_constant_does_not_pass():
+    rng, env = np.random.default_rng(0), np.repeat(range(40), 100)
+    x = rng.normal(size=4000)
+    y = x * rng.uniform(0.2, 3, 40)[env] + rng.normal(size=4000)
+    with pytest.warns(DataWarning, match="No penalty"):
+        assert IRMRegressor().fit(x[:, None], y, env).coef_[0] > 0.1
+
+
+def test_the_selection_does_not_depend_on_the_first_level():
+    for seed in range(10):
+        rng, env = np.random.default_rng(seed), np.arange(600) % 2
+        kind = rng.choice(3, 600, p=[0.01, 0.495, 0.495])
+        y = 0.6 * (kind == 1) - 0.6 * (kind == 2) + rng.normal(size=600)
+        assert {
+            irm({"kind": pd.Categorical(own)}, y, env).selected for own in (kind, 2 - kind)
+        } == {("kind",)}
+
+
+def test_the_closest_penalty_is_used_however_far_all_are():
+    design = [{}, {"y": Shift(2), "x": Shift(1)}, {"x": Shift(3)}, {"z": Shift(5)}]
+    data = LinearSEM(nx.DiGraph([("x", "y"), ("y", "z")])).sample(30_000, design, rng=0)
+    result = irm(data.X, data.y, data.env)
+    assert result.path.pvalues.max() < 1e-100 < 1 < result.penalty

@@ -55,10 +55,12 @@ def test_precision_and_recall_of_ancestors():
     assert baselines > 48
 
 
-@settings(max_examples=25)
-@given(st.integers(0, 10**6), st.sampled_from([0, 1, 123]))
-def test_order_labels_and_units_change_nothing(seed, assumptions):
-    X, env = system(random_data(6, environments=3, rows=100, hidden=1, rng=seed))
+@settings(max_examples=40)
+@given(st.integers(0, 10**6), st.sampled_from([0, 1, 123]), st.sampled_from([100, [150, 150]]))
+def test_order_labels_and_units_change_nothing(seed, assumptions, sizes):
+    X, env = system(
+        random_data(6, environments=300 // np.max(sizes), rows=sizes, hidden=1, rng=seed)
+    )
     rng = np.random.default_rng(seed)
     labels, rows = dict(enumerate(rng.permutation(["p", "q", "r"]).tolist())), rng.permutation(300)
     other = (X[rng.permutation(X.columns)] * 10.0 ** rng.integers(-6, 6, 7) + 5).iloc[rows]
@@ -181,6 +183,31 @@ def test_tiny_environments_work():
     sem = LinearSEM(nx.DiGraph([("a", "y"), ("y", "b")]))
     data = sem.sample([500, 500, 1, 3], [{}, {"a": Shift(2)}, {}, {}], rng=1)
     assert sorted(jci(*system(data)).ancestors.edges) == CHAIN
+
+
+@pytest.mark.parametrize("sizes", [[1, 1, 200, 200], [3] * 30])
+def test_a_test_with_no_answer_shows_no_cause(sizes):
+    env = np.repeat(range(len(sizes)), sizes)
+    result = jci(np.random.default_rng(0).normal(size=(len(env), 4)), env, baseline=0)
+    assert (result.exact, result.targets["env=1"], len(result.ancestors.edges)) == (False, (), 0)
+
+
+def test_a_stopped_search_does_not_orient_a_crowd():
+    rng = np.random.default_rng(0)
+    X = rng.normal(size=(600, 6)) @ rng.normal(size=(6, 150)) + rng.normal(size=(600, 150))
+    result = jci(X, np.arange(600) % 2, max_size=0)
+    assert not result.exact
+    assert result._learnt.tests < 3 * 150**2
+
+
+def test_a_bidirected_edge_is_found_where_the_truth_has_a_confounder():
+    sem = LinearSEM(nx.DiGraph([("h", "a"), ("h", "y")]), hidden=["h"])
+    data = sem.sample(2000, [{}, {"a": Shift(2)}, {"y": Shift(2)}], rng=0)
+    result = jci(*system(data), baseline=0)
+    assert "a <-> y" in result.summary()
+    ax = draw(result, truth=data)
+    assert {"found", "false"} & {text.get_text() for text in ax.texts} == {"found"}
+    plt.close(ax.figure)
 
 
 def test_a_users_test_gets_columns_in_the_inputs_order():

@@ -92,3 +92,8 @@ def test_a_regressor_is_cross_fitted_seeded_and_left_untouched():
     assert not hasattr(tree, "tree_")
     # In sample, this tree would leave no residuals, and so accept anything.
     assert invariance_test(X["effect"], y, env, test=tree).pvalue < 1e-6
+
+
+def test_one_set_names_the_nonlinear_test_as_icp_does():
+    data = sample("nonlinear", 0, p=4)
+    assert invariance_test(data.X, data.y, data.env, test="nonlinear").test == "nonlinear"

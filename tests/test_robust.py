@@ -195,3 +195,13 @@ def test_a_transform_cannot_change_the_users_images():
     images = np.ones((3, 2, 2))
     more = augment(images, [0, 1, 0], lambda X: np.negative(X, out=X)).X
     assert (images.sum(), more.shape, more.sum()) == (12, (6, 2, 2), 0)
+
+
+def test_augment_keeps_integer_names_and_mixed_lists():
+    more = augment(pd.DataFrame({3: [-1.0], 0: [-2.0]}), [0], abs).X
+    assert more.to_dict("list") == {3: [-1, 1], 0: [-2, 2]}
+    assert augment([[1.5, "a"]], ["p"], lambda X: X).X.tolist() == [[1.5, "a"]] * 2
+    with pytest.raises(ValueError, match="indexes"):
+        augment(more, more[0][::-1], abs)
+    with pytest.raises(TypeError, match="transforms must be"):
+        augment(more, [0, 1], "flip")

@@ -58,6 +58,12 @@ def test_more_parents_than_can_be_enumerated():
     assert (model.subset_, model.exact_, model.invariant_) == (tuple(causes), False, True)
 
 
+def test_a_nonlinear_test_cannot_vouch_for_a_line():
+    data = random_data(4, rng=0)
+    with pytest.raises(ValueError, match="The fit is linear"):
+        InvariantSubsetRegressor(test="nonlinear").fit(data.X, data.y, data.env)
+
+
 def test_more_columns_than_rows():
     data = LinearSEM(nx.DiGraph([("cause", "y"), ("y", "effect")])).sample(
         150, [{}, {"effect": Shift(3)}], rng=0

@@ -153,11 +153,12 @@ def central_environment(data: Dataset, moments: Moments, unlikely: list[bool] | 
     spreads = np.log(squares / data.sizes[:, None] + 0.01) / 2
     features, typical = np.hstack([levels, spreads]), np.median(data.sizes)
     distance = np.array([np.log1p(typical / 8 * (features - f) ** 2).sum() for f in features])
-    # Two environments are equally far from each other; an intervention seldom takes noise away.
+    # Two environments are equally far from each other, but for rounding. Then the calmer one wins,
+    # as an intervention seldom takes noise away.
     keys = (
         spreads.sum(axis=1),
         -data.sizes,
-        distance,
+        distance.astype(np.float32),
         2 * data.sizes < typical,
         np.array(unlikely or [False] * len(distance)),
     )

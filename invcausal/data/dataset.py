@@ -16,7 +16,7 @@ class Dataset:
     """Variables and target in their own units, with the rows grouped by environment.
 
     A numeric variable is one column. A categorical one is a block of indicator columns, one for
-    each level but the first.
+    each level but the first, unless `with_all_levels` has added that.
     """
 
     names: tuple[Hashable, ...]

@@ -17,6 +17,7 @@ class Encoding(NamedTuple):
 
     names: tuple[Hashable, ...]
     levels: tuple[tuple[Hashable, ...], ...]
+    named: bool = False  # the names came from a frame
 
     @property
     def columns(self) -> list[Hashable]:
@@ -28,6 +29,12 @@ class Encoding(NamedTuple):
             for column in ([(name, level) for level in levels[1:]] if len(levels) > 2 else [name])
         ]
 
+    @property
+    def owners(self) -> list[Hashable]:
+        """Each column's variable."""
+        pairs = zip(self.names, self.levels, strict=True)
+        return [name for name, levels in pairs for _ in range(max(len(levels) - 1, 1))]
+
     def combine(self, X: Any, coef: Floats) -> Floats:
         """The sum of X's columns, each times its coefficient."""
         if isinstance(X, np.ndarray) and X.dtype.kind in "iuf" and not any(self.levels):
@@ -36,6 +43,11 @@ class Encoding(NamedTuple):
             if np.isfinite(total).all() and coef.all() and not np.ma.is_masked(X):
                 return total
         table = read_table(X, "X")
+        if self.named and table.named and tuple(table.names) != self.names:
+            raise ValueError(
+                f"X has the columns {listing(table.names)}, but the fit had {listing(self.names)}. "
+                "Give the same ones in the same order."
+            )
         total, start = np.zeros(table.rows), 0
         for column, levels in zip(table.columns, self.levels, strict=True):
             width, where = max(len(levels) - 1, 1), f" in column {column.name!r}"

@@ -31,13 +31,8 @@ class Moments:
     freedom: Ints  # each fit's rows, less its intercepts
 
     def correlation(self, fit: int) -> tuple[Floats, Floats]:
-        """A fit's Gram matrix scaled to a unit diagonal, and each column's factor.
-
-        Both are zero for a column that does not vary in that fit.
-        """
-        spread = np.sqrt(np.diag(self.grams[fit]))
-        factor = np.divide(1, spread, out=np.zeros_like(spread), where=spread > 0)
-        return self.grams[fit] * factor * factor[:, None], factor
+        """`unit_diagonal` of a fit's Gram matrix."""
+        return unit_diagonal(self.grams[fit])
 
     def standardise(self, data: Dataset, columns: Sequence[int]) -> Floats:
         """A copy of some of the data's columns, on the scale of the moments."""
@@ -56,6 +51,16 @@ class Moments:
         for column, slope in zip(columns, slopes, strict=True):
             residuals -= slope * self.standardise(data, [column])[0]
         return residuals - data.environment_means(residuals) if fit == WITHIN else residuals
+
+
+def unit_diagonal(gram: Floats) -> tuple[Floats, Floats]:
+    """A Gram matrix scaled to a unit diagonal, and each column's factor.
+
+    Both are zero for a column that does not vary.
+    """
+    spread = np.sqrt(np.diag(gram))
+    factor = np.divide(1, spread, out=np.zeros_like(spread), where=spread > 0)
+    return gram * factor * factor[:, None], factor
 
 
 def gram_cells(data: Dataset) -> int:

@@ -55,11 +55,13 @@ def context_variables(
     table = environment_table(env)
     labels, codes = read_environments(table)
     if design is not None:
+        if baseline is not None:
+            raise ValueError("Give a design or a baseline, not both.")
         frame = _rows_of(design, labels).iloc[codes]
         frame.index = (
             pd.RangeIndex(table.rows) if table.pandas_index is None else table.pandas_index
         )
-        return context_variables(frame, baseline=baseline)
+        return context_variables(frame)
     if is_design(table):
         contexts = design_contexts(table, labels, baseline)
     else:

@@ -4,10 +4,12 @@ import warnings
 from typing import Any
 
 from invcausal.data.degeneracy import check_columns
+from invcausal.data.encoding import Encoding
 from invcausal.data.moments import compute_moments
 from invcausal.data.reading import read_dataset
 from invcausal.discovery.irm_result import IRMResult
-from invcausal.discovery.options import read_alpha, read_penalty
+from invcausal.discovery.irm_selection import equal_coefficients, select
+from invcausal.discovery.options import read_alpha, read_flag, read_penalty
 from invcausal.solvers.irm import solve_irm
 from invcausal.solvers.losses import SquaredLoss
 
@@ -64,9 +66,11 @@ def irm(
         raise ValueError("X has no columns, so there are no candidate causes.")
     moments = compute_moments(data)
     check_columns(data, moments)
-    loss = SquaredLoss(moments, bool(intercept), ridge)
+    loss = SquaredLoss(moments, read_flag("intercept", intercept), ridge)
     point = solve_irm(loss, fixed)
     if not point.converged:
         message = f"IRM did not converge at the penalty {point.penalty:g}. Try a lower one."
         warnings.warn(message, RuntimeWarning, stacklevel=2)
-    return IRMResult.of(data, loss, point, fixed, alpha)
+    chosen = select(data, loss, point.v, alpha)
+    pvalue, encoding = equal_coefficients(data, moments, chosen), Encoding(data.names, data.levels)
+    return IRMResult(data.target, alpha, data.named(chosen), pvalue, encoding, loss, point, fixed)

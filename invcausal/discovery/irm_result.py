@@ -6,16 +6,13 @@ from functools import cached_property
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
-from scipy.special import ndtri
 
 from invcausal.data.arrays import Floats
-from invcausal.data.dataset import Dataset
 from invcausal.data.encoding import Encoding
 from invcausal.data.messages import count, listing
-from invcausal.data.moments import POOLED, SEPARATE
+from invcausal.data.moments import POOLED
 from invcausal.discovery.report import Report, Reported, format_pvalue
 from invcausal.graphs.numbers import format_number
-from invcausal.invariance.glm import MeanTest
 from invcausal.solvers.irm import CHECK_LEVEL, Point, path
 from invcausal.solvers.losses import SquaredLoss
 
@@ -25,9 +22,6 @@ if TYPE_CHECKING:
 
 Names = tuple[Hashable, ...]
 
-# The penalty stops growing while effects of y still have some weight. Such a remnant is small
-# beside the largest contribution, or beside what the variable had in least squares.
-_LEAST_SHARE, _LEAST_KEPT = 1 / 3, 1 / 2
 _MOST_ROWS = 30
 
 
@@ -59,25 +53,6 @@ class IRMResult(Reported):
     _loss: SquaredLoss
     _point: Point
     _fixed: float | None
-
-    @classmethod
-    def of(
-        cls, data: Dataset, loss: SquaredLoss, point: Point, fixed: float | None, alpha: float
-    ) -> "IRMResult":
-        """Select variables from a fit, and test them."""
-        chosen, test = _select(data, loss, point.v, alpha), MeanTest(data, "gaussian")
-        test.moments = loss.basis.moments
-        encoding = Encoding(data.names, data.levels)
-        return cls(
-            data.target,
-            alpha,
-            data.named(chosen),
-            test.pvalue(chosen),
-            encoding,
-            loss,
-            point,
-            fixed,
-        )
 
     @property
     def variables(self) -> Names:
@@ -122,7 +97,7 @@ class IRMResult(Reported):
     @property
     def path(self) -> PenaltyPath:
         """The fits at all the penalties that "auto" considers, or on the way to a given one."""
-        penalties, points, pvalues, _ = map(np.array, zip(*self._points, strict=True))
+        penalties, points, _, pvalues, _ = map(np.array, zip(*self._points, strict=True))
         return PenaltyPath(penalties, self._loss.linear(points).coef, pvalues)
 
     @cached_property
@@ -145,21 +120,16 @@ class IRMResult(Reported):
 
         moments, (penalties, coef, _) = self._loss.basis.moments, self.path
         spread = np.sqrt(np.diag(moments.grams[POOLED])) / moments.scale
-        marked = [name in self.selected for name in self._owners]
+        marked = [name in self.selected for name in self._encoding.owners]
         return plot_path(
             penalties, coef * spread[:-1] / spread[-1], self.columns, marked, self.penalty, ax
         )
 
-    @property
-    def _owners(self) -> list[Hashable]:
-        pairs = zip(*self._encoding, strict=True)
-        return [name for name, levels in pairs for _ in range(max(len(levels) - 1, 1))]
-
     def _headline(self) -> str:
+        if not self.selected:
+            return "Nothing identifiable: no coefficient stands out"
         if not self.invariant:
             return "Not invariant: the selected variables' coefficients differ between environments"
-        if not self.parents:
-            return "Nothing identifiable: no coefficient stands out"
         return f"Parents of {self.target}: {listing(self.parents, 30, quote=False)}"
 
     def _report(self) -> Report:
@@ -178,7 +148,7 @@ class IRMResult(Reported):
         rows = [
             [str(column), role * (owner in self.selected), format_number(own), format_number(first)]
             for column, owner, own, first in zip(
-                self.columns, self._owners, self.coef, plain, strict=True
+                self.columns, self._encoding.owners, self.coef, plain, strict=True
             )
         ]
         rows.sort(key=lambda row: not row[1])
@@ -188,26 +158,3 @@ class IRMResult(Reported):
             f"coefficients on the selected set: p = {format_pvalue(self.pvalue)}."
         )
         return Report(lead, [["variable", "role", "IRM", "no penalty"], *rows[:_MOST_ROWS]], [note])
-
-
-def _select(data: Dataset, loss: SquaredLoss, v: Floats, alpha: float) -> list[int]:
-    basis, risks = loss.basis, loss.risks
-    whitener, gram = basis.whitener[:-1], basis.moments.grams[POOLED]
-    weights, plain = whitener @ v, whitener @ risks.c.mean(axis=0)
-    # The standard errors of least squares, with each environment's own noise.
-    noise = risks.at(v) / (basis.moments.freedom[SEPARATE:] + 1) / len(risks.s) ** 2
-    errors = np.sqrt(
-        np.maximum((whitener @ np.tensordot(noise, risks.G, 1) * whitener).sum(axis=1), 0)
-    )
-    significant = np.abs(weights) > -ndtri(alpha / 2 / len(weights)) * errors
-    same = data.owners[:, None] == data.owners
-
-    def sizes(weights: Floats) -> Floats:
-        """The spread of each variable's contribution."""
-        return np.sqrt(
-            np.abs(np.bincount(data.owners, (gram[:-1, :-1] * same) @ weights * weights))
-        )
-
-    size = sizes(weights)
-    kept = (size >= _LEAST_SHARE * size.max()) & (size >= _LEAST_KEPT * sizes(plain))
-    return np.flatnonzero(kept & (np.bincount(data.owners, significant) > 0)).tolist()

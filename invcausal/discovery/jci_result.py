@@ -64,7 +64,7 @@ class JCIResult(Reported):
 
     @property
     def exact(self) -> bool:
-        """Whether the search finished. If not, the edges marked ``unsettled`` may be spurious."""
+        """Whether every edge was fully tested. Those marked ``unsettled`` may be spurious."""
         return not self._learnt.pag.unsettled.any()
 
     @property
@@ -163,7 +163,7 @@ class JCIResult(Reported):
         sentences = []
         if not self.exact:
             edges = count(int(self._learnt.pag.unsettled.sum()) // 2, "edge")
-            sentences.append(f"Search incomplete: {edges} may be spurious, but the marks hold.")
+            sentences.append(f"Search incomplete: {edges} could not be fully tested.")
         if pairs := [f"{a} - {b}" for a, b in self.contradictions]:
             sentences.append(f"Contradictory evidence on {listing(pairs, 5, quote=False)}.")
         return sentences

@@ -1,11 +1,14 @@
 """Checking options."""
 
-import math
 from numbers import Integral, Real
 from typing import Any, overload
 
+import numpy as np
+
 from invcausal.data.messages import listing
 from invcausal.search.budget import Options
+
+_MOST_PENALTY = 1e12  # beyond it, rounding in the penalty outweighs the loss
 
 
 def read_options(
@@ -56,9 +59,17 @@ def read_penalty(
     """A number from 0, or None for "auto" where that is allowed."""
     if auto and isinstance(value, str) and value == "auto":
         return None
-    valid = _is(Real, value) and value >= 0 and (infinite or value < math.inf)
-    _require(name, value, valid, "'auto' or " * auto + "a number from 0")
+    valid = _is(Real, value) and value >= 0 and (infinite or value <= _MOST_PENALTY)
+    _require(
+        name, value, valid, "'auto' or " * auto + "a number from 0" + " to 1e12" * (not infinite)
+    )
     return float(value)
+
+
+def read_flag(name: str, value: Any) -> bool:
+    """True or False."""
+    _require(name, value, isinstance(value, bool | np.bool_), "True or False")
+    return bool(value)
 
 
 def read_choice(name: str, value: Any, choices: tuple[str, ...]) -> str:

@@ -87,9 +87,7 @@ class ICPResult(Reported):
     @property
     def test(self) -> str:
         """The test that ran."""
-        return (
-            "nonlinear" if self._choice.test is not self._choice.source else self._answer.test.name
-        )
+        return self._choice.name(self._answer.test)
 
     @property
     def family(self) -> str:

@@ -52,4 +52,6 @@ def invariance_test(
     chosen = choice.test
     if choice.adaptive and residual_dependence(thinned(choice), frozenset(everything)).spread:
         chosen = mean_test_like(chosen)
-    return InvarianceResult(chosen.pvalue(everything), chosen.name, chosen.family, data.names)
+    return InvarianceResult(
+        chosen.pvalue(everything), choice.name(chosen), chosen.family, data.names
+    )

@@ -3,6 +3,7 @@
 from collections.abc import Hashable
 from typing import Any, Self
 
+import networkx as nx
 import numpy as np
 import pandas as pd
 
@@ -10,13 +11,10 @@ from invcausal.data.arrays import Bools, Floats
 from invcausal.data.dataset import Dataset, environment_position
 from invcausal.data.environments import environment_table, read_environments
 from invcausal.data.messages import count, listing, warn
-from invcausal.data.moments import compute_moments
 from invcausal.data.table import read_table, require_aligned
 from invcausal.discovery.adaptation import adapt
 from invcausal.discovery.options import read_options
-from invcausal.estimators.base import Regressor
-from invcausal.solvers.losses import SquaredLoss
-from invcausal.solvers.newton import minimise
+from invcausal.estimators.base import ROUTED, Regressor
 
 
 class JCIAdaptationRegressor(Regressor):
@@ -61,6 +59,8 @@ class JCIAdaptationRegressor(Regressor):
     subset_: tuple[Hashable, ...]
     sources_: tuple[Hashable, ...]
 
+    __metadata_request__fit = ROUTED
+
     def __init__(
         self,
         target: Hashable | None = None,
@@ -90,7 +90,7 @@ class JCIAdaptationRegressor(Regressor):
             False,
             "max_tests",
         )
-        self.abstained_, self.reason_ = False, ""
+        self.abstained_, self.reason_, self.graph_ = False, "", nx.DiGraph()
         if env is None or y is None:
             data = self._read(X, y, env)
             return self._fit_on(data, list(range(len(data.names))), [0])
@@ -116,11 +116,9 @@ class JCIAdaptationRegressor(Regressor):
         return super().predict(X)
 
     def _fit_on(self, data: Dataset, features: list[int], sources: list[int]) -> Self:
-        used = data.keep_environments(sources).select(features)
-        self.subset_, self.sources_ = used.names, used.environments
-        loss = SquaredLoss(compute_moments(used.pooled()), True, 0)
-        v, converged = minimise(loss)
-        self._store(loss.linear(v), converged, data.columns(features))
+        data = data.keep_environments(sources)
+        self.subset_, self.sources_ = data.named(features), data.environments
+        self._refit(data, features)
         return self
 
     def _without_target(self, y: Any, env: Any) -> tuple[int, Any]:

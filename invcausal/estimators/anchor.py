@@ -1,9 +1,10 @@
 """Anchor regression and DRIG as estimators."""
 
-from collections.abc import Hashable, Iterable
+from collections.abc import Hashable
 from typing import Any, Self
 
 import numpy as np
+from numpy.typing import ArrayLike
 from sklearn.utils.validation import check_is_fitted
 
 from invcausal.data.arrays import Floats
@@ -11,7 +12,7 @@ from invcausal.data.dataset import Dataset, environment_position
 from invcausal.data.messages import warn
 from invcausal.data.moments import POOLED, compute_moments
 from invcausal.discovery.options import read_penalty
-from invcausal.estimators.base import Regressor
+from invcausal.estimators.base import ROUTED, Regressor
 from invcausal.solvers.anchor import GAMMAS, Problem, calmest_environment
 from invcausal.solvers.basis import Linear, whitening
 
@@ -44,13 +45,18 @@ class _GammaRegressor(Regressor):
         self._store(Linear(coef[0], intercept[0]))
         return self
 
-    def path(self, gammas: Iterable[float] = GAMMAS) -> tuple[Floats, Floats, Floats]:
+    def path(self, gammas: ArrayLike = GAMMAS) -> tuple[Floats, Floats, Floats]:
         """The gammas, and the coefficients and intercept at each, with no new pass over the rows.
 
         They are NaN where the objective has no minimum.
         """
         check_is_fitted(self, "coef_")
-        grid = np.array([read_penalty("gamma", gamma, infinite=True) for gamma in gammas])
+        grid = np.array(
+            [
+                read_penalty("gamma", gamma, infinite=True)
+                for gamma in np.ravel(np.array(gammas, object))
+            ]
+        )
         return grid, *self._problem.solve(grid)
 
 
@@ -87,7 +93,7 @@ class AnchorRegressor(_GammaRegressor):
     (3, 4)
     """
 
-    __metadata_request__fit = {"env": True, "anchors": True}  # noqa: RUF012
+    __metadata_request__fit = ROUTED | {"anchors": True}
 
     def __init__(self, gamma: float | str = "auto") -> None:
         self.gamma = gamma
@@ -97,6 +103,11 @@ class AnchorRegressor(_GammaRegressor):
         data = self._read(X, y, env, needs_env=anchors is None, extra=anchors)
         count = len(data.values) - 1 - len(self.columns_)
         problem = folds = Problem(compute_moments(data), count, env is not None)
+        if (
+            anchors is not None
+            and not problem.moments.correlation(POOLED)[1][-1 - count : -1].any()
+        ):
+            warn("No column of anchors varies, so they guard against nothing.")
         if env is None and count and self.gamma == "auto":
             folds = problem._replace(moments=compute_moments(_sliced(data, problem)))
         return self._solve(problem, folds)
@@ -133,6 +144,8 @@ class DRIGRegressor(_GammaRegressor):
     gamma_ : float
     baseline_ : label
     """
+
+    __metadata_request__fit = ROUTED
 
     def __init__(self, gamma: float | str = "auto", *, baseline: Hashable | None = None) -> None:
         self.gamma = gamma

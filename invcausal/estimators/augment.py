@@ -5,8 +5,10 @@ from typing import Any, NamedTuple
 
 import narwhals.stable.v2 as nw
 import numpy as np
+import pandas as pd
 
 from invcausal.data.arrays import Ints
+from invcausal.data.table import Table, require_aligned
 from invcausal.discovery.options import read_count
 
 
@@ -51,54 +53,64 @@ def augment(
     >>> X.tolist(), y.tolist(), ids.tolist()
     ([[1, 2], [3, 4], [2, 1], [4, 3]], [0, 1, 0, 1], [0, 1, 0, 1])
     """
-    X, y = (_wrap(part) for part in (X, y))
-    if len(X) != len(y):
-        raise ValueError(f"The inputs differ in length: X has {len(X)}, y has {len(y)} rows.")
-    indexes = [nw.maybe_get_index(part) for part in (X, y) if not isinstance(part, np.ndarray)]
-    if len(known := [i for i in indexes if i is not None]) == 2 and not known[0].equals(known[1]):
-        raise ValueError("The pandas indexes of X and y disagree. Align them with .loc.")
+    steps = [transforms] if callable(transforms) else transforms
+    if not isinstance(steps, Iterable) or not all(map(callable, steps := list(steps))):
+        raise TypeError(f"transforms must be a function or a list of them; got {transforms!r}.")
+    X, y = _wrap(X), _wrap(y)
+    if isinstance(X, nw.Series):
+        raise ValueError("X is a series. Pass a frame or an array.")
+    require_aligned({"X": _extent(X), "y": _extent(y)})
     chosen = np.arange(len(X))
     if rows is not None and read_count("rows", rows) < len(X):
         chosen = np.sort(np.random.default_rng(rng).choice(len(X), int(rows), replace=False))
-    parts = [X]
-    for transform in [transforms] if callable(transforms) else transforms:
-        given = X[chosen]
-        parts.append(_like(given, transform(_unwrap(given)), transform))
+    parts = [_unwrap(X), *(_transformed(X[chosen], step) for step in steps)]
     ids = np.concatenate([np.arange(len(X)), *[chosen] * (len(parts) - 1)])
-    joined = np.concatenate(parts) if isinstance(X, np.ndarray) else _concatenate(parts)
-    return Augmented(_unwrap(joined), _unwrap(y[ids]), ids)
+    return Augmented(_concatenate(parts), _unwrap(y[ids]), ids)
 
 
 def _wrap(data: Any) -> Any:
     wrapped = nw.from_native(data, pass_through=True, allow_series=True, eager_only=True)
-    return wrapped if isinstance(wrapped, nw.DataFrame | nw.Series) else np.asarray(data)
+    if isinstance(wrapped, nw.DataFrame | nw.Series | np.ndarray):
+        return wrapped
+    array = np.asarray(data)
+    return np.array(data, object) if array.dtype.kind == "U" else array  # numbers stay numbers
 
 
 def _unwrap(data: Any) -> Any:
     return data if isinstance(data, np.ndarray) else nw.maybe_reset_index(data).to_native()
 
 
-def _like(given: Any, result: Any, transform: Callable[[Any], Any]) -> Any:
-    result, name = _wrap(result), getattr(transform, "__name__", repr(transform))
-    columns = [set(getattr(part, "columns", ())) for part in (given, result)]
-    if result.shape != given.shape or columns[0] != columns[1]:
+def _extent(data: Any) -> Table:
+    index = None if isinstance(data, np.ndarray) else nw.maybe_get_index(data)
+    return Table([], iter([]), len(data), False, index)
+
+
+def _transformed(given: Any, transform: Callable[[Any], Any]) -> Any:
+    def form(part: Any) -> tuple[tuple[int, ...], list[str]]:
+        return part.shape, sorted(map(repr, getattr(part, "columns", ())))
+
+    expected, result = form(given), _wrap(transform(_unwrap(given)))
+    if form(result) != expected:
         raise ValueError(
-            f"The transform {name} must return rows like those it gets, of shape {given.shape} and "
-            f"with the same columns; it returned the shape {result.shape}."
+            f"The transform {getattr(transform, '__name__', transform)} must return rows like "
+            f"those it gets, with the shape and columns {expected}; it returned {form(result)}."
         )
-    return result[:, given.columns] if columns[0] else result
+    return _unwrap(result)
 
 
-def _concatenate(frames: list[Any]) -> Any:
-    """A column that a transform turned from integers to floats becomes floats throughout."""
+def _concatenate(parts: list[Any]) -> Any:
+    """Frames are matched by column name. Integers that a transform made floats become floats."""
+    if isinstance(parts[0], np.ndarray):
+        return np.concatenate(parts)
+    if isinstance(parts[0], pd.DataFrame):
+        return pd.concat(parts, ignore_index=True)
+    frames = [nw.from_native(part, eager_only=True) for part in parts]
     schemas = [frame.schema for frame in frames]
     kinds = {name: {own[name] for own in schemas} for name in schemas[0]}
     mixed = [
         name for name, own in kinds.items() if len(own) > 1 and all(k.is_numeric() for k in own)
     ]
-    return nw.concat(
-        [
-            f.with_columns(f.get_column(c).cast(nw.Float64) for c in mixed) if mixed else f
-            for f in frames
-        ]
-    )
+    frames = [
+        frame.with_columns(nw.col(name).cast(nw.Float64) for name in mixed) for frame in frames
+    ]
+    return nw.concat([frame.select(list(kinds)) for frame in frames]).to_native()

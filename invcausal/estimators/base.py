@@ -18,21 +18,27 @@ from invcausal.data.dataset import Dataset
 from invcausal.data.encoding import Encoding
 from invcausal.data.labels import encode
 from invcausal.data.messages import listing, warn
+from invcausal.data.moments import compute_moments
 from invcausal.data.reading import read_dataset, read_pooled
 from invcausal.data.table import read_table
 from invcausal.data.variables import require_finite
 from invcausal.solvers.basis import Linear
+from invcausal.solvers.losses import LogisticLoss, Loss, SquaredLoss
+from invcausal.solvers.newton import minimise
+
+ROUTED = {"env": True}  # for `__metadata_request__fit`
 
 
 class LinearModel(BaseEstimator):
     """A predictor `X @ coef_ + intercept_`, where a categorical column counts as its indicators."""
 
-    __metadata_request__fit = {"env": True}  # noqa: RUF012
-
     def _read(
         self, X: Any, y: Any, env: Any, *, needs_env: bool = True, extra: Any = None
     ) -> Dataset:
         """The training data. Without `env` they are one environment."""
+        self.__dict__.pop(
+            "coef_", None
+        )  # so that a failed fit cannot pair old weights with new names
         X = self._checked(X, reset=True, y=y)
         y = np.asarray(y) if not (hasattr(y, "shape") or isinstance(y, list | tuple)) else y
         y = self._target(
@@ -47,7 +53,7 @@ class LinearModel(BaseEstimator):
                 "no shift. In a Pipeline, see sklearn.set_config(enable_metadata_routing=True)."
             )
         own = self.n_features_in_
-        self._encoding = Encoding(data.names[:own], data.levels[:own])
+        self._encoding = Encoding(data.names[:own], data.levels[:own], _has_names(X))
         self.columns_ = self._encoding.columns
         return data
 
@@ -56,21 +62,26 @@ class LinearModel(BaseEstimator):
 
     def _checked(self, X: Any, reset: bool, y: Any = "no_validation") -> Any:
         """Leave shapes and feature names to scikit-learn, and the values to our own reader."""
-        if isinstance(X, Mapping) or getattr(getattr(X, "dtype", None), "names", None):
-            X = (
-                X
-                if issparse(X)
-                else pd.DataFrame({c.name: c.values for c in read_table(X, "X").columns})
-            )
-        if hasattr(X, "collect"):
-            read_table(X, "X")  # refuses a lazy frame
-        if not (hasattr(X, "columns") or isinstance(X, np.ma.MaskedArray)):
+        header = X
+        if hasattr(X, "collect") or (_has_names(X) and not hasattr(X, "columns")):
+            header = pd.DataFrame(columns=read_table(X, "X").names)  # refuses a lazy frame
+        elif not (_has_names(X) or isinstance(X, np.ma.MaskedArray)):
             X = np.array(X, object) if isinstance(X, list | tuple) else X
-            X = check_array(
+            X = header = check_array(
                 X, dtype=None, ensure_all_finite=False, ensure_min_samples=1 + reset, estimator=self
             )
-        validate_data(self, X, y, reset=reset, skip_check_array=True)
+        validate_data(self, header, y, reset=reset, skip_check_array=True)
         return X
+
+    def _refit(self, data: Dataset, variables: Sequence[int]) -> None:
+        """Keep the ordinary fit on these variables."""
+        pooled = data.select(variables).pooled()
+        loss = self._loss(pooled, True, 0.0)
+        v, converged = minimise(loss)
+        self._store(loss.linear(v), converged, data.columns(variables))
+
+    def _loss(self, data: Dataset, intercept: bool, ridge: float) -> Loss:
+        return SquaredLoss(compute_moments(data), intercept, ridge)
 
     def _store(
         self, fit: Linear, converged: bool = True, columns: Sequence[int] | None = None
@@ -130,6 +141,9 @@ class Classifier(ClassifierMixin, LinearModel):
             else pd.Series(labels.codes, table.pandas_index, name=name)
         )
 
+    def _loss(self, data: Dataset, intercept: bool, ridge: float) -> Loss:
+        return LogisticLoss(data, compute_moments(data), intercept, ridge)
+
     def decision_function(self, X: Any) -> Floats:
         """Positive for the second class of `classes_`."""
         return self._combine(X)
@@ -147,3 +161,9 @@ class Classifier(ClassifierMixin, LinearModel):
         tags = super().__sklearn_tags__()
         tags.classifier_tags.multi_class = False
         return tags
+
+
+def _has_names(X: Any) -> bool:
+    """Whether X is a frame, a mapping of columns or a structured array."""
+    fields = getattr(getattr(X, "dtype", None), "names", None)
+    return hasattr(X, "columns") or bool(fields) or (isinstance(X, Mapping) and not issparse(X))

@@ -4,15 +4,12 @@ from typing import Any, Self
 
 import numpy as np
 
-from invcausal.data.dataset import Dataset
 from invcausal.data.environments import environment_table, read_labels
 from invcausal.data.messages import warn
-from invcausal.data.moments import compute_moments
 from invcausal.data.table import read_table, require_aligned
-from invcausal.discovery.options import read_penalty
+from invcausal.discovery.options import read_flag, read_penalty
 from invcausal.estimators.base import Classifier, LinearModel, Regressor
 from invcausal.solvers.core import within_variance
-from invcausal.solvers.losses import LogisticLoss, Loss, SquaredLoss
 from invcausal.solvers.newton import minimise
 
 
@@ -44,16 +41,13 @@ class _CoRe(LinearModel):
         self.groups_ = int((np.bincount(groups) > 1).sum())
         if not self.groups_:
             warn(f"No two rows share an ID, so {type(self).__name__} is an ordinary fit.")
-        loss = self._loss(data, bool(self.fit_intercept), read_penalty("ridge", self.ridge))
+        loss = self._loss(
+            data, read_flag("fit_intercept", self.fit_intercept), read_penalty("ridge", self.ridge)
+        )
         loss.quadratic = loss.quadratic + penalty * within_variance(data, groups, loss.basis)
         v, converged = minimise(loss)
         self._store(loss.linear(v), converged)
         return self
-
-    def _loss(self, data: Dataset, intercept: bool, ridge: float) -> Loss:
-        if isinstance(self, Classifier):
-            return LogisticLoss(data, compute_moments(data), intercept, ridge)
-        return SquaredLoss(compute_moments(data), intercept, ridge)
 
 
 class CoReRegressor(_CoRe, Regressor):

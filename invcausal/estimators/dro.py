@@ -3,8 +3,8 @@
 from typing import Any, Self
 
 from invcausal.data.moments import compute_moments
-from invcausal.discovery.options import read_choice, read_penalty
-from invcausal.estimators.base import Regressor
+from invcausal.discovery.options import read_choice, read_flag, read_penalty
+from invcausal.estimators.base import ROUTED, Regressor
 from invcausal.solvers.basis import whitened
 from invcausal.solvers.minimax import solve_minimax
 
@@ -40,6 +40,8 @@ class GroupDRORegressor(Regressor):
     True
     """
 
+    __metadata_request__fit = ROUTED
+
     def __init__(
         self, objective: str = "minimax", *, tol: float = 1e-10, fit_intercept: bool = True
     ) -> None:
@@ -51,7 +53,9 @@ class GroupDRORegressor(Regressor):
         """Fit to rows whose environments `env` labels."""
         maximin = read_choice("objective", self.objective, ("minimax", "maximin")) == "maximin"
         tolerance, data = read_penalty("tol", self.tol), self._read(X, y, env)
-        basis, risks = whitened(compute_moments(data), bool(self.fit_intercept))
+        basis, risks = whitened(
+            compute_moments(data), read_flag("fit_intercept", self.fit_intercept)
+        )
         best = solve_minimax(risks._replace(s=0 * risks.s) if maximin else risks, tolerance)
         unit = float(basis.unit / basis.moments.scale[-1]) ** 2
         self.objective_, self.gap_ = (-unit if maximin else unit) * best.risk, unit * best.gap

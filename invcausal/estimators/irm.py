@@ -4,8 +4,8 @@ from typing import Any, Self
 
 from invcausal.data.messages import warn
 from invcausal.data.moments import compute_moments
-from invcausal.discovery.options import read_choice, read_penalty
-from invcausal.estimators.base import Classifier, Regressor
+from invcausal.discovery.options import read_choice, read_flag, read_penalty
+from invcausal.estimators.base import ROUTED, Classifier, Regressor
 from invcausal.solvers.basis import Linear
 from invcausal.solvers.irm import CHECK_LEVEL, Point, solve_irm
 from invcausal.solvers.losses import LogisticLoss, Loss, SquaredLoss
@@ -47,6 +47,8 @@ class IRMRegressor(Regressor):
     True
     """
 
+    __metadata_request__fit = ROUTED
+
     def __init__(
         self, penalty: float | str = "auto", *, ridge: float = 0.0, fit_intercept: bool = True
     ) -> None:
@@ -57,7 +59,11 @@ class IRMRegressor(Regressor):
     def fit(self, X: Any, y: Any, env: Any = None) -> Self:
         """Fit to rows whose environments `env` labels."""
         moments = compute_moments(self._read(X, y, env))
-        loss = SquaredLoss(moments, bool(self.fit_intercept), read_penalty("ridge", self.ridge))
+        loss = SquaredLoss(
+            moments,
+            read_flag("fit_intercept", self.fit_intercept),
+            read_penalty("ridge", self.ridge),
+        )
         point = _solve(loss, self.penalty)
         self.penalty_ = point.penalty
         self._store(loss.linear(point.v), point.converged)
@@ -81,6 +87,8 @@ class IRMClassifier(Classifier):
         The penalty that was given or chosen.
     """
 
+    __metadata_request__fit = ROUTED
+
     def __init__(
         self,
         penalty: float | str = "auto",
@@ -99,7 +107,7 @@ class IRMClassifier(Classifier):
         squared = read_choice("loss", self.loss, ("logistic", "squared")) == "squared"
         data, options = (
             self._read(X, y, env),
-            (bool(self.fit_intercept), read_penalty("ridge", self.ridge)),
+            (read_flag("fit_intercept", self.fit_intercept), read_penalty("ridge", self.ridge)),
         )
         if squared:
             data.values[-1] = 2 * data.values[-1] - 1

@@ -7,9 +7,8 @@ import numpy as np
 
 from invcausal.data.dataset import Dataset, offsets
 from invcausal.data.messages import warn
-from invcausal.data.moments import compute_moments
 from invcausal.discovery.options import read_options
-from invcausal.estimators.base import Classifier, LinearModel, Regressor
+from invcausal.estimators.base import ROUTED, Classifier, LinearModel, Regressor
 from invcausal.graphs.build import parent_graph
 from invcausal.invariance.base import Test
 from invcausal.invariance.choice import TestOption, choose_test, mean_test_like
@@ -18,8 +17,6 @@ from invcausal.search.accepted import Subset
 from invcausal.search.budget import Options
 from invcausal.search.predictive import Predictive, most_predictive
 from invcausal.search.tiers import narrowed
-from invcausal.solvers.losses import LogisticLoss, SquaredLoss
-from invcausal.solvers.newton import minimise
 
 # With fewer errors than this to expect in an environment, a test of their mean sees nothing.
 _LEAST_ERRORS = 10.0
@@ -27,6 +24,8 @@ _LEAST_ERRORS = 10.0
 
 class _InvariantSubset(LinearModel):
     """The fit that the regressor and the classifier share."""
+
+    __metadata_request__fit = ROUTED
 
     def __init__(
         self,
@@ -46,6 +45,10 @@ class _InvariantSubset(LinearModel):
         options = read_options(
             self.alpha, self.test, self.max_size, "auto", None, self.n_jobs, False
         )
+        if self.test == "nonlinear" or hasattr(self.test, "fit"):
+            raise ValueError(
+                f"The fit is linear, so test={self.test!r} would vouch for another model."
+            )
         data, classifies = self._read(X, y, env), isinstance(self, Classifier)
         chosen, self.pvalue_, self.exact_ = list(range(len(data.names))), 1.0, True
         if env is not None:
@@ -78,13 +81,7 @@ class _InvariantSubset(LinearModel):
             note=f"{note}: not all need be causes",
             tier="selected",
         )
-        pooled = data.select(chosen).pooled()
-        moments = compute_moments(pooled)
-        loss = (
-            LogisticLoss(pooled, moments, True, 0) if classifies else SquaredLoss(moments, True, 0)
-        )
-        v, converged = minimise(loss)
-        self._store(loss.linear(v), converged, data.columns(chosen))
+        self._refit(data, chosen)
         return self
 
 
@@ -99,7 +96,7 @@ def _with_power(test: Test, found: Predictive, options: Options) -> Predictive:
     ):
         return found
     other = most_predictive(test, options, barred) if len(barred) < len(data.names) else found
-    return other if other.accepted and other.subset else found
+    return other._replace(exact=False) if other.accepted and other.subset else found
 
 
 def _unstable(data: Dataset, alpha: float) -> Subset:
@@ -122,7 +119,8 @@ class InvariantSubsetRegressor(_InvariantSubset, Regressor):
     Parameters
     ----------
     alpha, test, max_size, n_jobs
-        As for `icp`. "auto" is the linear test, or the mean test if that accepts no set.
+        As for `icp`, but for no nonlinear test. "auto" is the linear test, or the mean test if
+        that accepts no set.
 
     Attributes
     ----------
@@ -149,6 +147,8 @@ class InvariantSubsetRegressor(_InvariantSubset, Regressor):
 
 class InvariantSubsetClassifier(_InvariantSubset, Classifier):
     """Logistic regression on the invariant set that predicts best; see `InvariantSubsetRegressor`.
+
+    Sets are still ranked by least squares, on the labels 0 and 1.
 
     A set that separates the classes leaves no errors to test. If the best one does, variables
     whose law within a class differs between environments are left out, where the rest suffice.

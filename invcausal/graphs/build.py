@@ -83,6 +83,11 @@ def target_of(graph: nx.DiGraph) -> Hashable | None:
     return None if target is None else find_node(graph, target)
 
 
+def hidden_nodes(graph: nx.DiGraph) -> set[Hashable]:
+    """Return the nodes marked as unobserved."""
+    return {node for node, hidden in graph.nodes(data="hidden") if hidden}
+
+
 def find_node(graph: nx.DiGraph, name: Hashable) -> Hashable | None:
     """Return the node called `name`, or the string that a file format made of it, or None."""
     return next((node for node in (name, str(name)) if node in graph), None)

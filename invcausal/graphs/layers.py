@@ -8,6 +8,7 @@ from collections.abc import Hashable, Sequence
 import networkx as nx
 import numpy as np
 from numpy.typing import NDArray
+from scipy.optimize import isotonic_regression
 
 Layers = list[list[int]]
 Link = tuple[int, int]
@@ -79,7 +80,7 @@ def space_layers(
     for sweep in range(80):
         for layer, offsets in list(zip(layers, packed, strict=True))[:: -1 if sweep % 2 else 1]:
             wanted = (np.bincount(here, pull * x[there], len(x)) / weight)[layer]
-            x[layer] = offsets + _isotonic(wanted - offsets, weight[layer])
+            x[layer] = offsets + isotonic_regression(wanted - offsets, weights=weight[layer]).x
     return x - (x - widths / 2).min()
 
 
@@ -98,19 +99,6 @@ def _causal_order(graph: nx.DiGraph) -> list[Hashable]:
             first += ends
         rest.remove_nodes_from(ends)
     return first + last
-
-
-def _isotonic(values: NDArray, weights: NDArray) -> NDArray:
-    """Return the nearest non-decreasing sequence, by pooling adjacent violators."""
-    pools: list[tuple[float, float, int]] = []
-    for mean, weight in zip(values.tolist(), weights.tolist(), strict=True):
-        count = 1
-        while pools and pools[-1][0] > mean:
-            last_mean, last_weight, last_count = pools.pop()
-            mean = (mean * weight + last_mean * last_weight) / (weight + last_weight)
-            weight, count = weight + last_weight, count + last_count
-        pools.append((mean, weight, count))
-    return np.repeat([pool[0] for pool in pools], [pool[2] for pool in pools])
 
 
 def _swap_neighbours(layer: list[int], place: dict[int, int], above: Layers, below: Layers) -> None:

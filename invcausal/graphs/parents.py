@@ -74,7 +74,7 @@ def _page(graph: nx.DiGraph, kinds: Mapping[Hashable, str], detail: Detail, room
     if len(kinds) > len(names):
         remarks.append(f"and {len(kinds) - len(names):,} more edges")
     if not graph.number_of_edges():
-        remarks.append("No certified parents")
+        remarks.append("No parents found")
     diagram = stack([fan, *(caption(Label(remark, 9, INK)) for remark in remarks)], 6)
 
     rest: dict[str, list[Hashable]] = {"undecided": [], "other": []}

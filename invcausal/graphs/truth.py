@@ -5,7 +5,8 @@ from typing import Any
 
 import networkx as nx
 
-from invcausal.graphs.build import find_node, target_of
+from invcausal.data.messages import listing
+from invcausal.graphs.build import find_node, hidden_nodes, target_of
 
 Edge = tuple[Hashable, Hashable]
 
@@ -37,7 +38,7 @@ def parent_kinds(graph: nx.DiGraph, truth: Any) -> dict[Hashable, str]:
 
 def edge_kinds(graph: nx.DiGraph, truth: Any) -> dict[Edge, str]:
     """Return the kind of every edge of a general graph, and of each true edge it misses."""
-    hidden, kinds = _hidden(graph), {}
+    hidden, kinds = hidden_nodes(graph), {}
     contexts = {node for node, kind in graph.nodes(data="kind") if kind == "context"}
     for u, v, own in graph.edges(data=True):
         # That contexts go together is the design of the study, and would only clutter the picture.
@@ -46,6 +47,7 @@ def edge_kinds(graph: nx.DiGraph, truth: Any) -> dict[Edge, str]:
             kinds[u, v] = next(kind for kind in _KINDS if flags.get(kind))
     if truth is None:
         return kinds
+    confounded: list[set[Hashable]] = []  # the effects of each hidden cause
     judged = [edge for edge in kinds if (hidden | contexts).isdisjoint(edge)]
     if (true_graph := graph_of(truth)) is None:
         target = target_of(graph)
@@ -57,11 +59,14 @@ def edge_kinds(graph: nx.DiGraph, truth: Any) -> dict[Edge, str]:
         observed = [v for v in true_graph if not true_graph.nodes[v].get("hidden")]
         node = dict(zip(observed, _nodes_called(graph, observed), strict=True))
         true = [(node[u], node[v]) for u, v in true_graph.edges if {u, v} <= node.keys() - contexts]
+        effects = (true_graph.succ[v] for v in hidden_nodes(true_graph))
+        confounded = [{node[v] for v in own if v in node} for own in effects]
 
     matched: set[Edge] = set()
     for edge in judged:
         matches = _readings(graph, edge).intersection(true)
-        kinds[edge] = "found" if matches else "false"
+        joined = "none" not in end_marks(graph, edge) and any({*edge} <= own for own in confounded)
+        kinds[edge] = "found" if matches or joined else "false"
         matched |= matches
     return kinds | {edge: "missed" for edge in true if edge not in matched and edge not in kinds}
 
@@ -90,7 +95,7 @@ def _true_parents(graph: nx.DiGraph, truth: Any) -> list[Hashable]:
     true_target = next((v for v in true_graph if str(v) == str(target)), target_of(true_graph))
     if true_target is None:
         raise ValueError(f"truth has no node {target!r}, and names no target of its own.")
-    skipped = _hidden(true_graph) | {true_target}
+    skipped = hidden_nodes(true_graph) | {true_target}
     return _nodes_called(graph, (v for v in true_graph.pred[true_target] if v not in skipped))
 
 
@@ -98,15 +103,7 @@ def _nodes_called(graph: nx.DiGraph, names: Iterable[Hashable]) -> list[Hashable
     nodes = {name: find_node(graph, name) for name in names}
     if unknown := [name for name, node in nodes.items() if node is None]:
         raise ValueError(
-            f"truth names variables that the graph lacks: {_some(unknown)}. "
-            f"The graph has {_some(list(graph))}."
+            f"truth names variables that the graph lacks: {listing(unknown, 5)}. "
+            f"The graph has {listing(graph, 5)}."
         )
     return list(nodes.values())
-
-
-def _hidden(graph: nx.DiGraph) -> set[Hashable]:
-    return {node for node, hidden in graph.nodes(data="hidden") if hidden}
-
-
-def _some(names: list[Hashable]) -> str:
-    return ", ".join(map(repr, names[:5])) + (f" and {len(names) - 5} more" if names[5:] else "")

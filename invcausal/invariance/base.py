@@ -12,6 +12,7 @@ import numpy as np
 from invcausal.data.arrays import Bools, Floats, Ints
 from invcausal.data.dataset import Dataset
 from invcausal.data.moments import POOLED, Moments, compute_moments
+from invcausal.invariance.caching import uncached
 from invcausal.invariance.effects import least_squares_intervals
 from invcausal.kernels.tails import LOG_ZERO
 
@@ -74,9 +75,7 @@ class Test(ABC):
     def on(self, data: Dataset, moments: Moments | None = None) -> Self:
         """The same test on other data, whose moments may be known already."""
         other = copy(self)
-        for name in list(vars(other)):
-            if isinstance(getattr(type(other), name, None), cached_property):
-                delattr(other, name)
+        other.__dict__ = uncached(self)
         other.data = data
         if moments is not None:
             other.moments = moments

@@ -27,6 +27,10 @@ class Choice(NamedTuple):
     source: Test  # on the variables as given, where `test` is on their splines
     adaptive: bool  # the mean test takes over if the noise's spread depends on the variables
 
+    def name(self, ran: Test) -> str:
+        """What to call the test that ran in the end."""
+        return ran.name if self.test is self.source else "nonlinear"
+
     def on(self, change: Callable[[Dataset], Dataset]) -> "Choice":
         """The same tests, on a part of their data."""
         data = change(self.test.data)

@@ -14,6 +14,7 @@ from invcausal.data.arrays import Bools, Floats, Ints
 from invcausal.data.contexts import System
 from invcausal.data.dataset import offsets
 from invcausal.data.moments import SEPARATE, WITHIN, Moments, merge_moments
+from invcausal.invariance.caching import uncached
 from invcausal.invariance.heavy_tails import discounts, grade_above, grade_step
 from invcausal.invariance.linear import floors
 from invcausal.kernels.factor import new_factor
@@ -46,10 +47,7 @@ class Independence(ABC):
 
     def __getstate__(self) -> dict[str, Any]:
         """Copies and pickles leave out all that was computed from the rows."""
-        cached = {
-            k for k in vars(self) if isinstance(getattr(type(self), k, None), cached_property)
-        }
-        return {k: v for k, v in vars(self).items() if k not in cached} | {"_kept": {}}
+        return uncached(self) | {"_kept": {}}
 
     @abstractmethod
     def work(self, tests: int, size: int, contexts: int) -> float:

@@ -14,7 +14,7 @@ from invcausal.kernels.batch import new_batch
 from invcausal.kernels.factor import new_factor
 from invcausal.kernels.kurtosis import new_references
 from invcausal.kernels.ledger import new_ledger
-from invcausal.kernels.linear import PARTS, SPREAD, Model, new_statistics
+from invcausal.kernels.linear import PARTS, Model, new_statistics
 from invcausal.kernels.linear_scan import scan_linear
 from invcausal.kernels.tails import new_memo
 
@@ -46,11 +46,11 @@ class LinearTest(Test):
         discount = discounts(self.data.sizes, len(rows.gram), rows.step, rows.top_grade)
         return Model(rows, discount, *floors(np.unique(self.data.values[-1]), self.moments, -1))
 
-    def without_spread(self) -> "LinearTest":
-        """The same test of the intercepts and slopes alone."""
+    def only(self, *parts: int) -> "LinearTest":
+        """The same test, with just these of INTERCEPTS, SLOPES and SPREAD."""
         other = self.on(self.data, self.moments)
         other.model = self.model._replace(
-            discount=self.model.discount * (np.arange(PARTS) != SPREAD)
+            discount=self.model.discount * np.isin(range(PARTS), parts)
         )
         return other
 

@@ -1,7 +1,7 @@
 """Tests of conditional independence, for many questions at once.
 
-A question is a row: two columns, then the columns given, where -1 stands for none. Neighbouring
-questions that give the same columns share their regression. An answer is the logarithm of a
+A question is a row: two columns, then the variables given, where -1 stands for none. Neighbouring
+questions that give the same ones share their regression. An answer is the logarithm of a
 p-value, or NaN where the data cannot tell.
 """
 
@@ -13,7 +13,15 @@ from invcausal.data.moments import POOLED, WITHIN
 from invcausal.kernels.factor import Factor, place, residual_weights
 from invcausal.kernels.jit import kernel, plain, routine
 from invcausal.kernels.kurtosis import grade_of
-from invcausal.kernels.linear import INTERCEPTS, PARTS, SLOPES, SPREAD, Statistics, add_fit
+from invcausal.kernels.linear import (
+    INTERCEPTS,
+    PARTS,
+    SLOPES,
+    SPREAD,
+    Statistics,
+    add_fit,
+    lowest_level,
+)
 from invcausal.kernels.tails import CHI_SQUARED, log_tail, rejects
 from invcausal.kernels.vectors import dot, fill, log
 
@@ -96,15 +104,6 @@ def _kurtosis(cells: Cells, weights: Floats, block: Floats) -> float:
     return cells.informative * fourth / (squares * squares)
 
 
-@routine
-def _level(statistics: Statistics, discount: Floats, parts: int) -> float:
-    level = 0.0
-    for part in range(parts):
-        value = statistics.value[part, 0] * discount[part]
-        level = min(level, log_tail(value, statistics.df1[part, 0], statistics.df2[part, 0]))
-    return _sidak(level, parts)
-
-
 @kernel
 def change_levels(
     cells: Cells,
@@ -135,8 +134,10 @@ def change_levels(
         if not (noisy and compared and factor.freedom[WITHIN] - rank > 1):
             out[q] = math.nan
             continue
-        out[q] = _level(statistics, cells.discount[top, rank], parts)
+        out[q] = _sidak(lowest_level(statistics, cells.discount[top, rank], plain(0), parts), parts)
         if out[q] > floor:
             residual_weights(factor, plain(WITHIN), steps, x, statistics.weights)
             grade = grade_of(_kurtosis(cells, statistics.weights, block), cells.step, top)
-            out[q] = _level(statistics, cells.discount[grade, rank], parts)
+            out[q] = _sidak(
+                lowest_level(statistics, cells.discount[grade, rank], plain(0), parts), parts
+            )

@@ -8,7 +8,7 @@ from invcausal.data.arrays import Floats, Ints
 from invcausal.data.moments import POOLED, SEPARATE, WITHIN
 from invcausal.kernels.jit import inlined, routine
 from invcausal.kernels.kurtosis import Rows
-from invcausal.kernels.tails import CHI_SQUARED, rejects
+from invcausal.kernels.tails import CHI_SQUARED, log_tail, rejects
 from invcausal.kernels.vectors import aligned, fill, log
 
 INTERCEPTS, SLOPES, SPREAD = 0, 1, 2
@@ -120,3 +120,13 @@ def failing(
         if rejects(memo, value, statistics.df1[part, s], statistics.df2[part, s], level):
             return True
     return False
+
+
+@inlined
+def lowest_level(statistics: Statistics, discount: Floats, s: int, parts: int) -> float:
+    """The level of set `s` by its first so many statistics, each with its discount."""
+    level = 0.0
+    for part in range(parts):
+        value = statistics.value[part, s] * discount[part]
+        level = min(level, log_tail(value, statistics.df1[part, s], statistics.df2[part, s]))
+    return level

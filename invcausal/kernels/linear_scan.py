@@ -9,7 +9,15 @@ from invcausal.kernels.factor import Factor, place, residual_weights
 from invcausal.kernels.jit import kernel, plain, spliced
 from invcausal.kernels.kurtosis import References, grades_near, measure, nearest
 from invcausal.kernels.ledger import Ledger, open_batch, record
-from invcausal.kernels.linear import INTERCEPTS, PARTS, Model, Statistics, add_fit, failing
+from invcausal.kernels.linear import (
+    INTERCEPTS,
+    PARTS,
+    Model,
+    Statistics,
+    add_fit,
+    failing,
+    lowest_level,
+)
 from invcausal.kernels.tails import log_tail
 from invcausal.kernels.vectors import minimum
 
@@ -90,11 +98,8 @@ def _narrow_grades(
 
 @spliced
 def _level(statistics: Statistics, discount: Floats, s: int) -> float:
-    level, rank, grade = 0.0, int(statistics.within[1, s]), statistics.grades[0, s]
-    for part in range(PARTS):
-        value = statistics.value[part, s] * discount[grade, rank, part]
-        level = min(level, log_tail(value, statistics.df1[part, s], statistics.df2[part, s]))
-    return level
+    own = discount[statistics.grades[0, s], int(statistics.within[1, s])]
+    return lowest_level(statistics, own, s, plain(PARTS))
 
 
 @kernel

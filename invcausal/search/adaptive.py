@@ -8,6 +8,7 @@ from invcausal.invariance.base import Chunk
 from invcausal.invariance.choice import Choice, mean_test_like
 from invcausal.invariance.heteroscedasticity import Dependence, dependence
 from invcausal.invariance.linear import LinearTest
+from invcausal.kernels.linear import INTERCEPTS, SLOPES
 from invcausal.search.accepted import Subset
 from invcausal.search.answer import Answer
 from invcausal.search.budget import Budget, Options
@@ -61,7 +62,7 @@ def _needs_mean_test(choice: Choice, answer: Answer) -> bool:
     assert isinstance(choice.test, LinearTest)
     order, size = Ranker(test.data, test.moments).rank()
     pool = affordable(test, order[: size + 2], options, _LOOK_WORK)
-    closest = best_set(choice.test.without_spread(), pool, options)[0]
+    closest = best_set(choice.test.only(INTERCEPTS, SLOPES), pool, options)[0]
     if not any(residual_dependence(choice, s).spread for s in {closest, frozenset(order[:size])}):
         return False
     mean = mean_test_like(test)

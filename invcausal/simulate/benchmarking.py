@@ -3,6 +3,7 @@
 import time
 import zlib
 from collections.abc import Callable, Iterable, Mapping
+from functools import partial
 from typing import Any, Literal
 
 import numpy as np
@@ -13,6 +14,7 @@ from tqdm import tqdm
 
 from invcausal.simulate.checks import check_count
 from invcausal.simulate.noise import Seed
+from invcausal.simulate.sample import Sample
 from invcausal.simulate.scenarios import SCENARIOS, Draw
 from invcausal.simulate.scores import score
 
@@ -96,7 +98,7 @@ def _named(role: str, given: Any) -> dict[str, Any]:
         pairs = list(given.items())
     else:
         items = given if isinstance(given, Iterable) and not isinstance(given, str) else [given]
-        pairs = [(getattr(own, "name", getattr(own, "__name__", repr(own))), own) for own in items]
+        pairs = [(_name(own), own) for own in items]
     if not pairs or not all(callable(own) for _, own in pairs):
         raise TypeError(f"{role} must be a callable, a list of them or a mapping; got {given!r}.")
     if len(dict(pairs)) < len(pairs):
@@ -104,16 +106,29 @@ def _named(role: str, given: Any) -> dict[str, Any]:
     return dict(pairs)
 
 
+def _name(function: Any) -> str:
+    """The same in every process, unlike a repr, since a scenario's name seeds its data."""
+    function = function.func if isinstance(function, partial) else function
+    return getattr(function, "name", getattr(function, "__name__", type(function).__name__))
+
+
 def _run(
     methods: dict[str, Method], scenario: str, draw: Draw, seed: int, run: int
 ) -> list[dict[str, Any]]:
     data, rows = draw(np.random.default_rng([seed, zlib.crc32(str(scenario).encode()), run])), []
+    if not isinstance(data, Sample):
+        raise TypeError(
+            f"The scenario {scenario!r} must draw a Sample, not a {type(data).__name__}."
+        )
     for name, method in methods.items():
         inputs, figures, error = (data.X.copy(), data.y.copy(), data.env.copy()), [np.nan] * 3, None
         try:
             start = time.perf_counter()
             found = method(*inputs)
-            seconds, own = time.perf_counter() - start, score(found, data)
+            seconds = time.perf_counter() - start
+            if callable(getattr(found, "parents", None)):  # a result for every variable, as jci's
+                found = found.parents(data.y.name)
+            own = score(found, data)
             figures = [float(own.any_false), own.recall, seconds]
         except Exception as failure:
             error = f"{type(failure).__name__}: {failure}"

@@ -58,6 +58,7 @@ def colored_mnist(
             "images must have the shape (images, height, width), with one label each; got "
             f"{images.shape} and {labels.shape}."
         )
+    color_noise = np.ravel(color_noise).tolist()
     flips = [check_number("color_noise", p, 0, 1) for p in (*color_noise, test_color_noise)]
     classes, codes = np.unique(labels, return_inverse=True)
     if len(classes) < 2 or len(images) < 6 * len(flips) or len(flips) < 2:

@@ -4,6 +4,7 @@ from collections.abc import Hashable, Iterable
 
 import networkx as nx
 
+from invcausal.graphs.build import hidden_nodes
 from invcausal.simulate.checks import check_number
 
 
@@ -41,8 +42,3 @@ def read_dag(graph: nx.DiGraph, target: Hashable, hidden: Iterable[Hashable]) ->
         cycle = [repr(cause) for cause, _ in nx.find_cycle(dag)]
         raise ValueError(f"The graph has a cycle: {' -> '.join([*cycle, cycle[0]])}.")
     return nx.freeze(dag)
-
-
-def hidden_nodes(graph: nx.DiGraph) -> set[Hashable]:
-    """Return the nodes marked as unobserved."""
-    return {node for node, hidden in graph.nodes(data="hidden") if hidden}

@@ -1,7 +1,7 @@
 """Families of problems for a benchmark, some of which break a method's assumptions."""
 
 from collections.abc import Callable, Iterable
-from dataclasses import asdict, dataclass, fields, replace
+from dataclasses import dataclass, replace
 from itertools import product
 from typing import Any
 
@@ -50,15 +50,15 @@ class Scenario:
     @property
     def name(self) -> str:
         """The settings that differ from the defaults."""
-        changed = (f.name for f in fields(self) if getattr(self, f.name) != f.default)
-        values = asdict(self)
-        return (
-            ", ".join(f"{k}={getattr(values[k], '__name__', values[k])}" for k in changed)
-            or "default"
-        )
+        own, default = vars(self), vars(Scenario())
+        changed = (name for name in own if not np.array_equal(own[name], default[name]))
+        return ", ".join(f"{k}={getattr(own[k], '__name__', own[k])}" for k in changed) or "default"
 
     def vary(self, **choices: Iterable[Any]) -> list["Scenario"]:
         """This scenario at every combination of the given values."""
+        for name, values in choices.items():
+            if isinstance(values, str) or not isinstance(values, Iterable):
+                raise TypeError(f"{name} must be a list of values, such as [{values!r}].")
         combinations = product(*choices.values())
         return [replace(self, **dict(zip(choices, own, strict=True))) for own in combinations]
 

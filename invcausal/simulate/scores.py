@@ -6,7 +6,8 @@ from typing import Protocol
 
 import networkx as nx
 
-from invcausal.simulate.dag import check_digraph, hidden_nodes
+from invcausal.graphs.build import hidden_nodes
+from invcausal.simulate.dag import check_digraph
 from invcausal.simulate.sample import Sample
 from invcausal.simulate.sem import LinearSEM
 

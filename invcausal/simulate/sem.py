@@ -9,8 +9,9 @@ import numpy as np
 import pandas as pd
 from numpy.typing import NDArray
 
+from invcausal.graphs.build import hidden_nodes
 from invcausal.simulate.checks import check_count, check_number
-from invcausal.simulate.dag import hidden_nodes, read_dag
+from invcausal.simulate.dag import read_dag
 from invcausal.simulate.interventions import (
     KINDS,
     Design,

@@ -6,7 +6,7 @@ import numpy as np
 
 from invcausal.data.arrays import Floats
 from invcausal.data.dataset import Dataset
-from invcausal.data.moments import RANK_TOLERANCE, SEPARATE, Moments
+from invcausal.data.moments import RANK_TOLERANCE, SEPARATE, Moments, unit_diagonal
 
 
 class Linear(NamedTuple):
@@ -54,9 +54,8 @@ class Risks(NamedTuple):
 
 def whitening(gram: Floats) -> Floats:
     """W such that W' gram W is the identity. Directions with nothing in them are left out."""
-    spread = np.sqrt(np.diag(gram))
-    factor = np.divide(1, spread, out=np.zeros_like(spread), where=spread > 0)
-    variances, axes = np.linalg.eigh(gram * factor * factor[:, None])
+    correlation, factor = unit_diagonal(gram)
+    variances, axes = np.linalg.eigh(correlation)
     kept = variances > RANK_TOLERANCE
     return factor[:, None] * axes[:, kept] / np.sqrt(variances[kept])
 

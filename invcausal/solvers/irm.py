@@ -13,6 +13,7 @@ from invcausal.solvers.newton import minimise
 
 PENALTIES = 10 ** np.arange(-3, 4.01, 0.25)
 CHECK_LEVEL = 0.05
+_VANISHED = 0.01  # of the variance that the fit with no penalty explains
 
 
 class Point(NamedTuple):
@@ -20,7 +21,8 @@ class Point(NamedTuple):
 
     penalty: float
     v: Floats
-    pvalue: float  # that D is zero in every environment
+    misfit: float  # chi-squared, if D is zero in every environment
+    pvalue: float
     converged: bool
 
 
@@ -37,18 +39,21 @@ def path(loss: Loss, penalty: float | None) -> Iterator[Point]:
     else:
         steps = 10 ** np.arange(-3, np.log10(penalty or 1e-3) - 0.1, 0.5)
         penalties = [*steps.tolist(), penalty] if penalty else []
-    v, converged, (risks, slopes, variances) = None, False, np.ones((3, len(sizes)))
+    v, converged, (start, risks, slopes, variances) = None, False, np.ones((4, len(sizes)))
     for current in [0.0, *penalties]:
         weights = current / len(sizes) / (variances if penalty is None else np.ones(len(sizes)))
         tolerance = 1e-14 if current == (penalty or 0) else 1e-5
         # No step can gain more than the penalty's whole value.
-        if v is None or weights @ slopes**2 > tolerance * risks.mean():
+        if v is None or weights @ slopes**2 > tolerance * risks.mean() + 1e-15:
             v, converged = minimise(loss, v, weights, tolerance)
         risks, slopes = loss.terms(v)
         variances = loss.variances(v)
-        variances = np.maximum(variances, 1e-9 * variances.max(initial=0) + 1e-30)
-        statistic = sizes @ (slopes**2 / variances)
-        yield Point(current, v, float(chdtrc(len(sizes), statistic)), converged)
+        variances = np.maximum(variances, 1e-9 * variances.max(initial=0) + 1e-12)
+        start = v if current == 0 else start
+        # Predicting a constant makes D zero too, but passes nothing.
+        vanished = v @ v < _VANISHED * (start @ start)
+        misfit = np.inf if vanished else float(sizes @ (slopes**2 / variances))
+        yield Point(current, v, misfit, float(chdtrc(len(sizes), misfit)), converged)
 
 
 def solve_irm(loss: Loss, penalty: float | None) -> Point:
@@ -61,4 +66,4 @@ def solve_irm(loss: Loss, penalty: float | None) -> Point:
         points.append(point)
         if penalty is None and point.pvalue > CHECK_LEVEL:
             break
-    return points[-1] if penalty is not None else max(points, key=lambda point: point.pvalue)
+    return points[-1] if penalty is not None else min(points, key=lambda point: point.misfit)

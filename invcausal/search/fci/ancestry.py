@@ -31,14 +31,11 @@ def definite_edges(pag: Pag) -> Bools:
     """
     possible, result = possible_edges(pag), pag.knowledge.direct.copy()
     reach = closure(possible)
-    for b, a in pag.ends(TAIL):
+    for b, a in (end for end in pag.ends(TAIL) if not pag.unsettled[end]):
         detours = [v for v in pag.marks[b] if v != a and possible[v, b] and reach[a, v]]
-        if not pag.unsettled[a, b] and (
-            not detours
-            or (
-                (a in pag.knowledge.exogenous or visible(pag, a, b))
-                and all(visible(pag, v, b) for v in detours if possible[a, v])
-            )
+        if not detours or (
+            (a in pag.knowledge.exogenous or visible(pag, a, b))
+            and all(visible(pag, v, b) for v in detours if possible[a, v])
         ):
             result[a, b] = True
     return result

@@ -32,15 +32,19 @@ def learn(test: Independence, knowledge: Knowledge, options: Options) -> Learnt:
     triples = Triples(skeleton)
 
     def oriented(unsettled: Bools) -> Learnt:
-        pag = Pag(skeleton.adjacent, unsettled, knowledge, triples.unshielded(), triples.role)
+        pag = Pag(skeleton, triples, knowledge, unsettled)
         return Learnt(pag, orient(pag), skeleton.tests)
 
     with Runner(options, "tests") as runner:
         for size in count():
             if not skeleton.prune(skeleton.neighbour_tasks(), size, runner):
                 break
-        first = oriented(np.ones_like(fixed)).pag
-        tasks = possible_dsep_tasks(first, fixed, variables if test.exogenous else len(fixed))
+        tasks = []
+        if skeleton.crowded().any():  # too dense to tell which edges Possible-D-SEP could remove
+            skeleton.unsettled |= ~fixed
+        else:
+            first = oriented(np.ones_like(fixed)).pag
+            tasks = possible_dsep_tasks(first, fixed, variables if test.exogenous else len(fixed))
         for size in count(1):
             tasks = [task for task in tasks if skeleton.adjacent[task.node, task.partners[0]]]
             if not skeleton.prune(tasks, size, runner):

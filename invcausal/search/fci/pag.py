@@ -1,12 +1,13 @@
 """A partial ancestral graph, as the orientation rules see it."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from typing import NamedTuple
 
 import numpy as np
 
 from invcausal.data.arrays import Bools
-from invcausal.search.fci.triples import Role, Triple
+from invcausal.search.fci.skeleton import Skeleton
+from invcausal.search.fci.triples import Role, Triples
 
 # The mark at b on the edge a - b. An arrowhead says that b is no ancestor of a; a tail, that it is.
 CIRCLE, ARROW, TAIL = "odot", "normal", "none"
@@ -26,15 +27,14 @@ class Pag:
     """Marks on the edges of a skeleton. `marks[a][b]` is the mark at b."""
 
     def __init__(
-        self,
-        adjacent: Bools,
-        unsettled: Bools,
-        knowledge: Knowledge,
-        triples: dict[Triple, Role],
-        role: Callable[[int, int, int], Role],
+        self, skeleton: Skeleton, decided: Triples, knowledge: Knowledge, unsettled: Bools
     ) -> None:
-        self.marks = [dict.fromkeys(np.flatnonzero(row).tolist(), CIRCLE) for row in adjacent]
-        self.unsettled, self.knowledge, self.role = unsettled, knowledge, role
+        self.marks = [
+            dict.fromkeys(np.flatnonzero(own).tolist(), CIRCLE) for own in skeleton.adjacent
+        ]
+        self.unsettled, self.untested = unsettled, skeleton.untested
+        self.knowledge, self.role, self.crowded = knowledge, decided.role, skeleton.crowded()
+        triples = decided.unshielded(self.crowded)
         self.colliders = [triple for triple, own in triples.items() if own is Role.COLLIDER]
         # For each (a, b), the nodes c not adjacent to a such that b is an ancestor of a or c.
         self.onward: dict[End, list[int]] = {}
@@ -45,6 +45,12 @@ class Pag:
     def ends(self, mark: str) -> Iterator[End]:
         """The ends that have this mark."""
         return ((a, b) for a, row in enumerate(self.marks) for b, own in row.items() if own == mark)
+
+    def circles(self) -> list[End]:
+        """The ends that the rules try to settle: circles, unless a node of the edge is crowded."""
+        calm = (~self.crowded).tolist()
+        rows = (own for own in enumerate(self.marks) if calm[own[0]])
+        return [(a, b) for a, row in rows for b, mark in row.items() if mark == CIRCLE and calm[b]]
 
     def matrix(self, mark: str) -> Bools:
         """Entry [b, a] is whether the edge a - b has this mark at b."""

@@ -9,16 +9,21 @@ from itertools import combinations
 
 import numpy as np
 
-from invcausal.search.fci.pag import ARROW, CIRCLE, TAIL, End, Pag
+from invcausal.search.fci.pag import ARROW, TAIL, End, Pag
 from invcausal.search.fci.triples import Role
 
 Marks = Iterator[tuple[End, str]]
 
 
 def from_the_contexts(pag: Pag) -> Marks:
-    """JCI's own: an exogenous context causes the variables that it is adjacent to."""
+    """JCI's own: an exogenous context causes the variables that are shown to depend on it."""
     exogenous = pag.knowledge.exogenous
-    yield from (((b, c), TAIL) for c in exogenous for b in pag.marks[c] if b not in exogenous)
+    yield from (
+        ((b, c), TAIL)
+        for c in exogenous
+        for b in pag.marks[c]
+        if b not in exogenous and not pag.untested[b, c]
+    )
 
 
 def colliders(pag: Pag) -> Marks:
@@ -36,7 +41,7 @@ def away_from_collider(pag: Pag) -> Marks:
 
 def away_from_ancestor(pag: Pag) -> Marks:
     """Rule 2: a -> b *-> c or a *-> b -> c, with a *-o c, gives a *-> c."""
-    for a, c in pag.ends(CIRCLE):
+    for a, c in pag.circles():
         if any(
             (pag.causes(a, b) and pag.points(b, c)) or (pag.points(a, b) and pag.causes(b, c))
             for b in pag.marks[a]
@@ -46,7 +51,7 @@ def away_from_ancestor(pag: Pag) -> Marks:
 
 def double_triangle(pag: Pag) -> Marks:
     """Rule 3: a *-> b <-* c and a *-* d *-* c, with d no collider and d *-o b, give d *-> b."""
-    for d, b in pag.ends(CIRCLE):
+    for d, b in pag.circles():
         if any(
             pag.points(a, b) and pag.points(c, b)
             for a in pag.marks[d]
@@ -61,7 +66,7 @@ def discriminating_path(pag: Pag) -> Marks:
 
     Unlike the others, it needs its edges to be real.
     """
-    for c, b in pag.ends(CIRCLE):
+    for c, b in pag.circles():
 
         def continues(node: int, before: int, c: int = c) -> bool:
             real = not pag.unsettled[node, c] and not pag.unsettled[node, before]
@@ -86,14 +91,14 @@ def discriminating_path(pag: Pag) -> Marks:
 
 def along_a_chain(pag: Pag) -> Marks:
     """Rule 8: a -> b -> c, with a o-* c, gives a -> c."""
-    for c, a in pag.ends(CIRCLE):
+    for c, a in pag.circles():
         if any(pag.causes(a, b) and pag.causes(b, c) for b in pag.marks[a]):
             yield (c, a), TAIL
 
 
 def around_a_path(pag: Pag) -> Marks:
     """Rule 9: a o-> c gives a -> c if a causes c or some b, and would through b cause c anyway."""
-    for c, a in pag.ends(CIRCLE):
+    for c, a in pag.circles():
         others = pag.onward.get((c, a), ()) if pag.points(a, c) else ()
         if any(pag.may_cause(a, b) and c in pag.downstream(a, b) for b in others):
             yield (c, a), TAIL
@@ -101,7 +106,7 @@ def around_a_path(pag: Pag) -> Marks:
 
 def around_two_paths(pag: Pag) -> Marks:
     """Rule 10: a o-> c gives a -> c if a causes one of two nodes, and each leads to c's parents."""
-    for c, a in pag.ends(CIRCLE):
+    for c, a in pag.circles():
         parents = {b for b in pag.marks[c] if pag.causes(b, c)}
         if pag.points(a, c) and parents:
             leading = [
@@ -114,7 +119,7 @@ def around_two_paths(pag: Pag) -> Marks:
 def towards_the_forbidden(pag: Pag) -> Marks:
     """a o-* b becomes a <-* b if a -> b would make a an ancestor of a node that it is known not to
     cause. Zhang's rules carry such knowledge only where the two are adjacent."""
-    for b, a in pag.ends(CIRCLE):
+    for b, a in pag.circles():
         barred = set(np.flatnonzero(pag.knowledge.forbidden[a]).tolist())
         if barred and barred & pag.downstream(a, b, any_edge=True):
             yield (b, a), ARROW

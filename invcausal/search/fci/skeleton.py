@@ -3,7 +3,7 @@
 import math
 from collections.abc import Iterator, Sequence
 from functools import partial
-from itertools import chain, combinations, islice
+from itertools import chain, combinations, islice, repeat
 from typing import NamedTuple
 
 import numpy as np
@@ -16,6 +16,7 @@ Pair = tuple[int, int]  # the lower node first
 
 _BATCH_WORK = 3e7
 _BATCHES_A_ROUND = 8
+_MOST_TRIPLES, _TRIPLES_WORK = 20_000, 2e9
 
 
 class Task(NamedTuple):
@@ -41,6 +42,14 @@ class Task(NamedTuple):
             yield rows
 
 
+class Passed(NamedTuple):
+    """The questions of a batch that found independence, and the pairs that got no answer."""
+
+    rows: Ints
+    levels: Floats
+    unanswered: Ints
+
+
 class Skeleton:
     """Edges are removed by sets of growing size, so every separating set is minimal.
 
@@ -52,7 +61,9 @@ class Skeleton:
         self.floor = math.log(options.alpha)
         self.budget: Budget = options.budget()
         self.adjacent = ~np.eye(len(fixed), dtype=bool)
-        self.unsettled = np.zeros_like(fixed)  # edges that the search left before it was done
+        self.unsettled = np.zeros_like(fixed)  # edges that could not be fully tested
+        self.untested = np.zeros_like(fixed)  # those with no answer even with nothing given
+        self.stopped = False  # at a limit
         self.tests = 0
         self._found: list[Ints] = []
 
@@ -64,6 +75,17 @@ class Skeleton:
                 if given not in (known := sets.setdefault((a, b), [])):
                     known.append(given)
         return sets
+
+    def crowded(self) -> Bools:
+        """The nodes that a stopped search left with too many neighbours to decide their triples."""
+        degrees = self.adjacent.sum(axis=1)
+        if not self.stopped:
+            return degrees < 0
+        most, ordered = (
+            min(_MOST_TRIPLES, _TRIPLES_WORK / self.test.work(1, 2, 0)),
+            np.sort(degrees),
+        )
+        return degrees >= ordered[np.cumsum(ordered**2 / 2) > most].min(initial=len(degrees))
 
     def neighbour_tasks(self) -> list[Task]:
         """For each node, to separate it from its neighbours by the others."""
@@ -82,7 +104,7 @@ class Skeleton:
         # A count past any budget must still fit a float.
         counts, p = [min(count, 10**30) for count in counts if count], self.test.system.variables
         contexts = (int((task.pool >= p).sum()) for task in tasks)
-        work = sum(map(partial(_work, self.test, size), counts, contexts))
+        work = sum(map(self.test.work, counts, repeat(size), contexts))
         allowed = size <= self.options.largest(size) and (
             not size or self.budget.covers(work, sum(counts))
         )
@@ -91,6 +113,7 @@ class Skeleton:
             return True
         for node, partners, _ in tasks:
             self.unsettled[node, partners] = self.unsettled[partners, node] = True
+        self.stopped = True
         return False
 
     def _try(self, tasks: Sequence[Task], size: int, test_work: float, runner: Runner) -> bool:
@@ -100,26 +123,25 @@ class Skeleton:
             tests = sum(map(len, round_))
             passed = runner.run([partial(self._passing, b) for b in round_], tests * test_work)
             found, levels = _best(
-                np.vstack([found, *(rows for rows, _ in passed)]),
-                np.concatenate([levels, *(own for _, own in passed)]),
+                np.vstack([found, *(own.rows for own in passed)]),
+                np.concatenate([levels, *(own.levels for own in passed)]),
                 len(self.adjacent),
             )
+            a, b = np.vstack([own.unanswered for own in passed]).T
+            for flags in [self.unsettled, self.untested][: 1 + (size == 0)]:
+                flags[a, b] = flags[b, a] = True
             runner.advance(tests)
             self.tests, late = self.tests + tests, size > 0 and self.budget.late
         self._found.append(found)
         self.adjacent[found[:, 0], found[:, 1]] = self.adjacent[found[:, 1], found[:, 0]] = False
         return not late
 
-    def _passing(self, questions: Ints) -> tuple[Ints, Floats]:
+    def _passing(self, questions: Ints) -> Passed:
         levels = self.test.levels(questions, self.floor)
         passed = levels > self.floor
         rows = questions[passed]
         rows[:, :2].sort(axis=1)
-        return rows, levels[passed]
-
-
-def _work(test: Independence, size: int, tests: int, contexts: int) -> float:
-    return test.work(tests, size, contexts)
+        return Passed(rows, levels[passed], questions[np.isnan(levels), :2])
 
 
 def _batches(tasks: Sequence[Task], size: int, most: int) -> Iterator[Ints]:

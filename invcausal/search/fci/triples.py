@@ -36,12 +36,12 @@ class Triples:
             self._decide([triple])
         return self._roles[triple]
 
-    def unshielded(self) -> dict[Triple, Role]:
-        """Each a - b - c with a and c not adjacent, in both directions."""
+    def unshielded(self, crowded: Bools) -> dict[Triple, Role]:
+        """Each a - b - c with a and c not adjacent and b not crowded, in both directions."""
         adjacent, test = self._skeleton.adjacent, self._skeleton.test
         triples = []
         for b in range(test.system.variables if test.exogenous else len(adjacent)):
-            near = np.flatnonzero(adjacent[b]).tolist()
+            near = np.flatnonzero(adjacent[b] & ~crowded[b]).tolist()
             triples += [(a, b, c) for a in near for c in near if a < c and not adjacent[a, c]]
         self._decide(triple for triple in triples if triple not in self._roles)
         return {end: self._roles[t] for t in triples for end in (t, t[::-1])}
