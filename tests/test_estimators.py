@@ -14,7 +14,7 @@ from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import StandardScaler
 from sklearn.utils.estimator_checks import (
     check_dataframe_column_names_consistency,
-    parametrize_with_checks,
+    check_estimator,
 )
 
 from invcausal import DataWarning, estimators
@@ -37,9 +37,14 @@ without_env = pytest.mark.filterwarnings("ignore::invcausal.DataWarning")
 
 
 @without_env
-@parametrize_with_checks([kind() for kind in CLASSES])
-def test_scikit_learns_checks(estimator, check):
-    check(estimator)
+@pytest.mark.filterwarnings("ignore::sklearn.exceptions.SkipTestWarning")  # the array API's
+@pytest.mark.parametrize("kind", CLASSES)
+def test_scikit_learns_checks(kind):
+    outcomes = check_estimator(kind())
+    assert {own["check_name"] for own in outcomes if own["status"] != "passed"} <= {
+        "check_array_api_input"
+    }
+    assert len(outcomes) > 45
 
 
 @without_env

@@ -8,7 +8,6 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 from scipy.optimize import minimize
-from sklearn.linear_model import LogisticRegression
 
 from invcausal import DataWarning
 from invcausal.estimators import (
@@ -173,8 +172,14 @@ def test_core_classification_ignores_the_style_that_pairs_vary():
     model = CoReClassifier().fit(*pairs)
     assert model.groups_ == 50
     assert abs(model.coef_[1]) < 0.01 < 0.8 < model.coef_[0]
-    plain = LogisticRegression(C=1 / (2 * 0.1 * 2050), tol=1e-10).fit(*pairs[:2])
-    assert CoReClassifier(0, ridge=0.1).fit(*pairs).coef_ == pytest.approx(plain.coef_[0], abs=1e-5)
+
+    def objective(v):
+        f = pairs.X.to_numpy() @ v[:2] + v[2]
+        within = np.mean((f[pairs.ids[2000:]] - f[2000:]) ** 2) / 4
+        return np.mean(np.logaddexp(0, f) - pairs.y * f) + 0.5 * within + 0.1 * v[:2] @ v[:2]
+
+    expected = minimize(objective, np.zeros(3), tol=1e-9).x
+    assert weights(CoReClassifier(0.5, ridge=0.1).fit(*pairs)) == pytest.approx(expected, abs=1e-5)
     with pytest.warns(DataWarning, match="No two rows share"):  # a group has one class
         CoReClassifier().fit(X[:4], [0, 1, 0, 1], [7, 7, 8, 8])
 
