@@ -30,7 +30,10 @@ def test_tails_agree_with_scipy(df1):
         point = stats.chi2.isf(tail, df1)
         assert log_tail(point, df1, CHI_SQUARED) == pytest.approx(math.log(tail), abs=1e-8)
         for df2 in DF:
-            expected = math.log(stats.f.sf(point / df1, df1, df2))
+            # From whichever end is exact; an older scipy's F law is not, at a huge df2.
+            x, a, b = point / (point + df2), df1 / 2, df2 / 2
+            far = stats.beta.cdf(df2 / (point + df2), b, a)
+            expected = math.log(stats.beta.sf(x, a, b) if x < 0.5 else far)
             assert log_tail(point / df2, float(df1), float(df2)) == pytest.approx(
                 expected, abs=1e-7
             )

@@ -77,7 +77,7 @@ def _from_frame(data: Any, role: str) -> Table | None:
         dtype, codes = series.dtype, None
         categorical = isinstance(dtype, nw.Categorical | nw.Enum)
         # The frame's own library numbers text far faster than Python can.
-        if (categorical or dtype == nw.String) and series.implementation.is_pandas():
+        if series.implementation.is_pandas() and (categorical or _text_in_arrow(series)):
             codes, distinct = series.to_native().factorize(use_na_sentinel=False)
             series = nw.from_native(distinct.to_series(), series_only=True)
         elif (categorical or dtype == nw.String) and series.implementation.is_polars():
@@ -106,6 +106,12 @@ def _from_frame(data: Any, role: str) -> Table | None:
             [only.name], iter([only]), len(native), named, nw.maybe_get_index(native), True
         )
     return None
+
+
+def _text_in_arrow(series: Any) -> bool:
+    """Text held as Python objects is left out, as pandas 2 compares it only up to a NUL."""
+    native = series.to_native().dtype
+    return native.name in ("str", "string") and native.storage != "python"
 
 
 def _from_mapping(data: Mapping[Hashable, Any], role: str) -> Table:

@@ -65,8 +65,8 @@ def benchmark(
     >>> from invcausal.simulate import Scenario
     >>> methods = {"icp": icp, "all": lambda X, y, env: X.columns}
     >>> table = benchmark(methods, Scenario(p=4), runs=5, progress=False)
-    >>> table.set_index("method").loc["all", ["false_parent_rate", "recall"]].tolist()
-    [1.0, 1.0]
+    >>> table.loc[table.method == "all", ["false_parent_rate", "recall"]].to_numpy()
+    array([[1., 1.]])
     """
     named, draws = (
         _named("methods", methods),
