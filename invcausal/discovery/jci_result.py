@@ -94,7 +94,7 @@ class JCIResult(Reported):
                 own["mark_stability"] = float(self._stability.same_marks[a, b])
             return own
 
-        note = " ".join(self._warnings())
+        note = " ".join(self._warnings(named=False))
         return pag_graph(self.variables, self.contexts, pag.marks, attributes, note)
 
     @property
@@ -159,13 +159,14 @@ class JCIResult(Reported):
     def _by_context(self, edges: Bools) -> dict[Hashable, Names]:
         return dict(zip(self.contexts, map(self._named, edges[len(self.variables) :]), strict=True))
 
-    def _warnings(self) -> list[str]:
+    def _warnings(self, named: bool = True) -> list[str]:
         sentences = []
         if not self.exact:
             edges = count(int(self._learnt.pag.unsettled.sum()) // 2, "edge")
             sentences.append(f"Search incomplete: {edges} could not be fully tested.")
         if pairs := [f"{a} - {b}" for a, b in self.contradictions]:
-            sentences.append(f"Contradictory evidence on {listing(pairs, 5, quote=False)}.")
+            edges = listing(pairs, 5, quote=False) if named else count(len(pairs), "edge")
+            sentences.append(f"Contradictory evidence on {edges}.")
         return sentences
 
     def _report(self) -> Report:

@@ -62,7 +62,7 @@ def plot_path(
     keys = [Line2D([], [], **looks[own]) for own in (True, False)]
     ax.legend(
         [*keys, Line2D([], [], color=INK, lw=1, ls=":")],
-        ["selected", "not selected", "penalty used"],
+        ["selected", "not selected", f"penalty used: {chosen:.3g}"],
         loc="lower left",
         bbox_to_anchor=(0, 1),
         ncols=3,
