@@ -103,8 +103,10 @@ def test_max_size_reaches_many_variables():
 
 @pytest.fixture(scope="module")
 def cluster():
+    # Even without a dashboard the scheduler serves HTTP, by default on a port that may be taken.
+    http = {"dashboard_address": "127.0.0.1:0", "scheduler_kwargs": {"dashboard": False}}
     with (
-        LocalCluster(2, threads_per_worker=1, host="127.0.0.1", dashboard_address=None) as workers,
+        LocalCluster(2, threads_per_worker=1, host="127.0.0.1", **http) as workers,
         Client(workers) as client,
     ):
         yield client
