@@ -68,7 +68,8 @@ def read_with_contexts(
 
     The labels or contexts in `acting` are known to intervene, so they make a poor baseline.
     """
-    table, data = environment_table(env), read_system(X, env)
+    table = environment_table(env)
+    data = read_system(X, table)
     if len(data.environments) > MOST_CONTEXTS + 1 and not is_design(table):
         raise ValueError(
             f"env has {len(data.environments):,} labels, and each would need a context; the limit "

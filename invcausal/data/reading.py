@@ -9,7 +9,7 @@ from invcausal.data.dataset import Dataset, offsets
 from invcausal.data.environments import environment_table, read_environments
 from invcausal.data.labels import Labels
 from invcausal.data.messages import listing, warn
-from invcausal.data.table import Table, read_table, require_aligned
+from invcausal.data.table import Column, Table, read_table, require_aligned
 from invcausal.data.variables import interpret, require_finite
 
 MOST_INDICATOR_CELLS = 500_000_000
@@ -40,9 +40,9 @@ def _with_target(X: Any, y: Any, groups: Table | None, anchors: Any) -> Dataset:
     return data
 
 
-def read_system(X: Any, env: Any) -> Dataset:
-    """The same for a method that has no target."""
-    variables, groups = read_table(X, "X"), environment_table(env)
+def read_system(X: Any, groups: Table) -> Dataset:
+    """The same for a method that has no target, given `env` as a table."""
+    variables = read_table(X, "X")
     require_aligned({"X": variables, "env": groups})
     return _assemble(variables, groups, None, None)
 
@@ -116,9 +116,15 @@ def _assemble(
     )
 
 
-def _read_target(response: Table, predictors: Table) -> tuple[Hashable, np.ndarray | Labels]:
+def target_column(response: Table) -> Column:
+    """The one column of y."""
     if len(response.names) != 1:
         raise ValueError(f"y has {len(response.names)} columns; it must have one.")
+    return next(response.columns)
+
+
+def _read_target(response: Table, predictors: Table) -> tuple[Hashable, np.ndarray | Labels]:
+    column = target_column(response)
     target = response.names[0] if response.named else "y"
     if target in predictors.names:
         raise ValueError(
@@ -126,7 +132,7 @@ def _read_target(response: Table, predictors: Table) -> tuple[Hashable, np.ndarr
             "rename one of them."
         )
     where = f" in column {target!r}" if response.named else ""
-    outcome = interpret(next(response.columns), "y", where)
+    outcome = interpret(column, "y", where)
     if not isinstance(outcome, Labels):
         require_finite(outcome, "y", where)
     if isinstance(outcome, Labels) and len(outcome.levels) > 2:

@@ -42,19 +42,18 @@ def adapt(data: Dataset, unlabelled: int, baseline: int | None, options: Options
     """
     data = data.with_all_levels()
     y, sources = len(data.names), [e for e in range(len(data.sizes)) if e != unlabelled]
-    joint = replace(
-        data,
-        names=(*data.names, data.target),
-        levels=(*data.levels, ()),
-        starts=offsets([*data.widths, 1]),
-    )
+    joint = _with_y_as_variable(data)
     moments = compute_moments(joint)
     source = data.keep_environments(sources), merge_moments(moments, [[e] for e in sources])
     if baseline is None:
         baseline = sources[central_environment(*source)]
     system = System(joint, moments, indicator_contexts("env", data.environments, baseline))
     check_system(joint, moments)
-    test, floor = UnlabelledIndependence(system, unlabelled), math.log(options.alpha)
+    contexts = system.contexts._replace(codes=system.contexts.codes[sources])
+    test = UnlabelledIndependence(
+        system, System(_with_y_as_variable(source[0]), source[1], contexts)
+    )
+    floor = math.log(options.alpha)
     nodes = system.variables + system.contexts.codes.argmax(axis=1)
     target = int(nodes[unlabelled])
 
@@ -96,6 +95,11 @@ def adapt(data: Dataset, unlabelled: int, baseline: int | None, options: Options
     questions = np.array([[y, nodes[e], *features] for e in others], np.int64)
     alike = test.levels(questions.reshape(-1, 2 + len(features)), floor) > floor
     return Adaptation(features, sorted([baseline, *np.compress(alike, others).tolist()]), "", graph)
+
+
+def _with_y_as_variable(data: Dataset) -> Dataset:
+    names, levels = (*data.names, data.target), (*data.levels, ())
+    return replace(data, names=names, levels=levels, starts=offsets([*data.widths, 1]))
 
 
 def _first_separating(

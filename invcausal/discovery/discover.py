@@ -8,6 +8,7 @@ import networkx as nx
 
 from invcausal.data.dataset import Dataset, environment_position
 from invcausal.data.degeneracy import NoNoiseError
+from invcausal.data.environments import environment_table
 from invcausal.data.messages import listing
 from invcausal.data.moments import Moments, compute_moments, select_moments
 from invcausal.data.reading import read_system
@@ -74,7 +75,7 @@ def discover(
     [('a', 'y')]
     """
     options = read_options(alpha, test, max_size, max_nodes, timeout, n_jobs, progress)
-    system = read_system(X, env)
+    system = read_system(X, environment_table(env))
     if len(system.names) < 2 or too_wide(system):
         raise ValueError(
             f"discover needs from 2 to {MOST_COLUMNS} columns, fewer with very many environments; "

@@ -17,6 +17,7 @@ from invcausal.solvers.losses import SquaredLoss
 # beside the largest contribution, or beside what the variable had in least squares.
 _LEAST_SHARE, _LEAST_KEPT = 1 / 3, 1 / 2
 _ROWS_PER_COEFFICIENT = 10
+_EQUAL_SPREAD = 0.5  # the F-tests assume it, so its p-value must be above this
 
 
 def select(data: Dataset, loss: SquaredLoss, v: Floats, alpha: float) -> list[int]:
@@ -58,6 +59,6 @@ def equal_coefficients(data: Dataset, moments: Moments, chosen: list[int]) -> fl
     own, everything = data.select(chosen), range(len(chosen))
     test = LinearTest(own).on(own, select_moments(moments, columns, range(len(data.sizes))))
     large = np.median(data.sizes) >= _ROWS_PER_COEFFICIENT * len(columns)
-    if large and test.only(SPREAD).pvalue(everything) <= 0.5:
+    if large and test.only(SPREAD).pvalue(everything) <= _EQUAL_SPREAD:
         return mean_test_like(test).pvalue(everything)
     return test.only(INTERCEPTS, SLOPES).pvalue(everything)

@@ -11,10 +11,11 @@ from invcausal.data.arrays import Bools, Floats
 from invcausal.data.dataset import Dataset, environment_position
 from invcausal.data.environments import environment_table, read_environments
 from invcausal.data.messages import count, listing, warn
+from invcausal.data.reading import target_column
 from invcausal.data.table import read_table, require_aligned
 from invcausal.discovery.adaptation import adapt
 from invcausal.discovery.options import read_options
-from invcausal.estimators.base import ROUTED, Regressor
+from invcausal.estimators.base import ROUTED, Regressor, in_place_of
 
 
 class JCIAdaptationRegressor(Regressor):
@@ -125,10 +126,8 @@ class JCIAdaptationRegressor(Regressor):
         """The target domain, and y with a constant there."""
         response, table = read_table(y, "y"), environment_table(env)
         require_aligned({"y": response, "env": table})
-        (labels, codes), columns = read_environments(table), list(response.columns)
-        if len(columns) != 1:
-            raise ValueError(f"y has {len(columns)} columns; it must have one.")
-        values = columns[0].values
+        labels, codes = read_environments(table)
+        values = target_column(response).values
         missing: Bools = pd.isna(values)
         empty = np.flatnonzero(np.bincount(codes, ~missing) == 0).tolist()
         if self.target is not None:
@@ -143,6 +142,4 @@ class JCIAdaptationRegressor(Regressor):
             )
         known = values[(codes != target) & ~missing]
         values = np.where(codes == target, known[:1] if len(known) else np.nan, values)
-        return target, pd.Series(
-            values, response.pandas_index, name=columns[0].name if response.named else None
-        ) if response.named or response.pandas_index is not None else values
+        return target, in_place_of(response, values)

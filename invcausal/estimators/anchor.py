@@ -30,10 +30,11 @@ class _GammaRegressor(Regressor):
         environments = len(folds.moments.means)
         if gamma is None and environments > 2:
             gamma = folds.choose_gamma()
+        elif gamma is None and environments == 2:
+            gamma = min(_UNCHOSEN_GAMMA, _largest_gamma(problem))
+            warn(f"gamma cannot be chosen from two environments, so it is {gamma:.3g}. Set it.")
         elif gamma is None:
-            gamma = min(_UNCHOSEN_GAMMA, _largest_gamma(problem)) if environments == 2 else 1.0
-            if environments == 2:
-                warn(f"gamma cannot be chosen from two environments, so it is {gamma:.3g}. Set it.")
+            gamma = 1.0
         coef, intercept = problem.solve([gamma])
         if np.isnan(intercept[0]):
             raise ValueError(

@@ -20,7 +20,7 @@ from invcausal.data.labels import encode
 from invcausal.data.messages import listing, warn
 from invcausal.data.moments import compute_moments
 from invcausal.data.reading import read_dataset, read_pooled
-from invcausal.data.table import read_table
+from invcausal.data.table import Table, read_table
 from invcausal.data.variables import require_finite
 from invcausal.solvers.basis import Linear
 from invcausal.solvers.losses import LogisticLoss, Loss, SquaredLoss
@@ -36,9 +36,8 @@ class LinearModel(BaseEstimator):
         self, X: Any, y: Any, env: Any, *, needs_env: bool = True, extra: Any = None
     ) -> Dataset:
         """The training data. Without `env` they are one environment."""
-        self.__dict__.pop(
-            "coef_", None
-        )  # so that a failed fit cannot pair old weights with new names
+        # So that a failed fit cannot pair old weights with new names.
+        self.__dict__.pop("coef_", None)
         X = self._checked(X, reset=True, y=y)
         y = np.asarray(y) if not (hasattr(y, "shape") or isinstance(y, list | tuple)) else y
         y = self._target(
@@ -134,12 +133,7 @@ class Classifier(ClassifierMixin, LinearModel):
             )
         first = values[np.unique(labels.codes, return_index=True)[1]]
         self.classes_ = pd.Series(first).infer_objects().to_numpy()
-        name = table.names[0] if table.named else None
-        return (
-            labels.codes
-            if table.pandas_index is None and name is None
-            else pd.Series(labels.codes, table.pandas_index, name=name)
-        )
+        return in_place_of(table, labels.codes)
 
     def _loss(self, data: Dataset, intercept: bool, ridge: float) -> Loss:
         return LogisticLoss(data, compute_moments(data), intercept, ridge)
@@ -161,6 +155,14 @@ class Classifier(ClassifierMixin, LinearModel):
         tags = super().__sklearn_tags__()
         tags.classifier_tags.multi_class = False
         return tags
+
+
+def in_place_of(response: Table, values: np.ndarray) -> Any:
+    """Other values for y, under its name and index if it has them."""
+    if not response.named and response.pandas_index is None:
+        return values
+    name = response.names[0] if response.named else None
+    return pd.Series(values, response.pandas_index, name=name)
 
 
 def _has_names(X: Any) -> bool:

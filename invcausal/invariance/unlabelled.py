@@ -4,7 +4,6 @@ import numpy as np
 
 from invcausal.data.arrays import Floats, Ints
 from invcausal.data.contexts import System
-from invcausal.data.moments import merge_moments
 from invcausal.invariance.independence import LinearIndependence
 
 
@@ -12,14 +11,8 @@ class UnlabelledIndependence(LinearIndependence):
     """A question that names the last variable goes to the other environments. There the context of
     the one that lacks it never varies, so a question that names both has no answer."""
 
-    def __init__(self, system: System, unlabelled: int) -> None:
+    def __init__(self, system: System, source: System) -> None:
         super().__init__(system, True)
-        kept = [e for e in range(len(system.data.sizes)) if e != unlabelled]
-        source = System(
-            system.data.keep_environments(kept),
-            merge_moments(system.moments, [[e] for e in kept]),
-            system.contexts._replace(codes=system.contexts.codes[kept]),
-        )
         self.source = LinearIndependence(source, True)
 
     def levels(self, questions: Ints, floor: float) -> Floats:
