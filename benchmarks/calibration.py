@@ -8,7 +8,7 @@ from benchmarks.awkward import awkward_problem
 from benchmarks.common import Jobs, Row, Settings, found_and_false, in_parallel, job, pair
 from benchmarks.targets import FAMILY, confounded, sample
 from invcausal import hidden_icp, icp, invariance_test
-from invcausal.search.enumeration import Plan
+from invcausal._icp.search.enumeration import Plan
 from invcausal.simulate import random_data
 
 NOISES = ("gaussian", "uniform", "laplace", "t5", "t3", "lognormal")

@@ -5,19 +5,19 @@ from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
     from invcausal import estimators, simulate
-    from invcausal.data.messages import DataWarning
-    from invcausal.discovery.contexts import context_variables
-    from invcausal.discovery.discover import discover
-    from invcausal.discovery.hidden import hidden_icp
-    from invcausal.discovery.icp import icp
-    from invcausal.discovery.irm import irm
-    from invcausal.discovery.irm_result import IRMResult
-    from invcausal.discovery.jci import jci
-    from invcausal.discovery.jci_result import JCIResult
-    from invcausal.discovery.lcd import lcd
-    from invcausal.discovery.result import ICPResult
-    from invcausal.discovery.single import invariance_test
-    from invcausal.graphs.draw import draw
+    from invcausal._data.messages import DataWarning
+    from invcausal._icp.call import icp
+    from invcausal._icp.hidden import hidden_icp
+    from invcausal._icp.result import ICPResult
+    from invcausal._icp.single_set import invariance_test
+    from invcausal._irm.call import irm
+    from invcausal._irm.result import IRMResult
+    from invcausal._jci.call import jci
+    from invcausal._jci.context_frame import context_variables
+    from invcausal._jci.lcd import lcd
+    from invcausal._jci.result import JCIResult
+    from invcausal._plotting.draw import draw
+    from invcausal._shifts.discover import discover
 
 __version__ = "0.2.0"
 __all__ = [
@@ -40,19 +40,19 @@ __all__ = [
 
 # Loaded on first use, so that a call pays only for the libraries that it needs.
 _HOMES = {
-    "DataWarning": "data.messages",
-    "ICPResult": "discovery.result",
-    "IRMResult": "discovery.irm_result",
-    "JCIResult": "discovery.jci_result",
-    "context_variables": "discovery.contexts",
-    "discover": "discovery.discover",
-    "draw": "graphs.draw",
-    "hidden_icp": "discovery.hidden",
-    "icp": "discovery.icp",
-    "invariance_test": "discovery.single",
-    "irm": "discovery.irm",
-    "jci": "discovery.jci",
-    "lcd": "discovery.lcd",
+    "DataWarning": "_data.messages",
+    "ICPResult": "_icp.result",
+    "IRMResult": "_irm.result",
+    "JCIResult": "_jci.result",
+    "context_variables": "_jci.context_frame",
+    "discover": "_shifts.discover",
+    "draw": "_plotting.draw",
+    "hidden_icp": "_icp.hidden",
+    "icp": "_icp.call",
+    "invariance_test": "_icp.single_set",
+    "irm": "_irm.call",
+    "jci": "_jci.call",
+    "lcd": "_jci.lcd",
 }
 
 

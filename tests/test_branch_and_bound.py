@@ -7,15 +7,15 @@ from hypothesis import strategies as st
 
 from benchmarks.awkward import FLAWS, awkward_problem
 from invcausal import icp, simulate
-from invcausal.data.reading import read_dataset
-from invcausal.invariance.linear import LinearTest
-from invcausal.kernels.branch import FREE, IN, OUT, Dear, branch, new_path
-from invcausal.kernels.kurtosis import new_references
-from invcausal.kernels.tails import new_memo
-from invcausal.search import bounded
-from invcausal.search.budget import Budget, Options
-from invcausal.search.enumeration import Plan
-from invcausal.search.prover import Prover
+from invcausal._budget import Budget, Options
+from invcausal._data.reading import read_problem
+from invcausal._icp.search import bounded
+from invcausal._icp.search.enumeration import Plan
+from invcausal._icp.search.prover import Prover
+from invcausal._linalg.tails import new_memo
+from invcausal._models.linear.kurtosis import new_references
+from invcausal._models.linear.model import LinearModel
+from invcausal._models.nested.branch import FREE, IN, OUT, StepCosts, branch, new_path
 from tests import reference
 
 pytestmark = pytest.mark.filterwarnings("ignore::invcausal.DataWarning")
@@ -37,7 +37,7 @@ def both_routes(monkeypatch):
 
 
 def prover_for(X, y, env, alpha=0.05):
-    test = LinearTest(read_dataset(X, y, env))
+    test = LinearModel(read_problem(X, y, env))
     return Prover(test, Options(alpha), frozenset(range(X.shape[1])), frozenset())
 
 
@@ -77,11 +77,11 @@ def test_figures_err_on_the_safe_side_and_statements_are_exact(seed, both_routes
     st.lists(st.sampled_from([IN, FREE, FREE, OUT]), min_size=7, max_size=7),
     st.floats(-30, -0.1),
 )
-def test_no_bound_exceeds_the_least_in_its_cell(seed, states, level):
+def test_no_bound_exceeds_the_least_in_its_cell(seed, states, log_p):
     flaws = tuple(flaw for flaw in FLAWS if flaw != "nearly collinear")
     X, y, env = awkward_problem(seed, 7, rows=100, flaws=flaws)
     cell = np.array(states[: X.shape[1]])
-    assert_bounds_hold(X, y, env, cell, bound_cell(prover_for(X, y, env), cell, level))
+    assert_bounds_hold(X, y, env, cell, bound_cell(prover_for(X, y, env), cell, log_p))
 
 
 @pytest.mark.parametrize("seed", range(6))
@@ -91,18 +91,18 @@ def test_weighted_bounds_hold_and_are_tighter(seed):
     for _ in range(300):
         cell = rng.permutation([FREE] * 5 + [IN] * 4 + [OUT] * 3)
         # Weights are tried only where they might decide, and no bound comes near the first level.
-        plain, weighted = (bound_cell(prover, cell, level) for level in (-1e9, -rng.uniform(0, 60)))
+        plain, weighted = (bound_cell(prover, cell, log_p) for log_p in (-1e9, -rng.uniform(0, 60)))
         if weighted.bound[0, 0] > 1.05 * plain.bound[0, 0] and tighter < 3:
             assert_bounds_hold(data.X, data.y.to_numpy(), data.env.to_numpy(), cell, weighted)
             tighter += 1
     assert tighter == 3
 
 
-def bound_cell(prover, cell, level):
+def bound_cell(prover, cell, log_p):
     explorer, quotas = prover.explorer, prover.ask().question.quotas
     node = explorer.node_without((cell == OUT) & explorer._base.stuck)
-    workspace = new_path(explorer.starts), new_references(explorer.model.rows), new_memo()
-    branch(explorer.model, node, *workspace, quotas, cell, level, 1, Dear(0, 0))
+    workspace = new_path(explorer.starts), new_references(explorer.allowances.rows), new_memo()
+    branch(explorer.allowances, node, *workspace, quotas, cell, log_p, 1, StepCosts(0, 0))
     return node
 
 

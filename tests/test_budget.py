@@ -10,8 +10,9 @@ import numpy as np
 import pytest
 from distributed import Client, LocalCluster
 
+from invcausal import _budget as budget
 from invcausal import icp, simulate
-from invcausal.search import budget, enumeration, prover
+from invcausal._icp.search import enumeration, prover
 
 
 def run(data, **options):

@@ -12,9 +12,9 @@ import pytest
 from matplotlib.colors import to_hex
 from matplotlib.patches import Circle, FancyBboxPatch, PathPatch, Polygon
 
-from invcausal.graphs.build import parent_graph
-from invcausal.graphs.draw import draw
-from invcausal.graphs.intervals import plot_with_intervals
+from invcausal._plotting.draw import draw
+from invcausal._plotting.intervals import plot_with_intervals
+from invcausal._report.graphs import parent_graph
 
 mpl.use("Agg")
 

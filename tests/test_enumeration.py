@@ -8,8 +8,8 @@ from scipy import stats
 
 from benchmarks.awkward import FLAWS, awkward_problem
 from invcausal import icp, invariance_test, simulate
-from invcausal.invariance import linear
-from invcausal.search import enumeration
+from invcausal._icp.search import enumeration
+from invcausal._models.linear import model as linear
 from tests import reference
 
 pytestmark = pytest.mark.filterwarnings("ignore::invcausal.DataWarning")
@@ -42,7 +42,7 @@ def assert_matches(result, pvalues):
 )
 def test_awkward_problems(test, seed, monkeypatch):
     # Small batches and chunks, so that small problems cross their seams.
-    monkeypatch.setattr(linear.LinearTest, "most_varying", seed % 7)
+    monkeypatch.setattr(linear.LinearModel, "most_varying", seed % 7)
     monkeypatch.setattr(linear, "_CELLS_PER_CALL", seed % 2 * 10**9)
     monkeypatch.setattr(linear, "_DEAR_PASS", seed % 3 * 10**9)
     monkeypatch.setattr(enumeration, "_CHUNK_WORK", 30_000)
@@ -81,7 +81,7 @@ def test_rank_test_is_scipys_without_ties():
 
 @pytest.mark.parametrize("seed", range(12))
 def test_intervals_are_the_union_of_statsmodels(seed, monkeypatch):
-    monkeypatch.setattr(linear.LinearTest, "most_varying", seed % 6)
+    monkeypatch.setattr(linear.LinearModel, "most_varying", seed % 6)
     X, y, env = awkward_problem(seed, 6, flaws=("categorical", "none"))
     result = icp(X, y, env, test="linear", alpha=0.01)
     ends = {}

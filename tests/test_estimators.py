@@ -18,8 +18,9 @@ from sklearn.utils.estimator_checks import (
 )
 
 from invcausal import DataWarning, estimators
+from invcausal._irm import newton
+from invcausal.estimators._solvers import minimax
 from invcausal.simulate import random_data
-from invcausal.solvers import minimax, newton
 
 CLASSES = [getattr(estimators, name) for name in estimators.__all__ if name != "augment"]
 OPTION = {

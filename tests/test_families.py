@@ -8,9 +8,9 @@ import statsmodels.api as sm
 
 from benchmarks.targets import FAMILY, sample
 from invcausal import icp, invariance_test, simulate
-from invcausal.data.reading import read_dataset
-from invcausal.kernels import vectors
-from invcausal.search import adaptive
+from invcausal._data.reading import read_problem
+from invcausal._icp.search import adaptive
+from invcausal._linalg import vectors
 from tests import reference
 from tests.test_calibration import assert_at_most
 
@@ -151,7 +151,7 @@ def test_the_default_decides_on_a_thinned_copy_of_many_rows(monkeypatch):
     assert icp(x, x + noise * np.sqrt(0.5 + 0.5 * x**2), env).test == "mean"
     order = rng.permutation(len(env))
     given, shuffled = (
-        read_dataset(x[o], (x + noise)[o], env[o]).thinned(2000) for o in (slice(None), order)
+        read_problem(x[o], (x + noise)[o], env[o]).thinned(2000) for o in (slice(None), order)
     )
     assert given.sizes.tolist() == [1333, 667, 50]
     np.testing.assert_array_equal(np.sort(given.values), np.sort(shuffled.values))

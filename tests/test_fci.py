@@ -7,8 +7,8 @@ import numpy as np
 import pytest
 
 from benchmarks.graphs import World, class_marks, false_marks, marks_of, random_world, true_skeleton
-from invcausal.search.fci import orientation, rules
-from invcausal.search.fci.separation import open_walk
+from invcausal._jci.fci import orientation, rules
+from invcausal._jci.fci.separation import open_walk
 
 
 def world_of(directed, confounded="", contexts=("c",), assumptions=0):

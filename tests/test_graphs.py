@@ -7,10 +7,10 @@ import networkx as nx
 import numpy as np
 import pytest
 
-from invcausal.graphs.build import is_parent_graph, parent_graph, target_of
-from invcausal.graphs.layers import order_layers, rank_nodes, space_layers
-from invcausal.graphs.numbers import format_interval
-from invcausal.graphs.text import typeset, wrap
+from invcausal._plotting.layers import order_layers, rank_nodes, space_layers
+from invcausal._plotting.text import typeset, wrap
+from invcausal._report.graphs import is_parent_graph, parent_graph, target_of
+from invcausal._report.numbers import format_interval
 
 HOSTILE = ['say "hi"', "a<b & c's", "$5 to $6", "two\nlines", "größe"]
 
@@ -67,7 +67,7 @@ def test_files_round_trip(kind, names, tmp_path):
 
 
 def test_building_does_not_import_matplotlib():
-    code = "import sys, invcausal.graphs.build; print('matplotlib' in sys.modules)"
+    code = "import sys, invcausal._report.graphs; print('matplotlib' in sys.modules)"
     assert subprocess.check_output([sys.executable, "-c", code], text=True).strip() == "False"
 
 

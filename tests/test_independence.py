@@ -8,8 +8,8 @@ from hypothesis import strategies as st
 from scipy import stats
 
 from invcausal import invariance_test
-from invcausal.data.contexts import read_with_contexts
-from invcausal.invariance.independence import LinearIndependence
+from invcausal._jci.contexts import read_with_contexts
+from invcausal._jci.independence.linear import LinearIndependence
 from invcausal.simulate import random_data
 from invcausal.simulate.noise import LAWS
 from tests import reference
@@ -18,7 +18,7 @@ from tests.test_calibration import assert_at_most
 
 def pvalue(X, env, question, exogenous=True, floor=-np.inf):
     system = read_with_contexts(X, env, 0 if np.ndim(env) == 1 else None)
-    return np.exp(LinearIndependence(system, exogenous).levels(np.array([question]), floor)[0])
+    return np.exp(LinearIndependence(system, exogenous).log_ps(np.array([question]), floor)[0])
 
 
 @given(st.integers(0, 10**6), st.integers(0, 3), st.sampled_from([(), (7,), (6, 7, 8)]))

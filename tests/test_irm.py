@@ -14,8 +14,10 @@ from scipy.special import expit
 
 from benchmarks.irm import REFERENCE
 from invcausal import DataWarning, draw, irm
-from invcausal.data.moments import compute_moments
-from invcausal.data.reading import read_dataset
+from invcausal._data.moments import compute_moments
+from invcausal._data.reading import read_problem
+from invcausal._irm import newton
+from invcausal._irm.losses import LogisticLoss, SquaredLoss
 from invcausal.estimators import IRMClassifier, IRMRegressor
 from invcausal.simulate import (
     LinearSEM,
@@ -26,8 +28,6 @@ from invcausal.simulate import (
     score,
     unit_test_data,
 )
-from invcausal.solvers import newton
-from invcausal.solvers.losses import LogisticLoss, SquaredLoss
 from tests.test_calibration import assert_at_most
 
 
@@ -97,7 +97,7 @@ def test_the_classifier_minimises_the_logistic_objective():
 @pytest.mark.parametrize("logistic", [False, True])
 def test_derivatives_match_differences(logistic):
     sample = random_data(3, environments=3, rows=[30, 50, 70], rng=1)
-    data = read_dataset(sample.X, sample.y > 0, sample.env)
+    data = read_problem(sample.X, sample.y > 0, sample.env)
     options = compute_moments(data), True, 0.0
     loss, weights = (
         LogisticLoss(data, *options) if logistic else SquaredLoss(*options),

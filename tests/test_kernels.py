@@ -13,12 +13,12 @@ from scipy import stats
 
 import invcausal
 from benchmarks.awkward import awkward_problem
-from invcausal.data.reading import read_dataset
-from invcausal.invariance.heavy_tails import tighten
-from invcausal.invariance.linear import LinearTest
-from invcausal.kernels.kurtosis import grades_near, measure, nearest, new_references
-from invcausal.kernels.subsets import next_subsets
-from invcausal.kernels.tails import CHI_SQUARED, log_tail, new_memo, rejects
+from invcausal._data.reading import read_problem
+from invcausal._icp.search.subsets import next_subsets
+from invcausal._linalg.tails import CHI_SQUARED, log_tail, new_memo, rejects
+from invcausal._models.linear.heavy_tails import tighten
+from invcausal._models.linear.kurtosis import grades_near, measure, nearest, new_references
+from invcausal._models.linear.model import LinearModel
 
 DF = [1, 2, 3, 7.5, 40, 999, 25_000, 1e6]
 TAILS = [1e-250, 1e-30, 1e-5, 0.017, 0.3, 0.5, 0.8, 0.9999]
@@ -77,10 +77,10 @@ def bracket(rows, references, reference, weights, squares):
 @settings(max_examples=150)
 @given(st.integers(0, 10**6), st.floats(-3, 0.5), st.booleans())
 def test_kurtosis_brackets_hold_the_true_grade(seed, distance, tight):
-    test = LinearTest(
-        read_dataset(*awkward_problem(seed, 8, flaws=("none", "tiny", "categorical")))
+    test = LinearModel(
+        read_problem(*awkward_problem(seed, 8, flaws=("none", "tiny", "categorical")))
     )
-    data, moments, rows = test.data, test.moments, test.model.rows
+    data, moments, rows = test.data, test.moments, test.allowances.rows
     rng = np.random.default_rng(seed)
     reference = rng.normal(size=len(rows.gram))
     # Towards the row of highest leverage, where the kurtosis grows fastest.
@@ -102,13 +102,13 @@ def test_the_cache_is_renewed_when_a_routine_in_another_file_changes(tmp_path):
     shutil.copytree(
         invcausal.__path__[0], tmp_path / "invcausal", ignore=shutil.ignore_patterns("__pycache__")
     )
-    kernels = tmp_path / "invcausal" / "kernels"
-    header = "from invcausal.kernels.jit import kernel, routine\n"
+    kernels = tmp_path / "invcausal" / "_linalg"
+    header = "from invcausal._linalg.jit import kernel, routine\n"
     (kernels / "outer.py").write_text(
-        f"{header}from invcausal.kernels.inner import inner\n@kernel\ndef outer(): return inner()"
+        f"{header}from invcausal._linalg.inner import inner\n@kernel\ndef outer(): return inner()"
     )
     script = (
-        "from invcausal.kernels.outer import outer; print(outer(), len(outer.stats.cache_hits))"
+        "from invcausal._linalg.outer import outer; print(outer(), len(outer.stats.cache_hits))"
     )
     outputs = []
     for value in (1, 1, 22):

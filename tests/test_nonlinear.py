@@ -11,8 +11,8 @@ from sklearn.tree import ExtraTreeRegressor
 
 from benchmarks.targets import sample
 from invcausal import icp, invariance_test, simulate
-from invcausal.data.reading import read_dataset
-from invcausal.data.splines import with_splines
+from invcausal._data.reading import read_problem
+from invcausal._data.splines import with_splines
 from tests import reference
 from tests.test_calibration import assert_at_most
 
@@ -30,7 +30,7 @@ def test_the_basis_spans_cubic_splines_and_keeps_few_values_apart():
     rng = np.random.default_rng(0)
     x, y = np.sort(rng.normal(size=243)), rng.normal(size=243)
     X = pd.DataFrame({"x": x, "few": np.arange(243) % 4, "text": np.resize(list("abc"), 243)})
-    data = with_splines(read_dataset(X, y, x > 0))
+    data = with_splines(read_problem(X, y, x > 0))
     assert data.widths.tolist() == [7, 3, 2]
     knots = np.pad(np.quantile(x, np.sin(np.linspace(0, np.pi / 2, 6)) ** 2), 3, mode="edge")
     residuals = reference.fit(data.values[:7].T, y, np.zeros(243))[0]

@@ -18,8 +18,8 @@ from invcausal.estimators import (
     GroupDRORegressor,
     augment,
 )
+from invcausal.estimators._solvers.anchor import GAMMAS
 from invcausal.simulate import LinearSEM, Scale, Shift, random_data
-from invcausal.solvers.anchor import GAMMAS
 
 seeds = st.integers(0, 10**6)
 

@@ -5,16 +5,16 @@ import pytest
 
 from benchmarks.awkward import awkward_problem
 from invcausal import icp, simulate
-from invcausal.data.moments import compute_moments
-from invcausal.data.reading import read_dataset
-from invcausal.search.ranking import Ranker, shortlist
+from invcausal._data.moments import compute_moments
+from invcausal._data.reading import read_problem
+from invcausal._icp.search.ranking import Ranker, shortlist
 from tests import reference
 
 
 @pytest.mark.parametrize("seed", range(10))
 def test_ranking_is_backward_elimination(seed):
     X, y, env = awkward_problem(seed, 8, flaws=("categorical", "none"))
-    data = read_dataset(X, y, env)
+    data = read_problem(X, y, env)
     barred, kept, dropped = seed % 4, list(X), []
     del kept[barred]
     while kept:
@@ -35,7 +35,7 @@ def test_ranking_is_backward_elimination(seed):
 
 def test_shortlist_is_forward_selection():
     data = simulate.random_data(40, environments=3, rows=15, rng=0)
-    chosen, listed = [], shortlist(read_dataset(data.X, data.y, data.env))
+    chosen, listed = [], shortlist(read_problem(data.X, data.y, data.env))
     for _ in listed:
 
         def rss(name):

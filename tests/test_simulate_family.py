@@ -115,7 +115,7 @@ def test_wide_models_need_no_dense_matrix():
     ("options", "error", "message"),
     [
         ({"p": 2}, ValueError, "p must be at least 3"),
-        ({"p": 8.0}, TypeError, "p must be an integer"),
+        ({"p": 8.5}, TypeError, "p must be an integer"),
         ({"p": 4, "degree": 5}, ValueError, "With p=4, degree must be at most 4"),
         ({"degree": 0.4}, ValueError, "2 edges on 9 nodes.*Raise degree"),
         ({"p": 5000, "degree": 0.0012}, ValueError, "3 edges on 5001 nodes.*Raise degree"),

@@ -3,7 +3,7 @@
 from invcausal.estimators.adaptation import JCIAdaptationRegressor
 from invcausal.estimators.anchor import AnchorRegressor, DRIGRegressor
 from invcausal.estimators.augment import augment
-from invcausal.estimators.core import CoReClassifier, CoReRegressor
+from invcausal.estimators.conditional_variance import CoReClassifier, CoReRegressor
 from invcausal.estimators.dro import GroupDRORegressor
 from invcausal.estimators.irm import IRMClassifier, IRMRegressor
 from invcausal.estimators.subset import InvariantSubsetClassifier, InvariantSubsetRegressor

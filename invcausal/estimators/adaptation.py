@@ -7,14 +7,14 @@ import networkx as nx
 import numpy as np
 import pandas as pd
 
-from invcausal.data.arrays import Bools, Floats
-from invcausal.data.dataset import Dataset, environment_position
-from invcausal.data.environments import environment_table, read_environments
-from invcausal.data.messages import count, listing, warn
-from invcausal.data.reading import target_column
-from invcausal.data.table import read_table, require_aligned
-from invcausal.discovery.adaptation import adapt
-from invcausal.discovery.options import read_options
+from invcausal._budget import read_options
+from invcausal._data.arrays import Bools, Floats
+from invcausal._data.environments import environment_table, read_environments
+from invcausal._data.messages import count, listing, warn
+from invcausal._data.problem import Problem, environment_position
+from invcausal._data.reading import target_column
+from invcausal._data.table import read_table, require_aligned
+from invcausal._jci.adaptation import adapt
 from invcausal.estimators.base import ROUTED, Regressor, in_place_of
 
 
@@ -116,7 +116,7 @@ class JCIAdaptationRegressor(Regressor):
             raise ValueError(f"JCIAdaptationRegressor abstained. {self.reason_}")
         return super().predict(X)
 
-    def _fit_on(self, data: Dataset, features: list[int], sources: list[int]) -> Self:
+    def _fit_on(self, data: Problem, features: list[int], sources: list[int]) -> Self:
         data = data.keep_environments(sources)
         self.subset_, self.sources_ = data.named(features), data.environments
         self._refit(data, features)

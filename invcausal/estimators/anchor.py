@@ -7,14 +7,14 @@ import numpy as np
 from numpy.typing import ArrayLike
 from sklearn.utils.validation import check_is_fitted
 
-from invcausal.data.arrays import Floats
-from invcausal.data.dataset import Dataset, environment_position
-from invcausal.data.messages import warn
-from invcausal.data.moments import POOLED, compute_moments
-from invcausal.discovery.options import read_penalty
+from invcausal._data.arrays import Floats
+from invcausal._data.messages import warn
+from invcausal._data.moments import POOLED, compute_moments
+from invcausal._data.problem import Problem, environment_position
+from invcausal._data.validators import is_auto, read_number
+from invcausal._linalg.basis import Linear, whitening
+from invcausal.estimators._solvers.anchor import GAMMAS, Objective, calmest_environment
 from invcausal.estimators.base import ROUTED, Regressor
-from invcausal.solvers.anchor import GAMMAS, Problem, calmest_environment
-from invcausal.solvers.basis import Linear, whitening
 
 _SLICES = 10
 _UNCHOSEN_GAMMA = 2.0
@@ -25,8 +25,8 @@ class _GammaRegressor(Regressor):
 
     gamma: float | str
 
-    def _solve(self, problem: Problem, folds: Problem) -> Self:
-        gamma = read_penalty("gamma", self.gamma, auto=True, infinite=True)
+    def _solve(self, problem: Objective, folds: Objective) -> Self:
+        gamma = None if is_auto(self.gamma) else read_number("gamma", self.gamma, 0, infinite=True)
         environments = len(folds.moments.means)
         if gamma is None and environments > 2:
             gamma = folds.choose_gamma()
@@ -54,14 +54,14 @@ class _GammaRegressor(Regressor):
         check_is_fitted(self, "coef_")
         grid = np.array(
             [
-                read_penalty("gamma", gamma, infinite=True)
+                read_number("gamma", gamma, 0, infinite=True)
                 for gamma in np.ravel(np.array(gammas, object))
             ]
         )
         return grid, *self._problem.solve(grid)
 
 
-def _largest_gamma(problem: Problem) -> float:
+def _largest_gamma(problem: Objective) -> float:
     return float(GAMMAS[~np.isnan(problem.solve(GAMMAS).intercept)].max())
 
 
@@ -103,7 +103,7 @@ class AnchorRegressor(_GammaRegressor):
         """Fit with labels as anchors (`env`, even if numbers), continuous `anchors`, or both."""
         data = self._read(X, y, env, needs_env=anchors is None, extra=anchors)
         count = len(data.values) - 1 - len(self.columns_)
-        problem = folds = Problem(compute_moments(data), count, env is not None)
+        problem = folds = Objective(compute_moments(data), count, env is not None)
         if (
             anchors is not None
             and not problem.moments.correlation(POOLED)[1][-1 - count : -1].any()
@@ -114,7 +114,7 @@ class AnchorRegressor(_GammaRegressor):
         return self._solve(problem, folds)
 
 
-def _sliced(data: Dataset, problem: Problem) -> Dataset:
+def _sliced(data: Problem, problem: Objective) -> Problem:
     """Environments to leave out: slices along the direction in which the anchors move the error."""
     moments, gram = problem.moments, problem.moments.grams[POOLED]
     anchors = range(len(gram) - 1 - problem.anchors, len(gram) - 1)
@@ -160,5 +160,5 @@ class DRIGRegressor(_GammaRegressor):
             baseline = calmest_environment(moments)
         else:
             baseline = environment_position(data.environments, self.baseline, "baseline")
-        self.baseline_, problem = data.environments[baseline], Problem(moments, baseline=baseline)
+        self.baseline_, problem = data.environments[baseline], Objective(moments, baseline=baseline)
         return self._solve(problem, problem)

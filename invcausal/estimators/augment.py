@@ -7,9 +7,9 @@ import narwhals.stable.v2 as nw
 import numpy as np
 import pandas as pd
 
-from invcausal.data.arrays import Ints
-from invcausal.data.table import Table, require_aligned
-from invcausal.discovery.options import read_count
+from invcausal._data.arrays import Ints
+from invcausal._data.table import Table, require_aligned
+from invcausal._data.validators import read_count
 
 
 class Augmented(NamedTuple):

@@ -13,28 +13,28 @@ from sklearn.exceptions import ConvergenceWarning
 from sklearn.utils import Tags, check_array, column_or_1d
 from sklearn.utils.validation import check_is_fitted, validate_data
 
-from invcausal.data.arrays import Floats
-from invcausal.data.dataset import Dataset
-from invcausal.data.encoding import Encoding
-from invcausal.data.labels import encode
-from invcausal.data.messages import listing, warn
-from invcausal.data.moments import compute_moments
-from invcausal.data.reading import read_dataset, read_pooled
-from invcausal.data.table import Table, read_table
-from invcausal.data.variables import require_finite
-from invcausal.solvers.basis import Linear
-from invcausal.solvers.losses import LogisticLoss, Loss, SquaredLoss
-from invcausal.solvers.newton import minimise
+from invcausal._data.arrays import Floats
+from invcausal._data.encoding import Encoding
+from invcausal._data.labels import encode
+from invcausal._data.messages import listing, warn
+from invcausal._data.moments import compute_moments
+from invcausal._data.problem import Problem
+from invcausal._data.reading import read_pooled, read_problem
+from invcausal._data.table import Table, read_table
+from invcausal._data.variables import require_finite
+from invcausal._irm.losses import LogisticLoss, Loss, SquaredLoss
+from invcausal._irm.newton import minimise
+from invcausal._linalg.basis import Linear
 
 ROUTED = {"env": True}  # for `__metadata_request__fit`
 
 
-class LinearModel(BaseEstimator):
+class LinearEstimator(BaseEstimator):
     """A predictor `X @ coef_ + intercept_`, where a categorical column counts as its indicators."""
 
     def _read(
         self, X: Any, y: Any, env: Any, *, needs_env: bool = True, extra: Any = None
-    ) -> Dataset:
+    ) -> Problem:
         """The training data. Without `env` they are one environment."""
         # So that a failed fit cannot pair old weights with new names.
         self.__dict__.pop("coef_", None)
@@ -43,7 +43,7 @@ class LinearModel(BaseEstimator):
         y = self._target(
             column_or_1d(y, warn=True) if isinstance(y, np.ndarray) and y.ndim > 1 else y
         )
-        data = read_pooled(X, y, extra) if env is None else read_dataset(X, y, env, extra)
+        data = read_pooled(X, y, extra) if env is None else read_problem(X, y, env, extra)
         if not data.names:
             raise ValueError("X has no columns, so there is nothing to predict from.")
         if env is None and needs_env:
@@ -72,14 +72,14 @@ class LinearModel(BaseEstimator):
         validate_data(self, header, y, reset=reset, skip_check_array=True)
         return X
 
-    def _refit(self, data: Dataset, variables: Sequence[int]) -> None:
+    def _refit(self, data: Problem, variables: Sequence[int]) -> None:
         """Keep the ordinary fit on these variables."""
         pooled = data.select(variables).pooled()
         loss = self._loss(pooled, True, 0.0)
         v, converged = minimise(loss)
         self._store(loss.linear(v), converged, data.columns(variables))
 
-    def _loss(self, data: Dataset, intercept: bool, ridge: float) -> Loss:
+    def _loss(self, data: Problem, intercept: bool, ridge: float) -> Loss:
         return SquaredLoss(compute_moments(data), intercept, ridge)
 
     def _store(
@@ -105,7 +105,7 @@ class LinearModel(BaseEstimator):
         return tags
 
 
-class Regressor(RegressorMixin, LinearModel):
+class Regressor(RegressorMixin, LinearEstimator):
     """A linear model of a number."""
 
     def predict(self, X: Any) -> Floats:
@@ -113,7 +113,7 @@ class Regressor(RegressorMixin, LinearModel):
         return self._combine(X)
 
 
-class Classifier(ClassifierMixin, LinearModel):
+class Classifier(ClassifierMixin, LinearEstimator):
     """A linear model of the log-odds of the second of two classes."""
 
     def _target(self, y: Any) -> Any:
@@ -135,7 +135,7 @@ class Classifier(ClassifierMixin, LinearModel):
         self.classes_ = pd.Series(first).infer_objects().to_numpy()
         return in_place_of(table, labels.codes)
 
-    def _loss(self, data: Dataset, intercept: bool, ridge: float) -> Loss:
+    def _loss(self, data: Problem, intercept: bool, ridge: float) -> Loss:
         return LogisticLoss(data, compute_moments(data), intercept, ridge)
 
     def decision_function(self, X: Any) -> Floats:

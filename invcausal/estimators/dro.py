@@ -2,11 +2,11 @@
 
 from typing import Any, Self
 
-from invcausal.data.moments import compute_moments
-from invcausal.discovery.options import read_choice, read_flag, read_penalty
+from invcausal._data.moments import compute_moments
+from invcausal._data.validators import read_choice, read_flag, read_penalty
+from invcausal._linalg.basis import whitened
+from invcausal.estimators._solvers.minimax import solve_minimax
 from invcausal.estimators.base import ROUTED, Regressor
-from invcausal.solvers.basis import whitened
-from invcausal.solvers.minimax import solve_minimax
 
 
 class GroupDRORegressor(Regressor):

@@ -2,17 +2,17 @@
 
 from typing import Any, Self
 
-from invcausal.data.messages import warn
-from invcausal.data.moments import compute_moments
-from invcausal.discovery.options import read_choice, read_flag, read_penalty
+from invcausal._data.messages import warn
+from invcausal._data.moments import compute_moments
+from invcausal._data.validators import is_auto, read_choice, read_flag, read_penalty
+from invcausal._irm.losses import LogisticLoss, Loss, SquaredLoss
+from invcausal._irm.path import CHECK_LEVEL, Point, solve_irm
+from invcausal._linalg.basis import Linear
 from invcausal.estimators.base import ROUTED, Classifier, Regressor
-from invcausal.solvers.basis import Linear
-from invcausal.solvers.irm import CHECK_LEVEL, Point, solve_irm
-from invcausal.solvers.losses import LogisticLoss, Loss, SquaredLoss
 
 
 def _solve(loss: Loss, penalty: float | str) -> Point:
-    fixed = read_penalty("penalty", penalty, auto=True)
+    fixed = None if is_auto(penalty) else read_penalty("penalty", penalty)
     point = solve_irm(loss, fixed)
     if fixed is None and point.pvalue <= CHECK_LEVEL:
         warn(

@@ -5,24 +5,23 @@ from typing import Any, Self
 
 import numpy as np
 
-from invcausal.data.dataset import Dataset, offsets
-from invcausal.data.messages import warn
-from invcausal.discovery.options import read_options
-from invcausal.estimators.base import ROUTED, Classifier, LinearModel, Regressor
-from invcausal.graphs.build import parent_graph
-from invcausal.invariance.base import Test
-from invcausal.invariance.choice import TestOption, choose_test, mean_test_like
-from invcausal.invariance.linear import LinearTest
-from invcausal.search.accepted import Subset
-from invcausal.search.budget import Options
-from invcausal.search.predictive import Predictive, most_predictive
-from invcausal.search.tiers import narrowed
+from invcausal._budget import Options, read_options
+from invcausal._data.messages import warn
+from invcausal._data.problem import Problem, offsets
+from invcausal._data.subsets import Subset
+from invcausal._icp.search.predictive import Predictive, most_predictive
+from invcausal._icp.search.tiers import narrowed
+from invcausal._models.choice import TestOption, choose_test, mean_test_like
+from invcausal._models.linear.model import LinearModel
+from invcausal._models.protocol import Model
+from invcausal._report.graphs import parent_graph
+from invcausal.estimators.base import ROUTED, Classifier, LinearEstimator, Regressor
 
 # With fewer errors than this to expect in an environment, a test of their mean sees nothing.
 _LEAST_ERRORS = 10.0
 
 
-class _InvariantSubset(LinearModel):
+class _InvariantSubset(LinearEstimator):
     """The fit that the regressor and the classifier share."""
 
     __metadata_request__fit = ROUTED
@@ -55,7 +54,7 @@ class _InvariantSubset(LinearModel):
             choice, listed = narrowed(
                 choose_test(data, self.test, "binomial" if classifies else "gaussian")
             )
-            test, found = choice.test, most_predictive(choice.test, options)
+            test, found = choice.model, most_predictive(choice.model, options)
             if classifies:
                 found = _with_power(test, found, options)
             elif choice.adaptive and not found.accepted:
@@ -85,7 +84,7 @@ class _InvariantSubset(LinearModel):
         return self
 
 
-def _with_power(test: Test, found: Predictive, options: Options) -> Predictive:
+def _with_power(test: Model, found: Predictive, options: Options) -> Predictive:
     """A set that separates the classes passes whatever it holds. Then the variables whose law
     within a class differs between environments are barred, if the others have an invariant set."""
     data = test.data
@@ -99,11 +98,11 @@ def _with_power(test: Test, found: Predictive, options: Options) -> Predictive:
     return other._replace(exact=False) if other.accepted and other.subset else found
 
 
-def _unstable(data: Dataset, alpha: float) -> Subset:
+def _unstable(data: Problem, alpha: float) -> Subset:
     def given_class(column: int) -> float:
         values = data.values[[-1, column]]
         reverse = replace(data, names=("class",), levels=((),), starts=offsets([1]), values=values)
-        return LinearTest(reverse).pvalue([0]) if np.ptp(values[1]) else 1.0
+        return LinearModel(reverse).pvalue([0]) if np.ptp(values[1]) else 1.0
 
     pvalues = np.array([given_class(column) for column in range(len(data.owners))])
     return frozenset(data.owners[pvalues <= alpha / len(pvalues)].tolist())

@@ -15,13 +15,12 @@ from invcausal.simulate.chain import ChainData, chain_data
 from invcausal.simulate.colored import colored_mnist
 from invcausal.simulate.family import random_data, random_sem
 from invcausal.simulate.interventions import Do, Scale, Shift
+from invcausal.simulate.linear_tasks import unit_test_data
 from invcausal.simulate.plots import plot_benchmark
-from invcausal.simulate.sample import Sample
 from invcausal.simulate.scenarios import SCENARIOS, Scenario
 from invcausal.simulate.scores import Score, score
-from invcausal.simulate.sem import LinearSEM
+from invcausal.simulate.sem import LinearSEM, Sample
 from invcausal.simulate.shifts import ShiftTask
-from invcausal.simulate.unit_tests import unit_test_data
 
 __all__ = [
     "SCENARIOS",

@@ -12,11 +12,11 @@ from joblib import Parallel, delayed
 from scipy.special import betaincinv
 from tqdm import tqdm
 
-from invcausal.simulate.checks import check_count
+from invcausal._data.validators import read_count
 from invcausal.simulate.noise import Seed
-from invcausal.simulate.sample import Sample
 from invcausal.simulate.scenarios import SCENARIOS, Draw
 from invcausal.simulate.scores import score
+from invcausal.simulate.sem import Sample
 
 Method = Callable[[pd.DataFrame, pd.Series, pd.Series], Any]
 
@@ -76,7 +76,7 @@ def benchmark(
     jobs = [
         delayed(_run)(named, name, draw, seed, run)
         for name, draw in draws.items()
-        for run in range(check_count("runs", runs, 1))
+        for run in range(read_count("runs", runs, 1))
     ]
     outcomes = Parallel(n_jobs, return_as="generator")(jobs)
     always = progress is True

@@ -7,7 +7,7 @@ import numpy as np
 import pandas as pd
 from numpy.typing import ArrayLike, NDArray
 
-from invcausal.simulate.checks import check_count
+from invcausal._data.validators import read_choice, read_count
 from invcausal.simulate.noise import Seed
 
 CHAIN_SETUPS = tuple(map("".join, product("FP", "OE", "US")))
@@ -63,9 +63,8 @@ def chain_data(setup: str = "FOU", *, rows: int = 1000, rng: Seed = None) -> Cha
     >>> data.X.shape, data.errors([1] * 5 + [0] * 5)
     ((3000, 10), (0.0, 0.0))
     """
-    if setup not in CHAIN_SETUPS:
-        raise ValueError(f"setup must be one of {list(CHAIN_SETUPS)}, not {setup!r}.")
-    rng, scale = np.random.default_rng(rng), np.repeat(_SCALES, check_count("rows", rows, 1))
+    read_choice("setup", setup, CHAIN_SETUPS)
+    rng, scale = np.random.default_rng(rng), np.repeat(_SCALES, read_count("rows", rows, 1))
     to_x, to_y, to_z = rng.normal(size=(3, _WIDTH, _WIDTH)) / 10
     if setup[0] == "F":
         to_x, to_y, to_z = np.eye(_WIDTH), 0 * to_y, 0 * to_z

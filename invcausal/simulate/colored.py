@@ -5,7 +5,7 @@ from collections.abc import Sequence
 import numpy as np
 from numpy.typing import ArrayLike
 
-from invcausal.simulate.checks import check_count, check_number
+from invcausal._data.validators import read_count, read_number
 from invcausal.simulate.noise import Seed
 from invcausal.simulate.shifts import ShiftTask, Split
 
@@ -59,13 +59,13 @@ def colored_mnist(
             f"{images.shape} and {labels.shape}."
         )
     color_noise = np.ravel(color_noise).tolist()
-    flips = [check_number("color_noise", p, 0, 1) for p in (*color_noise, test_color_noise)]
+    flips = [read_number("color_noise", p, 0, 1) for p in (*color_noise, test_color_noise)]
     classes, codes = np.unique(labels, return_inverse=True)
     if len(classes) < 2 or len(images) < 6 * len(flips) or len(flips) < 2:
         raise ValueError(
             "There must be two classes, a training environment, and six images to each."
         )
-    stride, generator = check_count("stride", stride, 1), np.random.default_rng(rng)
+    stride, generator = read_count("stride", stride, 1), np.random.default_rng(rng)
     trained = len(images) - len(images) // 6
     order = np.concatenate([generator.permutation(trained), np.arange(trained, len(images))])
     env = np.where(
@@ -75,7 +75,7 @@ def colored_mnist(
     )
 
     grey = images[order, ::stride, ::stride].reshape(len(images), -1) / float(images.max() or 1)
-    flipped = generator.random(len(images)) < check_number("label_noise", label_noise, 0, 1)
+    flipped = generator.random(len(images)) < read_number("label_noise", label_noise, 0, 1)
     y = (codes[order] < len(classes) // 2) ^ flipped
     color = (y ^ (generator.random(len(images)) < np.array(flips)[env]))[:, None]
     colored = np.hstack([grey * ~color, grey * color])

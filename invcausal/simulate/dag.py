@@ -4,8 +4,8 @@ from collections.abc import Hashable, Iterable
 
 import networkx as nx
 
-from invcausal.graphs.build import hidden_nodes
-from invcausal.simulate.checks import check_number
+from invcausal._data.validators import read_number
+from invcausal._report.graphs import hidden_nodes
 
 
 def check_digraph(name: str, graph: object) -> None:
@@ -27,10 +27,10 @@ def read_dag(graph: nx.DiGraph, target: Hashable, hidden: Iterable[Hashable]) ->
 
     dag = nx.DiGraph(target=target)
     for node, variance in graph.nodes(data="variance", default=1):
-        dag.add_node(node, variance=check_number(f"The variance of {node!r}", variance, 0))
+        dag.add_node(node, variance=read_number(f"The variance of {node!r}", variance, 0))
     for cause, effect, weight in graph.edges(data="weight", default=1):
         name = f"The weight of {cause!r} -> {effect!r}"
-        dag.add_edge(cause, effect, weight=check_number(name, weight))
+        dag.add_edge(cause, effect, weight=read_number(name, weight))
     for node in (*hidden, *hidden_nodes(graph)):
         if node not in dag:
             raise ValueError(f"hidden names {node!r}, which is not a node of the graph.")

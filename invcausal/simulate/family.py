@@ -7,10 +7,9 @@ import networkx as nx
 import numpy as np
 from numpy.typing import NDArray
 
-from invcausal.simulate.checks import check_count, check_number
+from invcausal._data.validators import read_count, read_number
 from invcausal.simulate.noise import Law, Seed
-from invcausal.simulate.sample import Sample
-from invcausal.simulate.sem import LinearSEM
+from invcausal.simulate.sem import LinearSEM, Sample
 
 MAX_DRAWS = 1000
 
@@ -56,10 +55,10 @@ def random_sem(
     >>> sem.graph.number_of_nodes(), sem.graph.number_of_edges()
     (10, 15)
     """
-    p = check_count("p", p, 3)
-    degree = check_number(f"With p={p}, degree", degree, 0, p)
-    min_weight = check_number("min_weight", min_weight, 0, 1)
-    confounders = [f"h{k + 1}" for k in range(check_count("hidden", hidden, 0))]
+    p = read_count("p", p, 3)
+    degree = read_number(f"With p={p}, degree", degree, 0, p)
+    min_weight = read_number("min_weight", min_weight, 0, 1)
+    confounders = [f"h{k + 1}" for k in range(read_count("hidden", hidden, 0))]
     rng = np.random.default_rng(rng)
 
     causes, effects, target = _random_dag(p, degree, rng)

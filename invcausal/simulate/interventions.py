@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from invcausal.simulate.checks import check_number
+from invcausal._data.validators import read_number
 
 
 @dataclass(frozen=True)
@@ -21,7 +21,7 @@ class Shift:
     by: float
 
     def __post_init__(self) -> None:
-        check_number("Shift's by", self.by)
+        read_number("Shift's by", self.by)
 
 
 @dataclass(frozen=True)
@@ -39,7 +39,7 @@ class Scale:
     by: float
 
     def __post_init__(self) -> None:
-        check_number("Scale's by", self.by, 0)
+        read_number("Scale's by", self.by, 0)
 
 
 @dataclass(frozen=True)
@@ -56,8 +56,8 @@ class Do:
     sd: float = 0
 
     def __post_init__(self) -> None:
-        check_number("Do's value", self.value)
-        check_number("Do's sd", self.sd, 0)
+        read_number("Do's value", self.value)
+        read_number("Do's sd", self.sd, 0)
 
 
 Intervention = Shift | Scale | Do

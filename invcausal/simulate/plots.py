@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING
 import numpy as np
 import pandas as pd
 
-from invcausal.graphs.style import GUIDE, INK, SERIES
+from invcausal._plotting.style import GUIDE, INK, SERIES
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
@@ -33,7 +33,7 @@ def plot_benchmark(table: pd.DataFrame, *, alpha: float | None = 0.05) -> "Figur
     """
     import matplotlib.pyplot as plt
 
-    from invcausal.graphs.text import wrap
+    from invcausal._plotting.text import wrap
 
     if missing := [
         c for c in ("scenario", "method", "low", "high", "failed", *_PANELS) if c not in table

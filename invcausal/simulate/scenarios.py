@@ -7,11 +7,11 @@ from typing import Any
 
 import numpy as np
 
-from invcausal.simulate.checks import check_number
+from invcausal._data.validators import read_number
 from invcausal.simulate.family import random_sem
 from invcausal.simulate.interventions import Shift
 from invcausal.simulate.noise import Law, Seed
-from invcausal.simulate.sample import Sample
+from invcausal.simulate.sem import Sample
 
 
 @dataclass(frozen=True)
@@ -63,7 +63,7 @@ class Scenario:
         return [replace(self, **dict(zip(choices, own, strict=True))) for own in combinations]
 
     def __call__(self, rng: Seed = None) -> Sample:
-        rng, bend = np.random.default_rng(rng), check_number("bend", self.bend, 0)
+        rng, bend = np.random.default_rng(rng), read_number("bend", self.bend, 0)
         sem = random_sem(
             self.p,
             degree=self.degree,

@@ -6,10 +6,9 @@ from typing import Protocol
 
 import networkx as nx
 
-from invcausal.graphs.build import hidden_nodes
+from invcausal._report.graphs import hidden_nodes
 from invcausal.simulate.dag import check_digraph
-from invcausal.simulate.sample import Sample
-from invcausal.simulate.sem import LinearSEM
+from invcausal.simulate.sem import LinearSEM, Sample
 
 
 class HasParents(Protocol):

@@ -1,6 +1,7 @@
 """Linear structural equation models, and sampling from them under interventions."""
 
 from collections.abc import Hashable, Iterable, Mapping, Sequence
+from dataclasses import dataclass
 from math import sqrt
 from typing import Any, NamedTuple
 
@@ -9,8 +10,8 @@ import numpy as np
 import pandas as pd
 from numpy.typing import NDArray
 
-from invcausal.graphs.build import hidden_nodes
-from invcausal.simulate.checks import check_count, check_number
+from invcausal._data.validators import read_choice, read_count, read_number
+from invcausal._report.graphs import hidden_nodes
 from invcausal.simulate.dag import read_dag
 from invcausal.simulate.interventions import (
     KINDS,
@@ -22,7 +23,6 @@ from invcausal.simulate.interventions import (
     read_design,
 )
 from invcausal.simulate.noise import Law, Seed, draw_noise, noise_law
-from invcausal.simulate.sample import Sample
 
 
 class Equation(NamedTuple):
@@ -32,6 +32,60 @@ class Equation(NamedTuple):
     parents: list[int]
     weights: NDArray[np.float64]
     sd: float
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Sample:
+    """Rows drawn by `LinearSEM.sample` or `random_data`.
+
+    Attributes
+    ----------
+    X : pandas.DataFrame
+        The observed covariates, as float64.
+    y : pandas.Series
+        The target, under its name in the graph.
+    env : pandas.Series
+        The label of each row's environment. Rows are grouped by environment.
+    interventions : dict
+        ``{label: {node: tuple of interventions}}``, a form that `LinearSEM.sample` accepts.
+    sem : LinearSEM
+        The model, from which more data can be drawn.
+
+    Examples
+    --------
+    >>> from invcausal.simulate import random_data
+    >>> data = random_data(4, environments=2, rows=10, rng=0)
+    >>> list(data.X), data.y.name, data.env.name
+    (['x1', 'x2', 'x3', 'x4'], 'y', 'env')
+    """
+
+    X: pd.DataFrame
+    y: pd.Series
+    env: pd.Series
+    interventions: Design
+    sem: "LinearSEM"
+
+    @property
+    def graph(self) -> nx.DiGraph:
+        """The true graph, before any intervention."""
+        return self.sem.graph
+
+    @property
+    def parents(self) -> tuple[Hashable, ...]:
+        """The target's observed parents, in column order."""
+        return self.sem.parents
+
+    @property
+    def coefficients(self) -> dict[Hashable, float]:
+        """The weight of each observed parent in the target's equation."""
+        return self.sem.coefficients
+
+    def __repr__(self) -> str:
+        rows, covariates = self.X.shape
+        return (
+            f"Sample(rows={rows}, covariates={covariates}, "
+            f"environments={len(self.interventions)}, parents={self.parents})"
+        )
 
 
 class LinearSEM:
@@ -197,13 +251,12 @@ class LinearSEM:
         >>> [len(changes) for changes in sem.random_interventions(3, rng=0).values()]
         [0, 1, 1]
         """
-        environments = check_count("environments", environments, 1)
-        if kind not in KINDS:
-            raise ValueError(f"kind must be one of {list(KINDS)}, not {kind!r}.")
+        environments = read_count("environments", environments, 1)
+        read_choice("kind", kind, KINDS)
         p = len(self.covariates)
         if p == 0:
             raise ValueError("The model has no observed covariate to intervene on.")
-        size = max(1, round(check_number("share", share, 0, 1) * p))
+        size = max(1, round(read_number("share", share, 0, 1) * p))
         rng = np.random.default_rng(rng)
         design: Design = {0: {}}
         for label in range(1, environments):
@@ -247,7 +300,7 @@ def _read_rows(rows: int | Iterable[int], environments: int) -> list[int]:
     counts = list(rows) if isinstance(rows, Iterable) else [rows] * environments
     if len(counts) != environments:
         raise ValueError(f"rows has {len(counts)} counts for {environments} environments.")
-    return [check_count("rows", count, 1) for count in counts]
+    return [read_count("rows", count, 1) for count in counts]
 
 
 def _flat_index(names: Iterable[Hashable]) -> pd.Index:

@@ -1,0 +1,166 @@
+"""How much a search may do, and how it runs."""
+
+import math
+import time
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import ExitStack, contextmanager
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any, Literal, TypeVar
+
+from invcausal._data.validators import (
+    is_auto,
+    read_alpha,
+    read_count,
+    read_jobs,
+    read_number,
+    require,
+)
+
+Outcome = TypeVar("Outcome")
+
+# Work is counted in nanoseconds of a typical core, by formula.
+DEFAULT_WORK = 1e10
+
+# Below this much work in all, starting workers or a progress bar costs more than it gives.
+_BRIEF_WORK = 2e7
+
+
+@dataclass
+class Budget:
+    """What is left of a search's allowance. A node is a set tested or a cell bounded."""
+
+    work: float = math.inf
+    nodes: float = math.inf
+    deadline: float = math.inf
+
+    def covers(self, work: float, nodes: float) -> bool:
+        return work <= self.work and nodes <= self.nodes
+
+    def spend(self, work: float, nodes: float) -> None:
+        self.work -= work
+        self.nodes -= nodes
+
+    @property
+    def late(self) -> bool:
+        return time.monotonic() >= self.deadline
+
+    @property
+    def spent(self) -> bool:
+        return self.work <= 0 or self.nodes <= 0 or self.late
+
+    @contextmanager
+    def portion(self, share: float, work: float = math.inf) -> Iterator["Budget"]:
+        """A share of what is left, with at most this much work. What it spends is taken off.
+
+        Of the time, at most a second is held back.
+        """
+        now = time.monotonic()
+        work, nodes = min(share * self.work, work), share * self.nodes
+        part = Budget(work, nodes, max(now + share * (self.deadline - now), self.deadline - 1))
+        yield part
+        self.spend(
+            work - part.work if work < math.inf else 0,
+            nodes - part.nodes if nodes < math.inf else 0,
+        )
+
+
+@dataclass(frozen=True)
+class Options:
+    """The settings that all searches of one call share."""
+
+    alpha: float
+    max_size: int | None = None
+    max_nodes: int | Literal["auto"] | None = "auto"
+    timeout: float | None = None
+    n_jobs: int | None = None
+    progress: bool | Literal["auto"] = "auto"
+    default_work: float = DEFAULT_WORK
+
+    def budget(self) -> Budget:
+        """A fresh allowance. The default count of work applies unless another limit is given."""
+        deadline = math.inf if self.timeout is None else time.monotonic() + self.timeout
+        if self.max_nodes == "auto":
+            return Budget(
+                self.default_work if self.timeout is None else math.inf, deadline=deadline
+            )
+        return Budget(
+            nodes=math.inf if self.max_nodes is None else self.max_nodes, deadline=deadline
+        )
+
+    def largest(self, variables: int) -> int:
+        """The size of the largest set allowed."""
+        return variables if self.max_size is None else min(self.max_size, variables)
+
+
+def read_options(
+    alpha: Any,
+    test: Any,
+    max_size: Any,
+    max_nodes: Any,
+    timeout: Any,
+    n_jobs: Any,
+    progress: Any,
+    count_name: str = "max_nodes",
+) -> Options:
+    """Refuse what cannot be meant, naming the option."""
+    if n_jobs is None and not isinstance(test, str):
+        n_jobs = 1  # a user's own code may not be safe in threads
+    if max_size is not None:
+        max_size = read_count("max_size", max_size, 0)
+    if not (max_nodes is None or is_auto(max_nodes)):
+        max_nodes = read_count(count_name, max_nodes)
+    if timeout is not None:
+        seconds = read_number("timeout", timeout, infinite=True)
+        require("timeout", timeout, seconds > 0, "a positive number of seconds")
+    require("progress", progress, progress in (True, False, "auto"), "True, False or 'auto'")
+    return Options(read_alpha(alpha), max_size, max_nodes, timeout, read_jobs(n_jobs), progress)
+
+
+class Runner(ExitStack):
+    """Runs rounds of tasks through joblib, and shows the progress of long runs."""
+
+    def __init__(self, options: Options, unit: str, total: float = math.inf) -> None:
+        super().__init__()
+        self._options, self._unit, self._total = options, unit, total
+        self._work, self._unshown = 0.0, 0
+
+    @cached_property
+    def _parallel(self) -> Any:
+        from joblib.parallel import Parallel, get_active_backend
+
+        n_jobs = self._options.n_jobs or get_active_backend()[1] or -1
+        # A read-only array, as processes get by default, would make numba compile all over again.
+        return self.enter_context(Parallel(n_jobs, prefer="threads", batch_size=1, mmap_mode="c"))
+
+    @cached_property
+    def _bar(self) -> Any:
+        from tqdm import tqdm
+
+        always = self._options.progress is True
+        bar = tqdm(
+            desc="Searching",
+            total=self._total if self._total < math.inf else None,
+            unit=f" {self._unit}",
+            unit_scale=True,
+            delay=0 if always else 2,
+            leave=always,
+        )
+        return self.enter_context(bar)
+
+    def run(self, tasks: Sequence[Callable[[], Outcome]], work: float) -> list[Outcome]:
+        """The outcomes of tasks that take about this much work in all, in order."""
+        self._work += work
+        if len(tasks) == 1 or work < _BRIEF_WORK:
+            return [task() for task in tasks]
+        from joblib import delayed
+
+        return list(self._parallel(delayed(task)() for task in tasks))
+
+    def advance(self, steps: int) -> None:
+        """Count steps done."""
+        self._unshown += steps
+        progress = self._options.progress
+        if progress is True or (progress and self._work > _BRIEF_WORK):
+            self._bar.update(self._unshown)
+            self._unshown = 0

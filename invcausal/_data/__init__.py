@@ -1,0 +1,1 @@
+"""Reading input into a problem, and the moments of its environments."""

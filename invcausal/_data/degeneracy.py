@@ -1,0 +1,76 @@
+"""Constant and collinear columns, and targets that the columns determine."""
+
+import numpy as np
+
+from invcausal._data.arrays import Bools, Floats
+from invcausal._data.messages import listing, warn
+from invcausal._data.moments import POOLED, RANK_TOLERANCE, WITHIN, Moments
+from invcausal._data.problem import Problem
+
+# The tests compare sums of squares to within one row's variance, which rounding in the Gram
+# matrices hides once the noise is this small a share of y's variance, times the rows.
+_NOISE_PER_ROW = 1e-14
+
+
+class NoNoiseError(ValueError):
+    """The target is constant, or a function of the other columns."""
+
+
+def check_columns(data: Problem, moments: Moments) -> None:
+    """Refuse a target with no noise; warn of columns that add nothing to the others."""
+    correlation, factor = moments.correlation(POOLED)
+    if factor[-1] == 0:
+        raise NoNoiseError(f"y ({data.target!r}) is constant, so there is nothing to explain.")
+    constant = factor[:-1] == 0
+    eigenvalues, vectors = np.linalg.eigh(correlation[:-1, :-1])
+    null = eigenvalues < RANK_TOLERANCE
+
+    # With as many columns as rows, an exact fit is arithmetic and says nothing of the data.
+    spare_rows = data.rows - 1 - (~null).sum()
+    if spare_rows > 1:
+        basis = vectors[:, ~null]
+        slopes = basis @ (correlation[-1, :-1] @ basis / eigenvalues[~null])
+        least = max(RANK_TOLERANCE, _NOISE_PER_ROW * data.rows)
+        if 1 - slopes @ correlation[-1, :-1] < least:
+            used = _names(data, np.abs(slopes) > 1e-3 * np.abs(slopes).max())
+            raise NoNoiseError(
+                f"y ({data.target!r}) is a copy or an exact function of X's columns "
+                f"{used}, to within "
+                f"{np.sqrt(least):.0e} of its spread. Drop the columns that define or repeat it."
+            )
+        collinear = _involved(vectors[:, null]) & ~constant
+        if collinear.any():
+            warn(
+                f"X has duplicate or collinear columns: {_names(data, collinear)}. They can "
+                "stand in for one another, which may hide a parent among them."
+            )
+    if constant.any():
+        warn(f"X has constant columns, which cannot be found as parents: {_names(data, constant)}.")
+
+
+def check_system(data: Problem, moments: Moments) -> None:
+    """Warn of variables that have no noise of their own, in a method with no target."""
+    correlation, factor = moments.correlation(WITHIN)
+    implied = np.isin(np.arange(len(factor)), data.starts[:-1][data.widths > 1])
+    correlation[implied] = correlation[:, implied] = 0  # the other levels give the first
+    eigenvalues, vectors = np.linalg.eigh(correlation)
+    null = eigenvalues < RANK_TOLERANCE
+    collinear = _involved(vectors[:, null]) & (factor > 0) & ~implied
+    if collinear.any() and moments.freedom[WITHIN] > (~null).sum():
+        warn(
+            f"X has duplicate or collinear columns: {_names(data, collinear)}. No test can tell "
+            "them apart, so their edges are left unclear."
+        )
+    if (flat := np.bincount(data.owners, factor)[data.owners] == 0).any():
+        warn(
+            f"X has columns that are constant in each environment: {_names(data, flat)}. "
+            "No edge to another column can be found; drop them, or make them contexts."
+        )
+
+
+def _involved(null_space: Floats) -> Bools:
+    return (null_space**2).sum(axis=1) > 1e-8
+
+
+def _names(data: Problem, columns: Bools) -> str:
+    return listing(data.named(set(data.owners[columns])))

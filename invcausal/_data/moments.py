@@ -1,0 +1,175 @@
+"""Per-environment means and Gram matrices: all that a linear fit needs of the rows."""
+
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+from invcausal._data.arrays import Floats, Ints
+from invcausal._data.problem import Problem
+
+# The fits, in the order of Moments.grams: one intercept for all rows; an intercept for each
+# environment with shared slopes; then each environment on its own.
+POOLED, WITHIN, SEPARATE = 0, 1, 2
+
+# A column adds nothing to a fit when less than this share of its sum of squares is left.
+RANK_TOLERANCE = 1e-10
+
+MOST_GRAM_CELLS = 200_000_000
+_BLOCK_CELLS = 1 << 17
+_FEW_ROWS = 150
+
+
+@dataclass(frozen=True, eq=False)
+class Moments:
+    """Moments of `(values - center) * scale`, which is free of the data's units and offsets."""
+
+    center: Floats
+    scale: Floats
+    means: Floats  # (environments, columns)
+    grams: Floats  # (fits, columns, columns), centred as each fit's intercepts require
+    freedom: Ints  # each fit's rows, less its intercepts
+
+    def correlation(self, fit: int) -> tuple[Floats, Floats]:
+        """`unit_diagonal` of a fit's Gram matrix."""
+        return unit_diagonal(self.grams[fit])
+
+    def standardise(self, data: Problem, columns: Sequence[int]) -> Floats:
+        """A copy of some of the data's columns, on the scale of the moments."""
+        values = data.values[list(columns)]
+        values -= self.center[list(columns), None]
+        values *= self.scale[list(columns), None]
+        return values
+
+    def residuals(self, data: Problem, variables: Iterable[int], fit: int) -> Floats:
+        """The least-squares residuals on these variables, in the POOLED or the WITHIN fit."""
+        columns, (correlation, factor) = data.columns(variables), self.correlation(fit)
+        with_y = self.grams[fit][columns, -1] * factor[columns]
+        inner = correlation[np.ix_(columns, columns)]
+        slopes = np.linalg.lstsq(inner, with_y, RANK_TOLERANCE)[0] * factor[columns]
+        residuals = self.standardise(data, [-1])[0]
+        for column, slope in zip(columns, slopes, strict=True):
+            residuals -= slope * self.standardise(data, [column])[0]
+        return residuals - data.environment_means(residuals) if fit == WITHIN else residuals
+
+
+def unit_diagonal(gram: Floats) -> tuple[Floats, Floats]:
+    """A Gram matrix scaled to a unit diagonal, and each column's factor.
+
+    Both are zero for a column that does not vary.
+    """
+    spread = np.sqrt(np.diag(gram))
+    factor = np.divide(1, spread, out=np.zeros_like(spread), where=spread > 0)
+    return gram * factor * factor[:, None], factor
+
+
+def gram_cells(data: Problem) -> int:
+    """The size of the Gram matrices."""
+    return (len(data.sizes) + SEPARATE) * len(data.values) ** 2
+
+
+def compute_moments(data: Problem) -> Moments:
+    """Take the moments in one pass over the rows, a block at a time."""
+    values, sizes = data.values, data.sizes
+    if gram_cells(data) > MOST_GRAM_CELLS:
+        raise ValueError(
+            f"{len(sizes):,} environments of {len(values) - 1:,} columns need more than "
+            f"{8 * MOST_GRAM_CELLS / 1e9:.1f} GB for their moments. Merge environments or drop "
+            "columns."
+        )
+    low, high = values.min(axis=1), values.max(axis=1)
+    scale = 1 / np.where(high > low, high - low, 1.0)
+    rough = np.add.reduceat(values, data.edges[:-1], axis=1).T / sizes[:, None]
+    center = sizes / data.rows @ rough
+
+    grams = np.zeros((len(sizes) + SEPARATE, len(values), len(values)))
+    separate = grams[SEPARATE:]
+    drift = np.zeros_like(rough)
+    for group, stack in _stacks(data, rough):
+        stack *= scale[:, None]
+        separate[group] += stack @ stack.mT
+        drift[group] += stack @ np.ones(stack.shape[2])
+    drift /= sizes[:, None]
+    separate -= sizes[:, None, None] * drift[:, :, None] * drift[:, None, :]
+    means = (rough - center) * scale + drift
+
+    # A spread of a few units in the last place is a constant, written in two ways.
+    rounding = (4 * np.finfo(float).eps * rough * scale) ** 2 * sizes[:, None]
+    varies = np.einsum("eii->ei", separate) > rounding
+    separate *= varies[:, :, None] & varies[:, None, :]
+    means *= high - low > 4 * np.finfo(float).eps * np.abs(center)
+    return _pool(center, scale, means, grams, sizes)
+
+
+def select_moments(moments: Moments, columns: Sequence[int], kept: Sequence[int]) -> Moments:
+    """The moments of some columns in some environments, with no pass over the rows."""
+    fits = [POOLED, WITHIN, *(SEPARATE + e for e in kept)]
+    return _pool(
+        moments.center[list(columns)],
+        moments.scale[list(columns)],
+        moments.means[np.ix_(kept, columns)],
+        moments.grams[np.ix_(fits, columns, columns)],
+        moments.freedom[fits[SEPARATE:]] + 1,
+    )
+
+
+def merge_moments(moments: Moments, groups: Sequence[Sequence[int]]) -> Moments:
+    """The moments with each of these groups of environments as one, and the others left out."""
+    sizes = moments.freedom[SEPARATE:] + 1
+    if len(groups) == len(sizes) and all(group == [e] for e, group in enumerate(groups)):
+        return moments
+    means = np.empty((len(groups), len(moments.center)))
+    grams = np.empty((len(groups) + SEPARATE, *moments.grams.shape[1:]))
+    for g, group in enumerate(map(list, groups)):
+        own = moments.means[group] - moments.means[group[0]]
+        offset = sizes[group] @ own / sizes[group].sum()
+        means[g], own = moments.means[group[0]] + offset, own - offset
+        grams[SEPARATE + g] = (
+            moments.grams[SEPARATE:][group].sum(axis=0) + own.T * sizes[group] @ own
+        )
+    totals = np.array([sizes[list(group)].sum() for group in groups])
+    return _pool(moments.center, moments.scale, means, grams, totals)
+
+
+def _pool(center: Floats, scale: Floats, means: Floats, grams: Floats, sizes: Ints) -> Moments:
+    """Complete the moments from the environments' own, in place."""
+    rows = sizes.sum()
+    # From the first environment's, so that equal means become exactly zero.
+    overall = means[0] + sizes / rows @ (means - means[0])
+    means -= overall
+    grams[WITHIN] = grams[SEPARATE:].sum(axis=0)
+    grams[POOLED] = grams[WITHIN] + (means.T * sizes) @ means
+    freedom = np.concatenate([[rows - 1, rows - len(sizes)], sizes - 1])
+    return Moments(center + overall / scale, scale, means, grams, freedom)
+
+
+def within_blocks(data: Problem, moments: Moments) -> Iterator[Floats]:
+    """The rows in order, a block at a time, scaled and centred in their environment."""
+    centers, edges = (moments.center + moments.means / moments.scale).T, data.edges
+    for start in range(0, data.rows, length := _block_length(data)):
+        stop = min(start + length, data.rows)
+        first, last = np.searchsorted(edges, [start, stop - 1], side="right") - 1
+        own = centers[:, first : last + 1]
+        if first < last:
+            own = np.repeat(own, np.diff(edges[first : last + 2].clip(start, stop)), axis=1)
+        block = data.values[:, start:stop] - own
+        block *= moments.scale[:, None]
+        yield block
+
+
+def _stacks(data: Problem, centers: Floats) -> Iterator[tuple[Ints | slice, Floats]]:
+    """Centred rows as (environments, columns, rows): part of a large one, or small ones alike."""
+    length, sizes, edges = _block_length(data), data.sizes, data.edges
+    for e, rows in data.blocks(length, np.flatnonzero(sizes > _FEW_ROWS).tolist()):
+        yield slice(e, e + 1), data.values[None, :, rows] - centers[e, :, None]
+    for size in np.unique(sizes[sizes <= _FEW_ROWS]).tolist():
+        alike = np.flatnonzero(sizes == size)
+        for start in range(0, len(alike), at_once := length // max(size, len(data.values)) + 1):
+            group = alike[start : start + at_once]
+            stack = data.values.take(edges[group, None] + np.arange(size), axis=1).swapaxes(0, 1)
+            stack -= centers[group, :, None]
+            yield group, stack
+
+
+def _block_length(data: Problem) -> int:
+    return max(_BLOCK_CELLS // len(data.values), 1024)

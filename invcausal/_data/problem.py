@@ -1,0 +1,192 @@
+"""The checked copy of the user's data that every method works on."""
+
+from collections.abc import Hashable, Iterable, Iterator, Sequence
+from dataclasses import dataclass, replace
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+
+from invcausal._data.arrays import Bools, Floats, Ints
+from invcausal._data.messages import listing
+
+
+@dataclass(frozen=True, eq=False)
+class Problem:
+    """Variables and target in their own units, with the rows grouped by environment.
+
+    A numeric variable is one column. A categorical one is a block of indicator columns, one for
+    each level but the first, unless `with_all_levels` has added that.
+    """
+
+    names: tuple[Hashable, ...]
+    levels: tuple[tuple[Hashable, ...], ...]  # of each variable; () for a numeric one
+    starts: Ints  # variable j owns columns starts[j]:starts[j + 1]
+    target: Hashable
+    target_levels: tuple[Hashable, ...]  # the labels that y's 0 and 1 stand for, if any
+    values: Floats  # (columns, rows), and y last if there is a target
+    environments: tuple[Hashable, ...]
+    edges: Ints  # environment e owns rows edges[e]:edges[e + 1]
+    source_rows: Ints  # where each row stood in the input
+
+    @property
+    def rows(self) -> int:
+        return self.values.shape[1]
+
+    @cached_property
+    def sizes(self) -> Ints:
+        return np.diff(self.edges)
+
+    @cached_property
+    def widths(self) -> Ints:
+        return np.diff(self.starts)
+
+    @property
+    def codes(self) -> Ints:
+        """Each row's environment."""
+        return np.repeat(np.arange(len(self.environments)), self.sizes)
+
+    @cached_property
+    def owners(self) -> Ints:
+        """Each column's variable."""
+        return np.repeat(np.arange(len(self.names)), self.widths)
+
+    def blocks(
+        self, length: int, among: Iterable[int] | None = None
+    ) -> Iterator[tuple[int, slice]]:
+        """The rows of each environment, or of those `among`, in runs of at most this length."""
+        edges = self.edges.tolist()
+        for e in range(len(edges) - 1) if among is None else among:
+            for start in range(edges[e], edges[e + 1], length):
+                yield e, slice(start, min(start + length, edges[e + 1]))
+
+    def environment_means(self, vector: Floats) -> Floats:
+        """For each row, the mean of its environment."""
+        sizes = self.sizes
+        return np.repeat(np.add.reduceat(vector, self.edges[:-1]) / sizes, sizes)
+
+    def columns(self, variables: Iterable[int]) -> list[int]:
+        """The columns that these variables own."""
+        return [c for j in variables for c in range(self.starts[j], self.starts[j + 1])]
+
+    def named(self, variables: Iterable[int]) -> tuple[Hashable, ...]:
+        """Names for positions, in column order."""
+        return tuple(self.names[j] for j in sorted(variables))
+
+    def positions(self, names: Iterable[Hashable], role: str) -> list[int]:
+        """Positions for names, in column order. A lone string is one name."""
+        wanted = [names] if isinstance(names, str) else list(names)
+        position = {name: j for j, name in enumerate(self.names)}
+        unknown = [name for name in wanted if name not in position]
+        if unknown:
+            raise ValueError(
+                f"{role} names {listing(unknown)}, which X does not have. Its columns are "
+                f"{listing(self.names)}."
+            )
+        return sorted({position[name] for name in wanted})
+
+    def select(self, variables: Sequence[int]) -> "Problem":
+        """The same data with only these variables."""
+        return replace(
+            self,
+            names=tuple(self.names[j] for j in variables),
+            levels=tuple(self.levels[j] for j in variables),
+            starts=offsets(self.widths[list(variables)]),
+            values=self.values[[*self.columns(variables), -1]],
+        )
+
+    def keep_environments(self, kept: Sequence[int]) -> "Problem":
+        """The same data in only these environments, given in order."""
+        if len(kept) == len(self.environments):
+            return self
+        data = self._keep_rows(np.isin(self.codes, kept))
+        labels = tuple(self.environments[e] for e in kept)
+        return replace(data, environments=labels, edges=offsets(self.sizes[list(kept)]))
+
+    def thinned(self, rows: int) -> "Problem":
+        """About this many rows, evenly spaced by y so that the input's order does not matter.
+
+        An environment keeps at least a hundred, or all it has.
+        """
+        if self.rows <= 2 * rows:
+            return self
+        kept = np.ones(self.rows, bool)
+        for start, size in zip(self.edges.tolist(), self.sizes.tolist(), strict=False):
+            if (stride := min(self.rows // rows, size // 100)) > 1:
+                own = kept[start : start + size]
+                own[:] = False
+                own[self.values[-1, start : start + size].argsort()[stride // 2 :: stride]] = True
+        return self._keep_rows(kept)
+
+    def regrouped(self, codes: Ints) -> "Problem":
+        """The same rows in other environments, which these numbers label."""
+        order, (labels, sizes) = (
+            np.argsort(codes, kind="stable"),
+            np.unique(codes, return_counts=True),
+        )
+        return replace(
+            self,
+            values=self.values.take(order, axis=1),
+            environments=tuple(labels.tolist()),
+            edges=offsets(sizes),
+            source_rows=self.source_rows[order],
+        )
+
+    def with_all_levels(self) -> "Problem":
+        """With an indicator for the first level too, where a variable has more than two."""
+        wide = np.flatnonzero(self.widths > 1).tolist()
+        if not wide:
+            return self
+        firsts = [1 - self.values[self.columns([j])].sum(axis=0) for j in wide]
+        values = np.insert(self.values, self.starts[wide], firsts, axis=0)
+        return replace(self, values=values, starts=offsets(self.widths + (self.widths > 1)))
+
+    def pooled(self) -> "Problem":
+        """The same rows as one environment."""
+        return replace(self, environments=(None,), edges=self.edges[[0, -1]])
+
+    def resampled(self, rng: np.random.Generator) -> "Problem":
+        """As many rows of each environment, drawn with replacement."""
+        codes = self.codes
+        return replace(
+            self,
+            values=self.values.take(self.edges[codes] + rng.integers(self.sizes[codes]), axis=1),
+        )
+
+    def _keep_rows(self, kept: Bools) -> "Problem":
+        return replace(
+            self,
+            values=np.compress(kept, self.values, axis=1),
+            edges=offsets(np.add.reduceat(kept, self.edges[:-1], dtype=np.int64)),
+            source_rows=self.source_rows[kept],
+        )
+
+    def with_target(self, variable: int) -> tuple["Problem", list[int]]:
+        """Make a variable of one column the target. Also returns where the columns came from."""
+        others = [j for j in range(len(self.names)) if j != variable]
+        columns = self.columns([*others, variable])
+        data = replace(
+            self,
+            names=tuple(self.names[j] for j in others),
+            levels=tuple(self.levels[j] for j in others),
+            starts=offsets(self.widths[others]),
+            target=self.names[variable],
+            target_levels=self.levels[variable],
+            values=self.values[columns],
+        )
+        return data, columns
+
+
+def environment_position(labels: tuple[Hashable, ...], label: Hashable, role: str) -> int:
+    """Where a label that the option `role` names stands among the environments."""
+    if label not in labels:
+        raise ValueError(
+            f"{role} names the environment {label!r}, which env does not have. Its labels are "
+            f"{listing(labels)}."
+        )
+    return labels.index(label)
+
+
+def offsets(lengths: Any) -> Ints:
+    """Where each of these runs starts, and where the last one ends."""
+    return np.concatenate([[0], np.cumsum(lengths)]).astype(np.int64)

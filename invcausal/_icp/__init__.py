@@ -1,0 +1,1 @@
+"""Invariant causal prediction: the call, its search, its result and its diagnosis."""

@@ -1,0 +1,98 @@
+"""Invariant causal prediction."""
+
+from collections.abc import Hashable, Iterable
+from typing import Any, Literal
+
+from invcausal._budget import read_options
+from invcausal._data.reading import read_problem
+from invcausal._icp.result import ICPResult
+from invcausal._icp.search.adaptive import search
+from invcausal._icp.search.tiers import ScreenOption
+from invcausal._models.choice import TestOption, choose_test
+
+
+def icp(
+    X: Any,
+    y: Any,
+    env: Any,
+    *,
+    alpha: float = 0.05,
+    test: TestOption = "auto",
+    family: str = "auto",
+    max_size: int | None = None,
+    screen: Iterable[Hashable] | Literal["auto"] | None = "auto",
+    max_nodes: int | Literal["auto"] | None = "auto",
+    timeout: float | None = None,
+    n_jobs: int | None = None,
+    progress: bool | Literal["auto"] = "auto",
+    rng: Any = None,
+) -> ICPResult:
+    """Find direct causes of `y` among the columns of `X`, from data in several environments.
+
+    A set of columns is accepted if the law of `y` given them could be the same in every
+    environment. The parents are the columns that are in every accepted set. If no environment
+    changes the mechanism of `y` itself and nothing hidden confounds it, they are all direct causes
+    with probability at least ``1 - alpha``.
+
+    Parameters
+    ----------
+    X : data frame, array or list, of shape (rows, variables)
+        The candidate causes. A categorical, text or boolean column is one variable.
+    y : series, array or list, of length rows
+        The target.
+    env : series, array, list or data frame
+        Each row's environment: any labels, or a frame whose combinations are the environments.
+    alpha : float
+        The level of each test, and so the chance of reporting any false parent.
+    test : {"auto", "linear", "mean", "nonlinear", "classic", "ks", "rank"}, regressor or callable
+        How a set is tested. "auto" is "linear", or "mean" if the noise's spread depends on the
+        variables. A scikit-learn regressor is tested by its cross-fitted residuals. A callable
+        takes the set's columns, the target and environment codes as arrays, and returns a p-value.
+    family : {"auto", "gaussian", "binomial", "poisson"}
+        The kind of target. "auto" is "binomial" for one with two values, else "gaussian".
+    max_size : int, optional
+        Consider only sets of at most this many variables. That assumes no more parents.
+    screen : "auto", None or list of column names
+        The variables that `likely_parents` is sought among. None gives no second tier.
+    max_nodes : "auto", int or None
+        How many sets may be tested, or groups of sets bounded. "auto" is a fixed amount of work,
+        some ten seconds of one core, or no limit if there is a `timeout`. None is no limit.
+    timeout : float, optional
+        Seconds after which the search stops, with a valid partial answer.
+    n_jobs : int, optional
+        Threads for a long search. By default, what an enclosing ``joblib.parallel_config`` says,
+        else all cores; one for a regressor or a callable. The answer does not depend on it.
+    progress : "auto" or bool
+        Show a progress bar; "auto" does so after two seconds.
+    rng : int or numpy.random.Generator, optional
+        Seeds a regressor and its folds; a fixed seed by default. Nothing else is random.
+
+    Returns
+    -------
+    ICPResult
+
+    Examples
+    --------
+    >>> import numpy as np
+    >>> from invcausal import icp
+    >>> rng = np.random.default_rng(1)
+    >>> site = np.repeat([0, 1], 500)
+    >>> dose = rng.normal(2 * site, 1)
+    >>> y = 1.5 * dose + rng.normal(size=1000)
+    >>> marker = y + rng.normal(-3 * site, 1)
+    >>> icp({"dose": dose, "marker": marker}, y, site).parents
+    ('dose',)
+    """
+    options = read_options(alpha, test, max_size, max_nodes, timeout, n_jobs, progress)
+    data = read_problem(X, y, env)
+    if not data.names:
+        raise ValueError("X has no columns, so there are no candidate causes.")
+    choice = choose_test(data, test, family, rng)
+    columns: ScreenOption = None
+    if isinstance(screen, str) and screen == "auto":
+        columns = "auto"
+    elif isinstance(screen, Iterable):
+        columns = data.positions(screen, "screen")
+    elif screen is not None:
+        raise ValueError(f"screen must be 'auto', None or a list of X's columns; got {screen!r}.")
+    return ICPResult(search(choice, options, columns), choice)

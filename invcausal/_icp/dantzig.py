@@ -1,0 +1,99 @@
+"""The causal Dantzig: coefficients whose residual has the same products with X everywhere."""
+
+from typing import NamedTuple
+
+import numpy as np
+from scipy.linalg import eigh
+from scipy.special import chdtrc
+
+from invcausal._data.arrays import Floats
+from invcausal._data.moments import Moments
+from invcausal._data.problem import Problem
+
+# A direction is identified if the environments move it this many times more than chance would.
+_LEAST_STRENGTH = 10.0
+# A coefficient is not, if the other directions make up more than this share of its variance.
+_MOST_WEAK_SHARE = 0.8
+_ROWS_PER_MOMENT = 10
+
+
+class Estimate(NamedTuple):
+    """Coefficients in the data's units."""
+
+    coefficients: Floats
+    errors: Floats  # infinite where the environments do not identify a coefficient
+    model_pvalue: float
+
+
+def causal_dantzig(data: Problem, moments: Moments, intercept: bool) -> Estimate:
+    """Minimise the sum over environments of n * |mean(x * residual) - its overall mean|**2.
+
+    The length is that of whitened x. For two environments the minimum is zero, at the difference
+    of their Gram matrices solved against the difference of their products with y.
+    """
+    values = moments.standardise(data, range(len(data.values)))
+    if not intercept:
+        values += (moments.center * moments.scale)[:, None]
+    # Redundant directions are dropped here, and marked as not identified below.
+    variances, axes = np.linalg.eigh(values[:-1] @ values[:-1].T / data.rows)
+    kept = variances > 1e-12 * variances[-1]
+    whitener = axes[:, kept] / np.sqrt(variances[kept])
+    table = np.vstack([whitener.T @ values[:-1], values[-1:]])
+    x, sizes, size = table[:-1], data.sizes, int(kept.sum())
+
+    parts = np.split(table, data.edges[1:-1], axis=1)
+    differences = np.array([part[:-1] @ part.T / part.shape[1] for part in parts])
+    differences -= x @ table.T / data.rows
+    normal = np.einsum("e,eki,ekj->ij", sizes, differences[:, :, :-1], differences)
+    # Each row's own term biases that towards least squares, once for each environment past two.
+    chance = x * (x**2).sum(axis=0) @ table.T / data.rows
+    system = normal - (len(sizes) - 2) * chance
+    inverse = np.linalg.pinv(system[:, :-1], rcond=1e-14, hermitian=True)
+    slopes = inverse @ system[:, -1]
+    residuals = table[-1] - slopes @ x
+
+    influence, centring = np.empty_like(x), np.zeros(size)
+    for e, rows in enumerate(map(slice, data.edges, data.edges[1:])):
+        gain = inverse @ differences[e, :, :-1]
+        products = x[:, rows] * residuals[rows]
+        influence[:, rows] = gain @ (products - products.mean(axis=1, keepdims=True))
+        centring += gain @ x[:, rows].sum(axis=1) / data.rows
+    influence -= intercept * centring[:, None] * residuals
+
+    strength, directions = eigh(normal[:, :-1], (len(sizes) - 1) * chance[:, :-1])
+    loadings = (whitener @ directions) ** 2 / np.maximum(strength - 1, 0.1)
+    weak = loadings[:, strength < _LEAST_STRENGTH].sum(axis=1) > _MOST_WEAK_SHARE * loadings.sum(
+        axis=1
+    )
+    weak |= (axes[:, ~kept] ** 2).sum(axis=1) > 1e-8
+    errors = np.linalg.norm(whitener @ influence, axis=1)
+    units = moments.scale[:-1] / moments.scale[-1]
+    return Estimate(
+        whitener @ slopes * units,
+        np.where(weak, np.inf, errors * units),
+        _overidentification(parts, slopes),
+    )
+
+
+def _overidentification(parts: list[Floats], slopes: Floats) -> float:
+    """Hansen's test that some coefficients equalise the residual's mean and products.
+
+    Environments too small to estimate the moments' covariance are left out.
+    """
+    size = len(slopes)
+    blocks = []
+    for part in parts:
+        rows = part.shape[1]
+        if rows >= _ROWS_PER_MOMENT * (size + 1):
+            instruments = np.vstack([np.ones(rows), part[:-1]])
+            products = instruments * (part[-1] - slopes @ part[:-1])
+            variances, axes = np.linalg.eigh(np.atleast_2d(np.cov(products)) / rows)
+            kept = variances > 1e-10 * variances[-1]
+            weights = axes[:, kept].T / np.sqrt(variances[kept])[:, None]
+            blocks.append(weights @ np.hstack([np.eye(size + 1), instruments @ part.T / rows]))
+    if len(blocks) < 2:
+        return 1.0
+    system = np.vstack(blocks)
+    solution, _, rank, _ = np.linalg.lstsq(system[:, :-1], system[:, -1])
+    misfit = system[:, -1] - system[:, :-1] @ solution
+    return float(chdtrc(len(system) - rank, misfit @ misfit)) if len(system) > rank else 1.0

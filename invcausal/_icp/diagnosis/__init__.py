@@ -1,0 +1,1 @@
+"""Why a model was rejected, and what to try."""

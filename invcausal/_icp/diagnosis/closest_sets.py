@@ -1,0 +1,98 @@
+"""The sets that come closest to invariance, and the environment that keeps them from it."""
+
+import math
+from dataclasses import replace
+from itertools import islice
+from typing import NamedTuple
+
+import numpy as np
+
+from invcausal._budget import Budget, Options
+from invcausal._data.moments import select_moments
+from invcausal._data.subsets import Subset
+from invcausal._icp.diagnosis.comparisons import Discrepancies, compare_environments
+from invcausal._icp.search.enumeration import affordable, best_set, enumerate_sets, plan_enumeration
+from invcausal._icp.search.ranking import Ranker
+from invcausal._models.protocol import Model
+
+_WORK = 1e9
+_BEST_SETS = 3
+_MOST_LEFT_OUT = 12
+_MOST_CANDIDATES, _CANDIDATE_CELLS = 64, 30_000_000
+_EXPLAINED = math.log(0.01)
+
+
+class ClosestSets(NamedTuple):
+    """The sets to look at, the one that shows the trouble most plainly first."""
+
+    sets: dict[Subset, float]  # with their p-values
+    comparisons: list[Discrepancies]
+    without: dict[int, float]  # the best p-value without each environment that was tried
+    rescuer: int | None
+    pool: list[int]  # the variables searched
+    rejected: bool  # no accepted set is known
+
+
+def find_closest_sets(model: Model, options: Options, doubted: bool) -> ClosestSets:
+    """Search the most important variables again, and if the model is `doubted`, again without each
+    suspect environment."""
+    options, alpha = replace(options, progress=False), options.alpha
+    environments = len(model.data.sizes)
+    tries = min(environments, _MOST_LEFT_OUT) if doubted and environments > 2 else 0
+    order, size = Ranker(model.data, model.moments).rank()
+    pool = affordable(model, order[: max(size + 4, 12)], options, _WORK / (1 + tries))
+    best = best_set(model, pool, options)[0]
+    nearby = [s for s in (best, *(best ^ {j} for j in pool)) if len(s) <= options.largest(len(s))]
+    sets = sorted(nearby, key=lambda s: -model.log_p(sorted(s)))[:_BEST_SETS]
+
+    def compare(subset: Subset) -> Discrepancies:
+        return compare_environments(model, sorted(subset), alpha)
+
+    rejected = doubted and model.pvalue(sorted(best)) <= alpha
+    without, rescuer = {}, None
+    suspects = np.minimum(
+        compare(best).strength, compare(frozenset(order[:size])).strength
+    ).argsort()
+    for e in suspects[: tries * rejected].tolist():
+        without[e] = best_set(_without(model, e), pool, options)[1]
+    if max(without.values(), default=0) > alpha:
+        rescuer = max(without, key=without.__getitem__)
+        plainest = _plainest(model, rescuer, pool, options)
+        sets = [plainest, *(s for s in sets if s != plainest)][:_BEST_SETS]
+    pvalues = {subset: model.pvalue(sorted(subset)) for subset in sets}
+    comparisons = list(map(compare, sets))
+    if rescuer is not None:
+        # Among "the rest", the rescuer would make sound environments look different too.
+        rest = _without(model, rescuer)
+        comparisons = [
+            compare_environments(rest, sorted(subset), alpha).with_entry(found, rescuer)
+            for subset, found in zip(sets, comparisons, strict=True)
+        ]
+    return ClosestSets(pvalues, comparisons, without, rescuer, pool, rejected)
+
+
+def _without(model: Model, environment: int) -> Model:
+    kept = [e for e in range(len(model.data.sizes)) if e != environment]
+    moments = select_moments(model.moments, range(len(model.data.values)), kept)
+    return model.on(model.data.keep_environments(kept), moments)
+
+
+def _plainest(model: Model, environment: int, pool: list[int], options: Options) -> Subset:
+    """Of the sets invariant elsewhere, the best predictor that differs here in one way only.
+
+    A set that lacks a parent, or holds a child, turns one change into several.
+    """
+    rest = _without(model, environment)
+    accepted = enumerate_sets(
+        rest, plan_enumeration(rest, pool, options), options, Budget()
+    ).accepted
+    order, size = Ranker(rest.data, rest.moments).rank()
+    # Variables outside the blanket would only repeat each candidate many times.
+    candidates = accepted.within(frozenset(order[:size])) or accepted
+    most = int(np.clip(_CANDIDATE_CELLS / (model.data.rows * (size + 1)), 4, _MOST_CANDIDATES))
+
+    def merit(subset: Subset) -> tuple[float, float]:
+        found = compare_environments(model, sorted(subset), options.alpha)
+        return min(found.remainder[environment], _EXPLAINED), -found.variance
+
+    return max(islice(candidates, most), key=merit)

@@ -1,0 +1,151 @@
+"""How each environment differs from the rest, for one set: in level, slope or spread."""
+
+import math
+from collections.abc import Sequence
+from typing import NamedTuple
+
+import numpy as np
+
+from invcausal._data.arrays import Floats, Ints
+from invcausal._linalg.tails import CHI_SQUARED, log_tail
+from invcausal._models.protocol import Model
+
+_log_tails = np.vectorize(log_tail, otypes=[float])
+
+# A changed slope moves the level too, by far more where the variable's mean is shifted. So a slope
+# is the finding unless the level's log p-value is this many times its own.
+_LEVEL_OVER_SLOPE = 10
+
+
+class Discrepancies(NamedTuple):
+    """One entry for each environment. An effect that cannot be estimated there is NaN."""
+
+    level: Floats  # in standard deviations of the noise, or on the scale of the link
+    variable: Ints  # whose slope differs most; -1 if there is none
+    slope: Floats  # its difference in the data's units; NaN for a variable of several columns
+    spread: Floats  # the ratio of standard deviations
+    log_pvalues: Floats  # (3, environments): of level, slope and spread, each against the rest
+    kind: np.ndarray  # "level", "slope" or "spread"; "" if nothing is significant
+    strength: Floats  # the log p-value of the strongest difference that the test looks at
+    remainder: Floats  # the log p-value of what `kind` leaves unexplained
+    variance: float  # of the noise, pooled
+
+    def with_entry(self, other: "Discrepancies", environment: int) -> "Discrepancies":
+        """These, which lack one environment, with `other`'s entry for it put in."""
+        merged = (
+            np.concatenate(
+                [own[..., :environment], full[..., [environment]], own[..., environment:]], -1
+            )
+            for own, full in zip(
+                map(np.asarray, self[:-1]), map(np.asarray, other[:-1]), strict=True
+            )
+        )
+        return Discrepancies._make([*merged, other.variance])
+
+
+def compare_environments(model: Model, variables: Sequence[int], alpha: float) -> Discrepancies:
+    """Score tests of each environment's departure from the pooled fit, which the rest decide."""
+    data, moments = model.data, model.moments
+    residuals, variance = model.residuals(variables)
+    columns = data.columns(variables)
+    design = np.vstack([np.ones(data.rows), moments.standardise(data, columns)])
+    parts = [slice(a, b) for a, b in zip(data.edges, data.edges[1:], strict=False)]
+    own = np.array([design[:, rows] * variance[rows] @ design[:, rows].T for rows in parts])
+    scores = np.add.reduceat(design * residuals, data.edges[:-1], axis=1).T
+    spreads = np.sqrt(np.einsum("eii->ei", own)) + 1e-100
+
+    fitted, ranks = _gain(own, scores, spreads)
+    df = data.sizes - ranks
+    rss = np.maximum(np.add.reduceat(residuals**2 / variance, data.edges[:-1]) - fitted, 0) * (
+        df > 0
+    )
+    df_rest = df.sum() - df
+    inside, rest = rss / np.maximum(df, 1), (rss.sum() - rss) / np.maximum(df_rest, 1) + 1e-300
+    # The larger of the two variances, so that a change of spread is not taken for anything else.
+    unit = 1.0 if model.family == "binomial" else np.maximum(inside * (df >= 5), rest)
+
+    shared = own @ np.linalg.pinv(own.sum(axis=0), rcond=1e-12, hermitian=True)
+    scores, own = scores - shared @ scores.sum(axis=0), own - shared @ own
+    whole, whole_df = _gain(own, scores, spreads)
+    level_gain, level_df = _gain(own[:, :1, :1], scores[:, :1], spreads[:, :1])
+    weight = _reciprocal(own[:, 0, 0], level_df)
+    level = scores[:, 0] * weight
+    to_log_p = own[:, 0] * np.nan_to_num(weight)[:, None]
+    scores, own = scores - to_log_p * scores[:, :1], own - to_log_p[:, :, None] * own[:, None, 0]
+
+    number = len(parts)
+    variable, slope = np.full(number, -1), np.full(number, np.nan)
+    log_slope, slope_gain, slope_df = np.zeros((3, number))
+    for j in variables:
+        block = 1 + np.flatnonzero(data.owners[columns] == j)
+        gain, rank = _gain(own[:, block][:, :, block], scores[:, block], spreads[:, block])
+        log_pvalue = _log_tails(gain / unit, rank * 1.0, CHI_SQUARED)
+        better = log_pvalue < log_slope
+        first = block[0]
+        estimate = scores[:, first] * _reciprocal(own[:, first, first], rank * (len(block) == 1))
+        for kept, new in [
+            (variable, j),
+            (slope, estimate * moments.scale[data.starts[j]]),
+            (log_slope, log_pvalue),
+            (slope_gain, gain),
+            (slope_df, rank),
+        ]:
+            np.copyto(kept, new, where=better)
+    log_slope = np.minimum(log_slope + math.log(max(len(variables), 1)), 0)
+    log_level = _log_tails(level_gain / unit, level_df * 1.0, CHI_SQUARED)
+
+    spread, log_spread = np.full(number, np.nan), np.zeros(number)
+    if model.family == "gaussian":
+        level, slope = level / np.sqrt(rest), slope / moments.scale[-1]
+        spread = np.where((df > 0) & (df_rest > 0), np.sqrt(inside / rest), np.nan)
+        share = 2 / max(_kurtosis(model, residuals) - 1, 2)  # heavy tails leave fewer df
+        odds = (rss + 1e-300) / (rss.sum() - rss + 1e-300)
+        wider = _log_tails(odds, share * df, share * df_rest)
+        narrower = _log_tails(1 / odds, share * df_rest, share * df)
+        log_spread = np.minimum(np.minimum(wider, narrower) + math.log(2), 0)
+    log_pvalues = np.array([log_level, log_slope, log_spread])
+
+    log_spread = log_spread * (model.name != "mean")
+    threshold = math.log(alpha / 3 / number)
+    is_slope = log_slope < np.minimum(
+        np.minimum(log_spread, threshold), log_level / _LEVEL_OVER_SLOPE
+    )
+    is_spread = ~is_slope & (log_spread < log_level)
+    strength = np.minimum(np.minimum(log_level, log_slope), log_spread)
+    kind = np.select([strength >= threshold, is_slope, is_spread], ["", "slope", "spread"], "level")
+    left = whole - ~is_spread * level_gain - is_slope * slope_gain
+    left_df = whole_df - ~is_spread * level_df - is_slope * slope_df
+    remainder = np.minimum(_log_tails(left / unit, left_df, CHI_SQUARED), log_spread * ~is_spread)
+    pooled = rss.sum() / max(df.sum(), 1) if model.family == "gaussian" else np.mean(residuals**2)
+    return Discrepancies(
+        level,
+        variable,
+        slope,
+        spread,
+        log_pvalues,
+        kind,
+        strength,
+        remainder,
+        float(pooled),
+    )
+
+
+def _gain(information: Floats, scores: Floats, spreads: Floats) -> tuple[Floats, Ints]:
+    """For each environment, s' I^-1 s and the rank of I."""
+    values, vectors = np.linalg.eigh(information / spreads[:, :, None] / spreads[:, None, :])
+    along = np.einsum("eij,ei->ej", vectors, scores / spreads)
+    kept = values > 1e-9
+    return (kept * along**2 / np.where(kept, values, 1)).sum(axis=1), kept.sum(axis=1)
+
+
+def _reciprocal(values: Floats, ranks: Ints) -> Floats:
+    return np.divide(1, values, out=np.full(len(values), np.nan), where=ranks > 0)
+
+
+def _kurtosis(model: Model, residuals: Floats) -> float:
+    """With each large environment on its own scale, or a change of spread would hide itself."""
+    data = model.data
+    squares = (residuals - data.environment_means(residuals)) ** 2
+    large = np.repeat(data.sizes >= 30, data.sizes)
+    squares /= np.where(large, data.environment_means(squares), squares.mean()) + 1e-300
+    return float(np.mean(squares**2) / (squares.mean() ** 2 + 1e-300))

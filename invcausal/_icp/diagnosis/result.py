@@ -1,0 +1,184 @@
+"""Why a model was rejected."""
+
+from collections.abc import Hashable
+from dataclasses import dataclass
+from typing import TYPE_CHECKING
+
+import numpy as np
+import pandas as pd
+
+from invcausal._data.problem import Problem
+from invcausal._icp.diagnosis.checks import Check, check_assumptions
+from invcausal._icp.diagnosis.closest_sets import ClosestSets, find_closest_sets
+from invcausal._icp.diagnosis.findings import Finding, list_findings
+from invcausal._icp.search.answer import Answer
+from invcausal._icp.search.tiers import narrowed
+from invcausal._models.choice import Choice
+from invcausal._models.protocol import Model
+from invcausal._report.report import Report, Reported, format_pvalue
+
+if TYPE_CHECKING:
+    from matplotlib.figure import Figure
+
+_MOST_ROWS = 10
+
+
+@dataclass(frozen=True, repr=False, eq=False)
+class Diagnosis(Reported):
+    """Where and how invariance fails for the best sets. Print it for a summary."""
+
+    _model: Model
+    _data: Problem
+    _closest: ClosestSets
+    _checks: dict[str, Check]
+    _worst: int | None
+    _findings: list[Finding]
+
+    @property
+    def cause(self) -> str:
+        """The main finding, in a sentence."""
+        return self._findings[0].what
+
+    @property
+    def advice(self) -> str:
+        """What to try about it."""
+        return self._findings[0].advice
+
+    @property
+    def environment(self) -> Hashable | None:
+        """The environment that breaks invariance most, if any does."""
+        return None if self._worst is None else self._data.environments[self._worst]
+
+    @property
+    def kind(self) -> str | None:
+        """How it does: "level", "slope" or "spread"."""
+        return (
+            None
+            if self._worst is None
+            else str(self._closest.comparisons[0].kind[self._worst]) or None
+        )
+
+    @property
+    def variable(self) -> Hashable | None:
+        """Whose slope differs, if `kind` is "slope"."""
+        if self.kind != "slope":
+            return None
+        return self._data.names[self._closest.comparisons[0].variable[self._worst]]
+
+    @property
+    def rescued(self) -> bool:
+        """Whether some set is accepted once `environment` is left out."""
+        return self._closest.rescuer is not None
+
+    @property
+    def without(self) -> dict[Hashable, float]:
+        """The best p-value found without each of up to twelve suspect environments."""
+        return {self._data.environments[e]: p for e, p in self._closest.without.items()}
+
+    @property
+    def sets(self) -> dict[tuple[Hashable, ...], float]:
+        """The sets examined, with their p-values. The summary and the plot show the first."""
+        return {self._data.named(subset): p for subset, p in self._closest.sets.items()}
+
+    @property
+    def table(self) -> pd.DataFrame:
+        """For each set, each environment against the rest, the most different first."""
+        data, parts = self._data, []
+        for names, found in zip(self.sets, self._closest.comparisons, strict=True):
+            level_p, slope_p, spread_p = np.exp(found.log_pvalues)
+            columns = {
+                "set": [names] * len(data.sizes),
+                "environment": pd.Series(data.environments, dtype=object),
+                "rows": data.sizes,
+                "kind": found.kind,
+                "level": found.level,
+                "level_pvalue": level_p,
+                "variable": pd.Series(
+                    [(*data.names, None)[j] for j in found.variable], dtype=object
+                ),
+                "slope": found.slope,
+                "slope_pvalue": slope_p,
+                "spread": found.spread,
+                "spread_pvalue": spread_p,
+            }
+            parts.append(pd.DataFrame(columns).iloc[found.strength.argsort(kind="stable")])
+        return pd.concat(parts, ignore_index=True)
+
+    @property
+    def checks(self) -> pd.DataFrame:
+        """Nonlinearity, heteroscedasticity, autocorrelation and near-identities."""
+        names = (*self._data.names, self._data.target)
+        table = pd.DataFrame(list(self._checks.values()), index=list(self._checks))
+        return table.assign(variables=[tuple(names[j] for j in own) for own in table["variables"]])
+
+    def plot(self) -> "Figure":
+        """The first set's residuals by environment, and against `variable` if its slope differs."""
+        from invcausal._plotting.residuals import plot_residuals
+
+        data, subset = self._data, next(iter(self._closest.sets))
+        residuals, variance = self._model.residuals(sorted(subset))
+        residuals = residuals / np.sqrt(variance)
+        against = None
+        if self.variable is not None and not data.levels[j := data.names.index(self.variable)]:
+            against = self.variable, data.values[data.starts[j]]
+        return plot_residuals(
+            residuals / (residuals.std() or 1),
+            data.edges,
+            data.environments,
+            title=f"{data.target} given {_set_text(data.named(subset))}",
+            flagged=[bool(kind) for kind in self._closest.comparisons[0].kind],
+            worst=self._worst,
+            against=against,
+        )
+
+    def _report(self) -> Report:
+        lead = [f"{finding.what} {finding.advice}".strip() for finding in self._findings]
+        environments = len(self._data.sizes)
+        rows = [["environment", "rows", "level", "slope", "spread", "differs in"]]
+        for row in self.table.head(min(environments, _MOST_ROWS)).to_dict("records"):
+            slope = "" if row["variable"] is None else f"{row['variable']} "
+            cells = [
+                _effect("{:+.2f}", row["level"], row["level_pvalue"]),
+                slope + _effect("{:+.2g}", row["slope"], row["slope_pvalue"]),
+                _effect("x{:.2f}", row["spread"], row["spread_pvalue"]),
+            ]
+            rows.append([str(row["environment"]), f"{row['rows']:,}", *cells, row["kind"]])
+        if environments > _MOST_ROWS:
+            rows.append([f"({environments - _MOST_ROWS:,} more)", *[""] * 5])
+        names, pvalue = next(iter(self.sets.items()))
+        unit = (
+            "standard deviations of the noise"
+            if self._model.family == "gaussian"
+            else "units of the link"
+        )
+        note = (
+            f"Each environment against the rest, given {_set_text(names)} (p-value "
+            f"{format_pvalue(pvalue)}), with p-values in brackets. Level is in {unit}; slope is "
+            "for the variable that differs most; spread is a ratio of standard deviations."
+        )
+        return Report(lead, rows, [note])
+
+
+def diagnose(choice: Choice, answer: Answer) -> Diagnosis:
+    """Examine the sets that come closest to invariance under the test that ran."""
+    model, source, _ = narrowed(choice._replace(model=answer.model))[0]
+    closest = find_closest_sets(model, answer.options, not answer.found)
+    # With no set near invariance, the best one may lack the very variable that is at fault.
+    lost = closest.rejected and closest.rescuer is None
+    checked = closest.pool if lost else next(iter(closest.sets))
+    checks = check_assumptions(model, source, sorted(checked))
+    found, worst = closest.comparisons[0], closest.rescuer
+    if worst is None and any(found.kind):
+        worst = int(found.strength.argmin())
+    findings = list_findings(model, closest, checks, worst)
+    return Diagnosis(model, source.data, closest, checks, worst, findings)
+
+
+def _set_text(names: tuple[Hashable, ...]) -> str:
+    return "{" + ", ".join(map(str, names)) + "}" if names else "no variable"
+
+
+def _effect(template: str, effect: float, pvalue: float) -> str:
+    if np.isnan(effect):
+        return "" if pvalue == 1 else f"({format_pvalue(pvalue)})"
+    return f"{template.format(effect)} ({format_pvalue(pvalue)})"

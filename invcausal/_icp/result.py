@@ -1,0 +1,246 @@
+"""What `icp` returns."""
+
+from collections.abc import Hashable, Iterable
+from dataclasses import dataclass
+from functools import cached_property
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from invcausal._data.problem import Problem
+from invcausal._icp.search.answer import Answer
+from invcausal._icp.search.tiers import Tiers
+from invcausal._icp.sets import Conservative, SetFamily
+from invcausal._models.choice import Choice
+from invcausal._models.effects import effect_counts
+from invcausal._report.report import Report, Reported
+
+if TYPE_CHECKING:
+    import networkx as nx
+    from matplotlib.figure import Figure
+
+    from invcausal._icp.diagnosis.result import Diagnosis
+
+Names = tuple[Hashable, ...]
+Interval = tuple[float, float]
+
+
+@dataclass(frozen=True, repr=False, eq=False)
+class ICPResult(Reported):
+    """The parents that `icp` found, and the evidence. Print it for a summary.
+
+    Names are column names, or positions for an array, in column order. Figures beyond the two
+    tiers of parents are computed on first use. The result holds a copy of the data.
+    """
+
+    _tiers: Tiers
+    _choice: Choice
+
+    @property
+    def _answer(self) -> Answer:
+        return self._tiers.answer
+
+    @property
+    def _data(self) -> Problem:
+        return self._choice.source.data
+
+    @property
+    def parents(self) -> Names:
+        """The variables proved to be in every accepted set."""
+        return self._data.named(self._answer.certified)
+
+    @property
+    def likely_parents(self) -> Names:
+        """`parents`, and those that follow if all true parents are also in `screen`."""
+        return self._data.named(self._tiers.likely)
+
+    @property
+    def screen(self) -> Names | None:
+        """The variables that passed the screen; None if none ran or it held no accepted set."""
+        return None if self._tiers.screen is None else self._data.named(self._tiers.screen)
+
+    @property
+    def undecided(self) -> Names:
+        """The variables neither proved in nor out of `parents` when the search stopped."""
+        return self._data.named(self._answer.undecided)
+
+    @property
+    def exact(self) -> bool:
+        """Whether `parents` is what testing every set would give."""
+        return self._answer.exact
+
+    @property
+    def model_rejected(self) -> bool:
+        """Whether every set was rejected. There are then no parents."""
+        return self._answer.rejected
+
+    @property
+    def variables(self) -> Names:
+        """All the candidates."""
+        return self._data.names
+
+    @property
+    def target(self) -> Hashable:
+        """The name of `y`, or "y"."""
+        return self._data.target
+
+    @property
+    def test(self) -> str:
+        """The test that ran."""
+        return self._choice.name(self._answer.model)
+
+    @property
+    def family(self) -> str:
+        """The kind of target: "gaussian", "binomial" or "poisson"."""
+        return self._answer.model.family
+
+    @property
+    def alpha(self) -> float:
+        """The level of the tests."""
+        return self._answer.options.alpha
+
+    @property
+    def conservative(self) -> bool:
+        """Whether the sets were too many to list, so that p-values and intervals are bounds."""
+        return not self._answer.detailed.listed
+
+    @property
+    def model_pvalue(self) -> float:
+        """The p-value of the best set.
+
+        If `conservative`, a lower bound; or an upper bound if the model is rejected.
+        """
+        return float(self._answer.detailed.pvalues[-1])
+
+    @property
+    def pvalues(self) -> dict[Hashable, float]:
+        """For each variable, the largest p-value of a set without it.
+
+        All are 1 if the model is rejected: no variable is then shown to be a cause.
+        """
+        if self.model_rejected:
+            return dict.fromkeys(self.variables, 1.0)
+        pvalues = self._answer.detailed.pvalues[:-1].tolist()
+        return self._marked(zip(self.variables, pvalues, strict=True))
+
+    @property
+    def confidence_intervals(self) -> dict[Hashable, Interval]:
+        """For each variable, the union of its coefficient's intervals over the accepted sets.
+
+        Each covers with probability at least ``1 - 1.5 * alpha``. For two levels the coefficient
+        is the second, in sorted order, against the first. For more, the interval spans all of
+        `level_intervals`. Empty if the model is rejected or not linear.
+        """
+        return self._marked(
+            (name, (float(ends[:, 0].min()), float(ends[:, 1].max())))
+            for name, _, ends in self._effects()
+        )
+
+    @property
+    def level_intervals(self) -> dict[Hashable, dict[Hashable, Interval]]:
+        """For variables of more than two levels, each level's difference from the average row."""
+        return self._marked(
+            (name, dict(zip(levels, map(tuple, ends.tolist()), strict=True)))
+            for name, levels, ends in self._effects()
+            if len(levels) > 2
+        )
+
+    @property
+    def accepted_sets(self) -> SetFamily:
+        """The accepted sets. If not ``.complete``, those met in the search; ``in`` is exact."""
+        answer = self._answer.detailed
+        return SetFamily(
+            self._data, answer.known(), answer.listed or answer.rejected, answer.accepts
+        )
+
+    @property
+    def minimal_sets(self) -> SetFamily:
+        """The accepted sets that hold no other: up to 1,000, and as far as the budget goes."""
+        sets, complete = self._answer.detailed.minimal
+        return SetFamily(self._data, sets, complete, sets.__contains__)
+
+    @property
+    def parent_groups(self) -> tuple[Names, ...]:
+        """Some pairs and triples that each hold at least one parent, beyond `parents`."""
+        answer = self._answer.detailed
+        return tuple(map(self._data.named, answer.groups)) if answer.found else ()
+
+    def min_parents_among(self, names: Iterable[Hashable]) -> int:
+        """How many of these variables are parents, at the least.
+
+        It is the fewest that any accepted set holds, or less if the budget ends first. All such
+        statements hold together with probability ``1 - alpha``, however many you ask for.
+        """
+        group = frozenset(self._data.positions(names, "min_parents_among"))
+        return self._answer.fewest_among(group)
+
+    @property
+    def graph(self) -> "nx.DiGraph":
+        """Every variable and the target, with an edge from each of `parents`."""
+        from invcausal._icp.summary import headline
+        from invcausal._report.graphs import parent_graph
+
+        intervals = self.confidence_intervals if self.parents else {}
+        many_levels = self.level_intervals if self.parents else {}
+        return parent_graph(
+            self.variables,
+            self.target,
+            parents=self.parents,
+            likely=self.likely_parents,
+            undecided=self.undecided,
+            intervals={name: ends for name, ends in intervals.items() if name not in many_levels},
+            pvalues=self.pvalues if self.parents else {},
+            note="" if self.parents and self.exact else headline(self),
+        )
+
+    def diagnose(self) -> "Diagnosis":
+        """Which environments break invariance for the best sets, how, and what to try."""
+        return self._diagnosis
+
+    @cached_property
+    def _diagnosis(self) -> "Diagnosis":
+        from invcausal._icp.diagnosis.result import diagnose
+
+        return diagnose(self._choice, self._answer)
+
+    def plot(self, *, truth: Any = None) -> "Figure":
+        """The graph beside a forest plot of the intervals. `truth` is as for `draw`."""
+        from invcausal._plotting.intervals import plot_with_intervals
+
+        rows: dict[Hashable, Interval] = {}
+        for name, levels, ends in self._effects():
+            keys: list[Hashable] = [(name, level) for level in levels[len(levels) == 2 :]] or [name]
+            rows.update(zip(keys, map(tuple, ends.tolist()), strict=False))
+        return plot_with_intervals(
+            self.graph,
+            rows,
+            alpha=min(1.5 * self.alpha, 1),
+            truth=truth,
+            conservative=self.conservative,
+        )
+
+    def refit(self, variables: Iterable[Hashable] | None = None) -> Any:
+        """The pooled regression on `parents`, or on `variables`, as statsmodels results.
+
+        Its coefficients are causal effects only if no parent is missing from it, and its standard
+        errors ignore that the variables were chosen on the same data.
+        """
+        from invcausal._models.refit import refit
+
+        chosen = self.parents if variables is None else variables
+        return refit(self._answer.model, self._data.positions(chosen, "refit"))
+
+    def _report(self) -> Report:
+        from invcausal._icp.summary import summarise
+
+        return summarise(self, self._choice, self._tiers)
+
+    def _effects(self) -> list[tuple[Hashable, Names, np.ndarray]]:
+        if self.model_rejected or not self._answer.model.linear:
+            return []
+        data = self._data
+        ends = np.split(self._answer.detailed.intervals, np.cumsum(effect_counts(data))[:-1])
+        return list(zip(data.names, data.levels, ends, strict=True))
+
+    def _marked(self, items: Iterable[tuple[Hashable, Any]]) -> dict[Hashable, Any]:
+        return Conservative(items) if not self.model_rejected and self.conservative else dict(items)

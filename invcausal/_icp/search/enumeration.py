@@ -1,0 +1,130 @@
+"""Testing every subset."""
+
+import math
+from collections.abc import Iterator, Sequence
+from functools import partial
+from itertools import islice
+from typing import NamedTuple
+
+import numpy as np
+
+from invcausal._budget import Budget, Options, Runner
+from invcausal._data.arrays import Floats, Ints
+from invcausal._data.subsets import Subset
+from invcausal._icp.search.accepted import AcceptedSets
+from invcausal._icp.search.subsets import next_subsets
+from invcausal._models.protocol import LOWEST_LOG_P, Chunk, Model
+
+MOST_SETS = 1 << 33  # one bit each is kept
+_MOST_VARYING_COLUMNS = 40
+_CHUNK_WORK = 6e7
+_CHUNKS_A_ROUND = 12
+_CHUNK_CELLS = 1 << 22
+
+
+class Plan(NamedTuple):
+    """How the subsets are split into batches, and what they cost."""
+
+    pool: Ints  # the variables that are fixed within a batch
+    varying: Ints
+    max_size: int
+    batches: int
+    batch_work: float
+    sets: int
+
+    @property
+    def work(self) -> float:
+        return self.batches * self.batch_work if self.sets <= MOST_SETS else math.inf
+
+    def fits(self, budget: Budget) -> bool:
+        return self.sets <= MOST_SETS and budget.covers(self.work, self.sets)
+
+
+class Enumeration(NamedTuple):
+    """What the test said of all sets, or of those reached before the deadline."""
+
+    accepted: AcceptedSets
+    best: Floats  # as in Scan
+    complete: bool
+
+
+def plan_enumeration(model: Model, ranking: Sequence[int], options: Options) -> Plan:
+    """The cheapest plan. `ranking` lists the variables, most important first.
+
+    The least important ones vary within a batch, so its sets have much the same residuals.
+    """
+    order = np.array(ranking, np.int64)
+    p, max_size = len(order), options.largest(len(order))
+    narrow = int((np.cumsum(model.data.widths[order[::-1]]) <= _MOST_VARYING_COLUMNS).sum())
+    sets = _count_subsets(p, max_size)
+    most = min(model.most_varying, narrow)
+    plans = (
+        Plan(
+            pool=order[: p - m],
+            varying=order[::-1][:m].copy(),
+            max_size=max_size,
+            batches=_count_subsets(p - m, max_size),
+            batch_work=model.work(min(max_size, (p - m) // 2), m),
+            sets=sets,
+        )
+        for m in (range(most + 1) if max_size < p else [most])
+    )
+    return min(plans, key=lambda plan: plan.work)
+
+
+def enumerate_sets(model: Model, plan: Plan, options: Options, budget: Budget) -> Enumeration:
+    """Carry out a plan, unless the deadline comes or unforeseen work alone uses up the budget."""
+    best, accepted, done = model.no_records(), AcceptedSets(len(model.data.names)), 0
+    chunks = _chunks(plan, len(best))
+    with Runner(options, "sets", plan.batches << len(plan.varying)) as runner:
+        # The first chunk goes alone: it sets the records that spare the others most of their work.
+        width, overrun = 1, 0.0
+        while round_ := list(islice(chunks, width)):
+            tasks = [partial(model.scan, c, options.alpha, plan.max_size, best) for c in round_]
+            batches = sum(len(chunk.fixed) for chunk in round_)
+            scans = runner.run(tasks, batches * plan.batch_work)
+            for chunk, scan in zip(round_, scans, strict=True):
+                accepted.add(chunk, scan.accepted)
+                best = np.maximum(best, scan.best)
+            runner.advance(batches << len(plan.varying))
+            done += batches
+            overrun += sum(scan.extra_work for scan in scans)
+            if done == plan.batches or budget.late or overrun > budget.work:
+                break
+            width = _CHUNKS_A_ROUND
+    budget.spend(done * plan.batch_work + overrun, min(done << len(plan.varying), plan.sets))
+    return Enumeration(accepted, best, done == plan.batches)
+
+
+def best_set(model: Model, ranking: Sequence[int], options: Options) -> tuple[Subset, float]:
+    """The subset of a few variables with the highest p-value, however low, and that p-value."""
+    plan, best = plan_enumeration(model, ranking, options), model.no_records()
+    best[:] = LOWEST_LOG_P
+    for chunk in _chunks(plan, len(best)):
+        best = model.scan(chunk, options.alpha, plan.max_size, best).best
+    # The best set holds just those variables that no set can lack and do as well.
+    return frozenset(j for j in ranking if best[j] < best[-1]), float(model.to_pvalue(best)[-1])
+
+
+def affordable(model: Model, ranking: Sequence[int], options: Options, work: float) -> list[int]:
+    """As many of the first variables as can be enumerated with this much work."""
+    size = min(len(ranking), 20)
+    while size > 1 and plan_enumeration(model, ranking[:size], options).work > work:
+        size -= 1
+    return list(ranking[:size])
+
+
+def _count_subsets(variables: int, max_size: int) -> int:
+    if max_size >= variables:
+        return 1 << variables
+    # Larger sizes are past every limit already.
+    return sum(math.comb(variables, size) for size in range(min(max_size, 40) + 1))
+
+
+def _chunks(plan: Plan, variables: int) -> Iterator[Chunk]:
+    length = max(int(min(_CHUNK_WORK / plan.batch_work, _CHUNK_CELLS / variables)), 1)
+    current = np.full(min(plan.max_size, len(plan.pool)), -1, np.int64)
+    for start in range(0, plan.batches, length):
+        fixed = np.empty((min(length, plan.batches - start), len(current)), np.int64)
+        next_subsets(plan.pool, current, fixed)
+        yield Chunk(fixed, plan.varying)

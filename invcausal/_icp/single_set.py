@@ -1,0 +1,57 @@
+"""The test of one set."""
+
+from collections.abc import Hashable
+from dataclasses import dataclass
+from typing import Any
+
+from invcausal._data.degeneracy import check_columns
+from invcausal._data.reading import read_problem
+from invcausal._icp.search.adaptive import residual_dependence, thinned
+from invcausal._models.choice import TestOption, choose_test, mean_test_like
+
+
+@dataclass(frozen=True)
+class InvarianceResult:
+    """The outcome of `invariance_test`.
+
+    Attributes
+    ----------
+    pvalue : float
+        Small if the law of the target given the variables differs between environments.
+    test, family : str
+        The test that ran, and the kind of target.
+    variables : tuple
+        The set that was tested.
+    """
+
+    pvalue: float
+    test: str
+    family: str
+    variables: tuple[Hashable, ...]
+
+
+def invariance_test(
+    X: Any, y: Any, env: Any, *, test: TestOption = "auto", family: str = "auto", rng: Any = None
+) -> InvarianceResult:
+    """Test whether the law of `y` given all the columns of `X` is the same in every environment.
+
+    The arguments are those of `icp`, and `X` may have no columns.
+
+    Examples
+    --------
+    >>> from invcausal import invariance_test, simulate
+    >>> data = simulate.random_data(rng=0)
+    >>> invariance_test(data.X[list(data.parents)], data.y, data.env).pvalue > 0.05
+    True
+    >>> invariance_test(data.X[[]], data.y, data.env).pvalue > 0.05
+    False
+    """
+    data = read_problem(X, y, env)
+    choice, everything = choose_test(data, test, family, rng), range(len(data.names))
+    check_columns(data, choice.source.moments)
+    chosen = choice.model
+    if choice.adaptive and residual_dependence(thinned(choice), frozenset(everything)).spread:
+        chosen = mean_test_like(chosen)
+    return InvarianceResult(
+        chosen.pvalue(everything), choice.name(chosen), chosen.family, data.names
+    )

@@ -1,0 +1,77 @@
+"""Invariant risk minimisation."""
+
+import warnings
+from typing import Any
+
+from invcausal._data.degeneracy import check_columns
+from invcausal._data.encoding import Encoding
+from invcausal._data.moments import compute_moments
+from invcausal._data.reading import read_problem
+from invcausal._data.validators import is_auto, read_alpha, read_flag, read_penalty
+from invcausal._irm.losses import SquaredLoss
+from invcausal._irm.path import solve_irm
+from invcausal._irm.result import IRMResult
+from invcausal._irm.selection import equal_coefficients, select
+
+
+def irm(
+    X: Any,
+    y: Any,
+    env: Any,
+    *,
+    penalty: float | str = "auto",
+    ridge: float = 0.0,
+    intercept: bool = True,
+    alpha: float = 0.05,
+) -> IRMResult:
+    r"""Fit linear IRMv1 (Arjovsky et al. 2019), and read parents off its coefficients.
+
+    With :math:`R_e(f)` the mean squared error in environment e, it minimises
+
+    .. math:: \text{mean}_e [R_e(f) + \lambda D_e^2], \quad D_e = \partial_w R_e(w f) |_{w=1}.
+
+    IRMv1 can make every :math:`D_e` vanish and still use effects of `y`. So the variables that it
+    selects are tested for equal coefficients in all environments, and are parents only if they
+    pass. Even then they lack the guarantee of `icp`.
+
+    Parameters
+    ----------
+    X, y, env
+        As for `icp`.
+    penalty : "auto" or float
+        A number is :math:`\lambda`, for `y` scaled to unit variance. "auto" divides each
+        :math:`D_e^2` by its variance, and raises :math:`\lambda` until all are zero within chance.
+    ridge : float
+        This times the squared length of the coefficients is added to the mean squared error.
+    intercept : bool
+        Whether to fit one. Without it, `y` is scaled to unit mean square.
+    alpha : float
+        The level for selecting variables, and for testing their set.
+
+    Returns
+    -------
+    IRMResult
+
+    Examples
+    --------
+    >>> from invcausal import irm, simulate
+    >>> data = simulate.chain_data("FEU", rng=0)
+    >>> result = irm(data.X, data.y, data.env)
+    >>> result.parents, result.invariant
+    (('x1', 'x2', 'x3', 'x4', 'x5'), True)
+    """
+    fixed = None if is_auto(penalty) else read_penalty("penalty", penalty)
+    ridge = read_penalty("ridge", ridge)
+    alpha, data = read_alpha(alpha), read_problem(X, y, env)
+    if not data.names:
+        raise ValueError("X has no columns, so there are no candidate causes.")
+    moments = compute_moments(data)
+    check_columns(data, moments)
+    loss = SquaredLoss(moments, read_flag("intercept", intercept), ridge)
+    point = solve_irm(loss, fixed)
+    if not point.converged:
+        message = f"IRM did not converge at the penalty {point.penalty:g}. Try a lower one."
+        warnings.warn(message, RuntimeWarning, stacklevel=2)
+    chosen = select(data, loss, point.v, alpha)
+    pvalue, encoding = equal_coefficients(data, moments, chosen), Encoding(data.names, data.levels)
+    return IRMResult(data.target, alpha, data.named(chosen), pvalue, encoding, loss, point, fixed)

@@ -1,0 +1,112 @@
+"""Squared and logistic loss in each environment, with the derivatives that IRMv1 needs.
+
+R is an environment's risk at a predictor f, and D the derivative of R(w * f) at w = 1.
+"""
+
+from abc import ABC, abstractmethod
+
+import numpy as np
+
+from invcausal._data.arrays import Floats
+from invcausal._data.moments import Moments
+from invcausal._data.problem import Problem
+from invcausal._irm.logistic import logistic_sums
+from invcausal._linalg.basis import Basis, Linear, whitened
+
+# Classes that can be separated have no best fit. This much ridge, over the rows, gives them one.
+_SEPARATION_RIDGE = 1e-4
+_BLOCK_ROWS = 4096
+
+
+class Loss(ABC):
+    """The risks of the points v of a basis. `quadratic` is a penalty added to their mean."""
+
+    basis: Basis
+    quadratic: Floats
+
+    @abstractmethod
+    def terms(self, v: Floats) -> tuple[Floats, Floats]:
+        """R and D in each environment."""
+
+    @abstractmethod
+    def variances(self, v: Floats) -> Floats:
+        """The variance of one row's share of D, in each environment."""
+
+    @abstractmethod
+    def derivatives(self, v: Floats, weights: Floats) -> tuple[Floats, Floats]:
+        """The gradient and Hessian of mean(R) + sum(weights * D**2)."""
+
+    @abstractmethod
+    def linear(self, v: Floats) -> Linear:
+        """The predictor in the data's units."""
+
+
+class SquaredLoss(Loss):
+    """From the moments alone."""
+
+    def __init__(self, moments: Moments, intercept: bool, ridge: float) -> None:
+        # IRMv1 would use a free intercept to cancel the D that the slopes leave.
+        self.basis, self.risks = whitened(moments, intercept, ridge, free=False)
+        self.quadratic = self.basis.ridge
+
+    def terms(self, v: Floats) -> tuple[Floats, Floats]:
+        G, c, s = self.risks
+        square, product = G @ v @ v, c @ v
+        return s - 2 * product + square, 2 * (square - product)
+
+    def variances(self, v: Floats) -> Floats:
+        return 4 * (self.risks.G @ v @ v) * self.risks.at(v)
+
+    def derivatives(self, v: Floats, weights: Floats) -> tuple[Floats, Floats]:
+        G, c, _ = self.risks
+        image = G @ v
+        half = image - c
+        pull, slopes = 4 * weights * (half @ v), 2 * (image + half)
+        curvature = ((2 / len(G) + 4 * pull) @ G.reshape(len(G), -1)).reshape(G.shape[1:])
+        return 2 / len(G) * half.sum(axis=0) + pull @ slopes, curvature + slopes.T * (
+            2 * weights
+        ) @ slopes
+
+    def linear(self, v: Floats) -> Linear:
+        return self.basis.linear(v)
+
+
+class LogisticLoss(Loss):
+    """From the rows, for a target of 0 and 1."""
+
+    def __init__(self, data: Problem, moments: Moments, intercept: bool, ridge: float) -> None:
+        self.basis = whitened(moments, intercept, ridge)[0]
+        self.data, self.design, self.y = data, self.basis.design(data), data.values[-1]
+        self.quadratic = self.basis.ridge + _SEPARATION_RIDGE / data.rows * np.eye(len(self.design))
+        self._v = np.empty((0, 0))
+
+    def _at(self, v: Floats) -> tuple[Floats, Floats, Floats]:
+        """Each row's prediction and chance, and the means of `logistic_sums`."""
+        if not np.array_equal(v, self._v):  # one point is asked about several times in a row
+            f, sums = v @ self.design, np.empty((4, len(self.data.sizes)))
+            logistic_sums(f, self.y, self.data.edges, chance := np.empty_like(f), sums)
+            self._v, self._last = v, (f, chance, sums / self.data.sizes)
+        return self._last
+
+    def terms(self, v: Floats) -> tuple[Floats, Floats]:
+        means = self._at(v)[2]
+        return means[0], means[1]
+
+    def variances(self, v: Floats) -> Floats:
+        # The model's own variance keeps an environment with no errors from having none.
+        return self._at(v)[2][2:].max(axis=0)
+
+    def derivatives(self, v: Floats, weights: Floats) -> tuple[Floats, Floats]:
+        (predictions, chances, means), sizes = self._at(v), self.data.sizes
+        shares, pulls = 1 / (len(sizes) * sizes), 2 * weights * means[1] / sizes
+        gradient, hessian, slopes = 0 * v, 0 * self.quadratic, np.zeros((len(sizes), len(v)))
+        for e, rows in self.data.blocks(_BLOCK_ROWS):
+            x, f, chance = self.design[:, rows], predictions[rows], chances[rows]
+            error, variance = chance - self.y[rows], chance * (1 - chance)
+            gradient += shares[e] * (x @ error)
+            slopes[e] += x @ (variance * f + error)
+            hessian += x * (variance * (shares[e] + pulls[e] * ((1 - 2 * chance) * f + 2))) @ x.T
+        return gradient + pulls @ slopes, hessian + slopes.T * (2 * weights / sizes**2) @ slopes
+
+    def linear(self, v: Floats) -> Linear:
+        return self.basis.linear(v, link=True)

@@ -1,0 +1,69 @@
+"""Linear IRMv1 along a path of growing penalties, each fit starting from the last."""
+
+from collections.abc import Iterator
+from typing import NamedTuple
+
+import numpy as np
+from scipy.special import chdtrc
+
+from invcausal._data.arrays import Floats
+from invcausal._data.moments import SEPARATE
+from invcausal._irm.losses import Loss
+from invcausal._irm.newton import minimise
+
+PENALTIES = 10 ** np.arange(-3, 4.01, 0.25)
+CHECK_LEVEL = 0.05
+_VANISHED = 0.01  # of the variance that the fit with no penalty explains
+
+
+class Point(NamedTuple):
+    """The fit at one penalty."""
+
+    penalty: float
+    v: Floats
+    misfit: float  # chi-squared, if D is zero in every environment
+    pvalue: float
+    converged: bool
+
+
+def path(loss: Loss, penalty: float | None) -> Iterator[Point]:
+    """The fits from no penalty upward.
+
+    With a `penalty`, the path ends there, and the objective is mean(R + penalty * D**2). With
+    None, each D**2 is divided by its variance at the last fit, so that a noisy environment does not
+    outweigh the others.
+    """
+    sizes = loss.basis.moments.freedom[SEPARATE:] + 1
+    if penalty is None:
+        penalties = PENALTIES.tolist()
+    else:
+        steps = 10 ** np.arange(-3, np.log10(penalty or 1e-3) - 0.1, 0.5)
+        penalties = [*steps.tolist(), penalty] if penalty else []
+    v, converged, (start, risks, slopes, variances) = None, False, np.ones((4, len(sizes)))
+    for current in [0.0, *penalties]:
+        weights = current / len(sizes) / (variances if penalty is None else np.ones(len(sizes)))
+        tolerance = 1e-14 if current == (penalty or 0) else 1e-5
+        # No step can gain more than the penalty's whole value.
+        if v is None or weights @ slopes**2 > tolerance * risks.mean() + 1e-15:
+            v, converged = minimise(loss, v, weights, tolerance)
+        risks, slopes = loss.terms(v)
+        variances = loss.variances(v)
+        variances = np.maximum(variances, 1e-9 * variances.max(initial=0) + 1e-12)
+        start = v if current == 0 else start
+        # Predicting a constant makes D zero too, but passes nothing.
+        vanished = v @ v < _VANISHED * (start @ start)
+        misfit = np.inf if vanished else float(sizes @ (slopes**2 / variances))
+        yield Point(current, v, misfit, float(chdtrc(len(sizes), misfit)), converged)
+
+
+def solve_irm(loss: Loss, penalty: float | None) -> Point:
+    """The fit at a given penalty, or else at the first whose D is zero to within chance.
+
+    A larger penalty would only fit noise. If there is none such, it is the fit that comes closest.
+    """
+    points = []
+    for point in path(loss, penalty):
+        points.append(point)
+        if penalty is None and point.pvalue > CHECK_LEVEL:
+            break
+    return points[-1] if penalty is not None else min(points, key=lambda point: point.misfit)

@@ -1,0 +1,160 @@
+"""What `irm` returns."""
+
+from collections.abc import Hashable
+from dataclasses import dataclass
+from functools import cached_property
+from typing import TYPE_CHECKING, Any, NamedTuple
+
+import numpy as np
+
+from invcausal._data.arrays import Floats
+from invcausal._data.encoding import Encoding
+from invcausal._data.messages import count, listing
+from invcausal._data.moments import POOLED
+from invcausal._irm.losses import SquaredLoss
+from invcausal._irm.path import CHECK_LEVEL, Point, path
+from invcausal._report.numbers import format_number
+from invcausal._report.report import Report, Reported, format_pvalue
+
+if TYPE_CHECKING:
+    import networkx as nx
+    from matplotlib.figure import Figure
+
+Names = tuple[Hashable, ...]
+
+_MOST_ROWS = 30
+
+
+class PenaltyPath(NamedTuple):
+    """The fit at each penalty, from 0 upward."""
+
+    penalties: Floats
+    coef: Floats  # (penalties, columns)
+    pvalues: Floats  # of IRM's own check
+
+
+@dataclass(frozen=True, repr=False, eq=False)
+class IRMResult(Reported):
+    """The predictor that `irm` fitted, and what it suggests of causes. Print it for a summary.
+
+    Attributes
+    ----------
+    selected : tuple
+        The variables whose coefficients are significant, and more than a remnant.
+    pvalue : float
+        For equal coefficients on `selected` in all environments.
+    """
+
+    target: Hashable
+    alpha: float
+    selected: Names
+    pvalue: float
+    _encoding: Encoding
+    _loss: SquaredLoss
+    _point: Point
+    _fixed: float | None
+
+    @property
+    def variables(self) -> Names:
+        """All the candidates."""
+        return self._encoding.names
+
+    @property
+    def columns(self) -> Names:
+        """What `coef` is for: the variables, and (variable, level) for one with many levels."""
+        return tuple(self._encoding.columns)
+
+    @property
+    def coef(self) -> Floats:
+        """The coefficients, in column order."""
+        return self._loss.linear(self._point.v).coef
+
+    @property
+    def intercept(self) -> float:
+        """The predictor's constant."""
+        return float(self._loss.linear(self._point.v).intercept)
+
+    @property
+    def penalty(self) -> float:
+        """The penalty that was given or chosen."""
+        return self._point.penalty
+
+    @property
+    def converged(self) -> bool:
+        """Whether the solver reached a local minimum."""
+        return self._point.converged
+
+    @property
+    def invariant(self) -> bool:
+        """Whether `pvalue` is above alpha."""
+        return self.pvalue > self.alpha
+
+    @property
+    def parents(self) -> Names:
+        """`selected` if that set is `invariant`, and otherwise none."""
+        return self.selected if self.invariant else ()
+
+    @property
+    def path(self) -> PenaltyPath:
+        """The fits at all the penalties that "auto" considers, or on the way to a given one."""
+        penalties, points, _, pvalues, _ = map(np.array, zip(*self._points, strict=True))
+        return PenaltyPath(penalties, self._loss.linear(points).coef, pvalues)
+
+    @cached_property
+    def _points(self) -> list[Point]:
+        return list(path(self._loss, self._fixed))
+
+    @property
+    def graph(self) -> "nx.DiGraph":
+        """Every variable and the target, with an edge from each of `parents`."""
+        from invcausal._report.graphs import parent_graph
+
+        note = "IRM: these parents lack ICP's guarantee" if self.parents else self._headline()
+        return parent_graph(
+            self.variables, self.target, parents=self.parents, note=note, tier="selected"
+        )
+
+    def plot(self, *, ax: Any = None) -> "Figure":
+        """Each coefficient along the path, in standard deviations of y for one of its column."""
+        from invcausal._plotting.path import plot_path
+
+        moments, (penalties, coef, _) = self._loss.basis.moments, self.path
+        spread = np.sqrt(np.diag(moments.grams[POOLED])) / moments.scale
+        marked = [name in self.selected for name in self._encoding.owners]
+        return plot_path(
+            penalties, coef * spread[:-1] / spread[-1], self.columns, marked, self.penalty, ax
+        )
+
+    def _headline(self) -> str:
+        if not self.selected:
+            return "Nothing identifiable: no coefficient stands out"
+        if not self.invariant:
+            return "Not invariant: the selected variables' coefficients differ between environments"
+        return f"Parents of {self.target}: {listing(self.parents, 30, quote=False)}"
+
+    def _report(self) -> Report:
+        lead = [self._headline() + "."]
+        if self.parents:
+            lead.append(
+                "These lack ICP's guarantee: an effect of the target is selected too, unless the "
+                "environments change how it relates to the target."
+            )
+        if self._fixed is None and self._point.pvalue <= CHECK_LEVEL:
+            lead.append("No penalty passed IRM's own check. An environment may act on the target.")
+        if not self.converged:
+            lead.append("The solver did not converge.")
+        plain = self._loss.linear(self._loss.risks.c.mean(axis=0)).coef
+        role = "parent" if self.invariant else "selected"
+        rows = [
+            [str(column), role * (owner in self.selected), format_number(own), format_number(first)]
+            for column, owner, own, first in zip(
+                self.columns, self._encoding.owners, self.coef, plain, strict=True
+            )
+        ]
+        rows.sort(key=lambda row: not row[1])
+        note = (
+            f"IRMv1 on {count(len(self.variables), 'variable')}, at the "
+            f"{'chosen' if self._fixed is None else 'given'} penalty {self.penalty:.3g}. Equal "
+            f"coefficients on the selected set: p = {format_pvalue(self.pvalue)}."
+        )
+        return Report(lead, [["variable", "role", "IRM", "no penalty"], *rows[:_MOST_ROWS]], [note])

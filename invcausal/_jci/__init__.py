@@ -1,0 +1,1 @@
+"""Joint causal inference: contexts, tests of independence, FCI and LCD."""

@@ -1,0 +1,119 @@
+"""Features that separate y from a domain where it is missing (Magliacane et al. 2018)."""
+
+import math
+from collections.abc import Callable
+from dataclasses import replace
+from typing import NamedTuple
+
+import networkx as nx
+import numpy as np
+
+from invcausal._budget import Options
+from invcausal._data.arrays import Bools
+from invcausal._data.degeneracy import check_system
+from invcausal._data.messages import listing
+from invcausal._data.moments import WITHIN, compute_moments, merge_moments
+from invcausal._data.problem import Problem, offsets
+from invcausal._icp.search.predictive import MOST_ENUMERATED, costs
+from invcausal._icp.search.ranking import Ranker
+from invcausal._jci.contexts import System, central_environment, indicator_contexts
+from invcausal._jci.fci.learning import learn
+from invcausal._jci.fci.pag import Pag
+from invcausal._jci.fci.separation import open_walk
+from invcausal._jci.independence.unlabelled import UnlabelledIndependence
+from invcausal._jci.knowledge import read_knowledge
+from invcausal._jci.result import JCIResult
+
+
+class Adaptation(NamedTuple):
+    """The features and the source environments to fit on; or no features, and the reason."""
+
+    features: list[int] | None
+    environments: list[int]
+    reason: str
+    graph: nx.DiGraph
+
+
+def adapt(data: Problem, unlabelled: int, baseline: int | None, options: Options) -> Adaptation:
+    """Learn what can be of the graph, and take the best set that it shows to be separating.
+
+    No test can involve both y and the target's context. So their edge stays in the graph, and is
+    ignored: that the target leaves y's own mechanism alone is the assumption.
+    """
+    data = data.with_all_levels()
+    y, sources = len(data.names), [e for e in range(len(data.sizes)) if e != unlabelled]
+    joint = _with_y_as_variable(data)
+    moments = compute_moments(joint)
+    source = data.keep_environments(sources), merge_moments(moments, [[e] for e in sources])
+    if baseline is None:
+        baseline = sources[central_environment(*source)]
+    system = System(joint, moments, indicator_contexts("env", data.environments, baseline))
+    check_system(joint, moments)
+    contexts = system.contexts._replace(codes=system.contexts.codes[sources])
+    test = UnlabelledIndependence(
+        system, System(_with_y_as_variable(source[0]), source[1], contexts)
+    )
+    floor = math.log(options.alpha)
+    nodes = system.variables + system.contexts.codes.argmax(axis=1)
+    target = int(nodes[unlabelled])
+
+    # What the target changes is no cause of what it leaves alone.
+    knowledge = read_knowledge(system, "123", None, None)
+    changes = test.log_ps(np.column_stack([np.arange(y), np.full(y, target)]), floor)
+    knowledge.forbidden[:y, :y] = np.outer(changes <= floor - math.log(y), changes > floor)
+    learnt = learn(test, knowledge, options)
+    graph = JCIResult("123", test, options, learnt).graph
+    graph.remove_edge(system.names[target], data.target)
+    learnt.pag.unsettled[target] = learnt.pag.unsettled[:, target] = True
+
+    ranked = Ranker(*source).rank().order
+    pool = sorted(ranked, key=lambda j: j not in learnt.pag.marks[y])[:MOST_ENUMERATED]
+    masks = np.zeros((1 << len(pool), y), bool)
+    masks[:, pool] = np.arange(len(masks))[:, None] >> np.arange(len(pool))[::-1] & 1
+
+    def doubted(given: list[int]) -> list[int]:
+        """The changed members with no edge to y that depend on it even so: an edge was missed."""
+        moved = [j for j in given if changes[j] <= floor and not learnt.pag.causes(j, y)]
+        apart, rest = (
+            [j for j in moved if j not in learnt.pag.marks[y]],
+            [j for j in given if j not in moved],
+        )
+        questions = np.array([[j, y, *rest] for j in apart], np.int64).reshape(-1, 2 + len(rest))
+        return np.compress(test.log_ps(questions, floor) <= floor, apart).tolist()
+
+    masks = masks[np.argsort(costs(*source, masks, WITHIN))]
+    features = _first_separating(learnt.pag, target, masks, doubted)
+    if features is None:
+        changed = data.named(j for j in learnt.pag.marks[target] if j < y)
+        reason = (
+            f"The target domain may act on {listing(changed)}, and the data do not show any set of "
+            f"features that keeps this from {data.target!r}. Source environments that intervene on "
+            "those variables, or on their causes, would help."
+        )
+        return Adaptation(None, [], reason, graph)
+    others = [e for e in sources if e != baseline]
+    questions = np.array([[y, nodes[e], *features] for e in others], np.int64)
+    alike = test.log_ps(questions.reshape(-1, 2 + len(features)), floor) > floor
+    return Adaptation(features, sorted([baseline, *np.compress(alike, others).tolist()]), "", graph)
+
+
+def _with_y_as_variable(data: Problem) -> Problem:
+    names, levels = (*data.names, data.target), (*data.levels, ())
+    return replace(data, names=names, levels=levels, starts=offsets([*data.widths, 1]))
+
+
+def _first_separating(
+    pag: Pag, context: int, masks: Bools, doubted: Callable[[list[int]], list[int]]
+) -> list[int] | None:
+    """The first of these sets with no open walk to y, and no member that is `doubted`."""
+    while len(masks):
+        given = np.flatnonzero(masks[0]).tolist()
+        walk = open_walk(pag, context, masks.shape[1], given)
+        if walk is not None:  # the same walk is open for many of the sets to come
+            closed = ~masks[:, list(walk.colliders)].all(axis=1)
+            masks = masks[closed | masks[:, list(walk.others)].any(axis=1)]
+        elif members := doubted(given):
+            masks = masks[~masks[:, members].any(axis=1)]
+        else:
+            return given
+    return None

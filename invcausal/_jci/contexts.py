@@ -1,0 +1,166 @@
+"""Context variables: what sets each environment apart."""
+
+from collections.abc import Container, Hashable, Iterable
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from invcausal._data.arrays import Ints
+from invcausal._data.environments import environment_table
+from invcausal._data.labels import encode
+from invcausal._data.messages import listing
+from invcausal._data.moments import SEPARATE, WITHIN, Moments, compute_moments
+from invcausal._data.problem import Problem, environment_position
+from invcausal._data.reading import read_system
+from invcausal._data.table import Column, Table
+
+MOST_CONTEXTS, MOST_VARIABLES = 100, 1000
+
+
+class Contexts(NamedTuple):
+    """The value of each context in each environment."""
+
+    names: tuple[Hashable, ...]
+    levels: tuple[tuple[Hashable, ...], ...]
+    codes: Ints  # (environments, contexts): positions in `levels`
+    baseline: int | None = None  # the environment with no indicator, if labels were given
+
+    def strata(self, given: Iterable[int], among: Iterable[int] | None = None) -> list[list[int]]:
+        """The environments, or those `among`, grouped by their values of the given contexts."""
+        groups: dict[bytes, list[int]] = {}
+        values = self.codes[:, list(given)]
+        for e in range(len(values)) if among is None else among:
+            groups.setdefault(values[e].tobytes(), []).append(e)
+        return list(groups.values())
+
+
+class System(NamedTuple):
+    """Variables and contexts. As nodes of a graph they are numbered in that order."""
+
+    data: Problem
+    moments: Moments
+    contexts: Contexts
+
+    @property
+    def names(self) -> tuple[Hashable, ...]:
+        return self.data.names + self.contexts.names
+
+    @property
+    def variables(self) -> int:
+        """How many nodes are not contexts."""
+        return len(self.data.names)
+
+
+def is_design(table: Table) -> bool:
+    """Whether `env` holds contexts, as a frame does, rather than labels."""
+    return len(table.names) > 1 or (table.named and not table.series)
+
+
+def prefix_of(table: Table) -> Hashable:
+    """What the indicators of `env`'s labels are named after."""
+    return table.names[0] if table.named else "env"
+
+
+def read_with_contexts(
+    X: Any, env: Any, baseline: Hashable | None, acting: Container[Hashable] = ()
+) -> System:
+    """Read the variables, and `env` as labels or as a design.
+
+    The labels or contexts in `acting` are known to intervene, so they make a poor baseline.
+    """
+    table = environment_table(env)
+    data = read_system(X, table)
+    if len(data.environments) > MOST_CONTEXTS + 1 and not is_design(table):
+        raise ValueError(
+            f"env has {len(data.environments):,} labels, and each would need a context; the limit "
+            f"is {MOST_CONTEXTS}. Merge some, or pass a one-column frame to make them one context."
+        )
+    if not 0 < len(data.names) <= MOST_VARIABLES:
+        raise ValueError(
+            f"X must have from 1 to {MOST_VARIABLES:,} columns; it has {len(data.names):,}."
+        )
+    # Every level gets its indicator, so that no test depends on which comes first.
+    moments = compute_moments(data := data.with_all_levels())
+    if is_design(table):
+        contexts = design_contexts(table, data.environments, baseline)
+    else:
+        prefix = prefix_of(table)
+        names = zip(data.environments, _indicator_names(prefix, data.environments), strict=True)
+        base = (
+            central_environment(data, moments, [a in acting or b in acting for a, b in names])
+            if baseline is None
+            else environment_position(data.environments, baseline, "baseline")
+        )
+        contexts = indicator_contexts(prefix, data.environments, base)
+    if shared := [name for name in contexts.names if name in data.names]:
+        raise ValueError(
+            f"X has columns named like the contexts {listing(shared)}. Drop them if they are the "
+            "contexts, or rename them."
+        )
+    return System(data, moments, contexts)
+
+
+def indicator_contexts(prefix: Hashable, labels: tuple[Hashable, ...], baseline: int) -> Contexts:
+    """One context for each environment but the baseline, named as in "site=Oslo"."""
+    others, names = (
+        [e for e in range(len(labels)) if e != baseline],
+        _indicator_names(prefix, labels),
+    )
+    codes = np.eye(len(labels), dtype=np.int64)[:, others]
+    return Contexts(tuple(names[e] for e in others), ((0, 1),) * len(others), codes, baseline)
+
+
+def _indicator_names(prefix: Hashable, labels: tuple[Hashable, ...]) -> list[str]:
+    plain = len(set(map(str, labels))) == len(labels)  # 1 and "1" must stay apart
+    return [f"{prefix}={label if plain else repr(label)}" for label in labels]
+
+
+def design_contexts(table: Table, labels: tuple[Any, ...], baseline: Hashable | None) -> Contexts:
+    """The columns of `env` as contexts, given their distinct combinations."""
+    if baseline is not None:
+        raise ValueError("env is a frame, whose columns are the contexts, so it has no baseline.")
+    if len(table.names) > MOST_CONTEXTS:
+        raise ValueError(f"env has {len(table.names):,} contexts; the limit is {MOST_CONTEXTS}.")
+    names = tuple(table.names if table.named else (f"env{j}" for j in table.names))
+    columns = zip(*labels, strict=True) if len(names) > 1 else [labels]
+    encoded = [encode(Column(0, np.fromiter(own, object, len(labels))), "env") for own in columns]
+    contexts = Contexts(
+        names, tuple(c.levels for c in encoded), np.column_stack([c.codes for c in encoded])
+    )
+    everyone = set(range(len(names)))
+    redundant = [
+        name for k, name in enumerate(names) if len(contexts.strata(everyone - {k})) == len(labels)
+    ]
+    if redundant:
+        raise ValueError(
+            f"env has redundant contexts: {listing(redundant)}. Each is constant or determined by "
+            "the others, so its own effect cannot be told from theirs. Drop one at a time until "
+            "none is; of one indicator for each environment, drop the baseline's."
+        )
+    return contexts
+
+
+def central_environment(data: Problem, moments: Moments, unlikely: list[bool] | None = None) -> int:
+    """The environment whose mechanisms differ from the others' in the fewest places.
+
+    Each variable is regressed on all the rest, so that a change shows near its origin and not in
+    all its descendants. The logarithm counts changes more than it weighs them.
+    """
+    correlation, factor = moments.correlation(WITHIN)
+    precision = np.linalg.inv(correlation + 1e-6 * np.eye(len(factor)))
+    weights = precision / np.sqrt(np.diag(precision))[:, None] * factor * np.sqrt(data.rows)
+    levels = moments.means @ weights.T
+    squares = (weights @ moments.grams[SEPARATE:] * weights).sum(axis=2)
+    spreads = np.log(squares / data.sizes[:, None] + 0.01) / 2
+    features, typical = np.hstack([levels, spreads]), np.median(data.sizes)
+    distance = np.array([np.log1p(typical / 8 * (features - f) ** 2).sum() for f in features])
+    # Two environments are equally far from each other, but for rounding. Then the calmer one wins,
+    # as an intervention seldom takes noise away.
+    keys = (
+        spreads.sum(axis=1),
+        -data.sizes,
+        distance.astype(np.float32),
+        2 * data.sizes < typical,
+        np.array(unlikely or [False] * len(distance)),
+    )
+    return int(np.lexsort(keys)[0])

@@ -1,0 +1,90 @@
+"""A partial ancestral graph, as the orientation rules see it."""
+
+from collections.abc import Iterator
+from typing import NamedTuple
+
+import numpy as np
+
+from invcausal._data.arrays import Bools
+from invcausal._jci.fci.skeleton import Skeleton
+from invcausal._jci.fci.triples import Role, Triples
+
+# The mark at b on the edge a - b. An arrowhead says that b is no ancestor of a; a tail, that it is.
+CIRCLE, ARROW, TAIL = "odot", "normal", "none"
+
+End = tuple[int, int]  # (a, b): the end at b of the edge a - b
+
+
+class Knowledge(NamedTuple):
+    """What is assumed. Entry [a, b] speaks of a as a cause of b."""
+
+    direct: Bools  # a is a direct cause
+    forbidden: Bools  # a is no ancestor
+    exogenous: range  # contexts that no variable causes or shares a hidden cause with
+
+
+class Pag:
+    """Marks on the edges of a skeleton. `marks[a][b]` is the mark at b."""
+
+    def __init__(
+        self, skeleton: Skeleton, decided: Triples, knowledge: Knowledge, unsettled: Bools
+    ) -> None:
+        self.marks = [
+            dict.fromkeys(np.flatnonzero(own).tolist(), CIRCLE) for own in skeleton.adjacent
+        ]
+        self.unsettled, self.untested = unsettled, skeleton.untested
+        self.knowledge, self.role, self.crowded = knowledge, decided.role, skeleton.crowded()
+        triples = decided.unshielded(self.crowded)
+        self.colliders = [triple for triple, own in triples.items() if own is Role.COLLIDER]
+        # For each (a, b), the nodes c not adjacent to a such that b is an ancestor of a or c.
+        self.onward: dict[End, list[int]] = {}
+        for (a, b, c), own in triples.items():
+            if own is Role.ANCESTOR:
+                self.onward.setdefault((a, b), []).append(c)
+
+    def ends(self, mark: str) -> Iterator[End]:
+        """The ends that have this mark."""
+        return ((a, b) for a, row in enumerate(self.marks) for b, own in row.items() if own == mark)
+
+    def circles(self) -> list[End]:
+        """The ends that the rules try to settle: circles, unless a node of the edge is crowded."""
+        calm = (~self.crowded).tolist()
+        rows = (own for own in enumerate(self.marks) if calm[own[0]])
+        return [(a, b) for a, row in rows for b, mark in row.items() if mark == CIRCLE and calm[b]]
+
+    def matrix(self, mark: str) -> Bools:
+        """Entry [b, a] is whether the edge a - b has this mark at b."""
+        result = np.zeros((len(self.marks),) * 2, bool)
+        for a, b in self.ends(mark):
+            result[b, a] = True
+        return result
+
+    def passes(self, a: int, b: int, c: int) -> bool:
+        """Whether a - b - c is unshielded, and b is shown not to be a collider on it."""
+        return c in self.onward.get((a, b), ())
+
+    def points(self, a: int, b: int) -> bool:
+        """Whether a *-> b."""
+        return self.marks[a].get(b) == ARROW
+
+    def causes(self, a: int, b: int) -> bool:
+        """Whether a -> b."""
+        return self.marks[b].get(a) == TAIL
+
+    def may_cause(self, a: int, b: int) -> bool:
+        """Whether there is an edge that could be a -> b."""
+        return b in self.marks[a] and not self.points(b, a) and not self.causes(b, a)
+
+    def downstream(self, a: int, b: int, any_edge: bool = False) -> set[int]:
+        """The nodes that are b or its descendants if a -> b, along uncovered paths from that edge.
+
+        Unless `any_edge`, only along edges that could point that way.
+        """
+        seen, stack = {(a, b)}, [(a, b)]
+        while stack:
+            before, node = stack.pop()
+            for after in self.onward.get((before, node), ()):
+                if (node, after) not in seen and (any_edge or self.may_cause(node, after)):
+                    seen.add((node, after))
+                    stack.append((node, after))
+        return {node for _, node in seen}

@@ -1,0 +1,230 @@
+"""Conditional independence among variables and contexts: what FCI needs, and the linear test."""
+
+import math
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Iterator
+from copy import copy
+from functools import cached_property, partial
+from typing import Any, NamedTuple, Self
+
+import numpy as np
+from scipy.special import chdtri
+
+from invcausal._data.arrays import Bools, Floats, Ints
+from invcausal._data.moments import SEPARATE, WITHIN, Moments, merge_moments
+from invcausal._data.problem import offsets
+from invcausal._jci.contexts import System
+from invcausal._jci.independence.kernels import Cells, change_log_ps, correlation_log_ps
+from invcausal._linalg.factor import new_factor
+from invcausal._linalg.tails import CHI_SQUARED, log_tail, new_memo
+from invcausal._models.caching import uncached
+from invcausal._models.linear.heavy_tails import discounts, grade_above, grade_step
+from invcausal._models.linear.model import floors
+from invcausal._models.linear.statistics import new_statistics
+
+_KEPT_CELLS = 20_000_000  # of the Gram matrices that are kept for the next batch
+_SETUP_WORK = 3e5
+
+
+class Independence(ABC):
+    """A test of whether two nodes are independent given others.
+
+    If the contexts are `exogenous`, all of them are given besides those listed. That never opens
+    a path, and it spares the search their subsets.
+    """
+
+    name: str
+
+    def __init__(self, system: System, exogenous: bool) -> None:
+        self.system, self.exogenous = system, exogenous
+        self._kept: dict[Any, Any] = {}  # whatever spares work on later questions
+
+    def on(self, system: System) -> Self:
+        """The same test on other rows."""
+        other = copy(self)
+        other.system = system
+        return other
+
+    def __getstate__(self) -> dict[str, Any]:
+        """Copies and pickles leave out all that was computed from the rows."""
+        return uncached(self) | {"_kept": {}}
+
+    @abstractmethod
+    def work(self, tests: int, size: int, contexts: int) -> float:
+        """The work of so many tests given `size` nodes, drawn from a pool with so many contexts."""
+
+    @abstractmethod
+    def log_ps(self, questions: Ints, floor: float) -> Floats:
+        """For each row of nodes (a, b, given..., -1...), the logarithm of a p-value.
+
+        It is NaN if the data cannot tell. One under `floor` need only be under `floor`.
+        """
+
+    def given_contexts(self, a: int, b: int, listed: list[int]) -> list[int]:
+        """The contexts that a question gives, as nodes."""
+        contexts = range(self.system.variables, len(self.system.names))
+        return [c for c in contexts if c not in (a, b) and (self.exogenous or c in listed)]
+
+
+class Comparison(NamedTuple):
+    """One stratum, split by the values of the context under test."""
+
+    moments: Moments
+    cells: Cells
+
+
+class LinearIndependence(Independence):
+    """Tests within each stratum of the contexts that are given.
+
+    Two variables are tested by their partial correlation. A variable and a context are tested as
+    `LinearModel` does: for a change of intercept, slopes or spread with the context's value.
+    """
+
+    name = "linear"
+
+    def work(self, tests: int, size: int, contexts: int) -> float:
+        fits, columns = len(self.system.data.sizes), self.system.variables
+        designs = sum(math.comb(contexts, given) for given in range(1, min(size, contexts) + 1))
+        setup = (_SETUP_WORK + fits * columns**2) * min(tests, designs * (1 + contexts))
+        return setup + tests * (100 + 20 * size + fits * (10 + size + columns / 10))
+
+    def log_ps(self, questions: Ints, floor: float) -> Floats:
+        p, log_ps = self.system.variables, np.empty(len(questions))
+        questions = questions.copy()
+        questions[:, :2].sort(axis=1)
+        for rows, (a, b, *listed) in _by_contexts(questions, p):
+            strata = self.system.contexts.strata(c - p for c in self.given_contexts(a, b, listed))
+            part, moments, starts = questions[rows], self.system.moments, self.system.data.starts
+            part[part >= p] = -1
+            if a >= p:
+                moments, starts = self._with_indicators([a - p, b - p])
+                part[:, :2] = p, p + 1
+            if a < p <= b:
+                test = partial(self._changes, b - p, strata)
+            else:
+                test = partial(_correlations, merge_moments(moments, strata), starts)
+            log_ps[rows] = _over_columns(test, starts, part, floor)
+        # What never varies within an environment depends on nothing that does.
+        if self._flat.any():
+            log_ps[np.isnan(log_ps) & self._flat[questions[:, :2]].any(axis=1)] = 0.0
+        return log_ps
+
+    @cached_property
+    def _flat(self) -> Bools:
+        spread = np.diag(self.system.moments.grams[WITHIN])
+        flat = np.bincount(self.system.data.owners, spread) == 0
+        return np.pad(flat, (0, len(self.system.contexts.names)))
+
+    def _changes(self, context: int, strata: list[list[int]], part: Ints, floor: float) -> Floats:
+        """The strata in which the context varies, combined by Fisher's method."""
+        split = (self.system.contexts.strata([context], own) for own in strata if len(own) > 1)
+        comparisons = [self._comparison(groups) for groups in split if len(groups) > 1]
+        log_ps = np.empty((len(comparisons), len(part)))
+        if len(comparisons) > 1:
+            floor = -chdtri(2 * len(comparisons), math.exp(floor)) / 2
+        for (moments, cells), out in zip(comparisons, log_ps, strict=True):
+            factor = new_factor(
+                moments.grams, moments.freedom, _steps(self.system.data.starts, part)
+            )
+            statistics, starts = new_statistics(1, len(cells.center)), self.system.data.starts
+            change_log_ps(cells, factor, statistics, starts, part, floor, np.empty(512), out)
+        if len(comparisons) == 1:
+            return log_ps[0]
+        totals, counts = (
+            np.nansum(log_ps, axis=0).tolist(),
+            (~np.isnan(log_ps)).sum(axis=0).tolist(),
+        )
+        return np.array(
+            [
+                log_tail(-2 * total, 2.0 * count, CHI_SQUARED) if count else math.nan
+                for total, count in zip(totals, counts, strict=True)
+            ]
+        )
+
+    def _comparison(self, groups: list[list[int]]) -> Comparison:
+        key = tuple(map(tuple, groups))
+        if key in self._kept:
+            return self._kept[key]
+        data, moments = self.system.data, merge_moments(self.system.moments, groups)
+        sizes, step = moments.freedom[SEPARATE:] + 1, grade_step(len(groups))
+        informative = float(sizes[sizes > 1].sum())
+        runs = [(*data.edges[e : e + 2], cell) for cell, group in enumerate(groups) for e in group]
+        cells = Cells(
+            data.values,
+            moments.center,
+            moments.scale,
+            moments.means,
+            np.array(runs),
+            informative,
+            step,
+            discounts(sizes, len(data.values), step, grade_above(informative, step)),
+            *self._by_column,
+        )
+        if len(self._kept) * moments.grams.size < _KEPT_CELLS:
+            self._kept[key] = Comparison(moments, cells)
+        return Comparison(moments, cells)
+
+    @cached_property
+    def _by_column(self) -> tuple[np.ndarray, ...]:
+        data, moments = self.system.data, self.system.moments
+        columns = []
+        for j, values in enumerate(map(np.unique, data.values)):
+            columns.append((*floors(values, moments, j), len(values) > 2))
+        return tuple(map(np.array, zip(*columns, strict=True)))
+
+    def _with_indicators(self, contexts: list[int]) -> tuple[Moments, Ints]:
+        """The moments and each variable's first column, with these contexts as variables too."""
+        data, moments, design = self.system
+        sizes = [len(design.levels[context]) for context in contexts]
+        blocks = [
+            np.eye(n)[design.codes[:, c], int(n == 2) :]
+            for c, n in zip(contexts, sizes, strict=True)
+        ]
+        means = np.hstack([moments.means, *blocks])
+        extra = (0, means.shape[1] - len(moments.center))
+        grams = np.pad(moments.grams, [(0, 0), extra, extra])
+        wider = Moments(
+            np.pad(moments.center, extra), np.ones(len(means[0])), means, grams, moments.freedom
+        )
+        return wider, offsets([*data.widths, *(block.shape[1] for block in blocks)])
+
+
+def _over_columns(
+    test: Callable[[Ints, float], Floats], starts: Ints, questions: Ints, floor: float
+) -> Floats:
+    """Test each pair of the two variables' columns, and combine them by Bonferroni's rule."""
+    if starts[-1] == len(starts) - 1:
+        return test(questions, floor)
+    widths = np.append(np.diff(starts), 1)[questions[:, :2]]
+    counts = widths.prod(axis=1)
+    firsts, pairs = offsets(counts)[:-1], np.repeat(questions, counts, axis=0)
+    place = np.arange(len(pairs)) - np.repeat(firsts, counts)
+    pairs[:, :2] = starts[pairs[:, :2]] + np.column_stack(
+        np.divmod(place, np.repeat(widths[:, 1], counts))
+    )
+    lowest = np.fmin.reduceat(test(pairs, floor - math.log(counts.max())), firsts)
+    return np.minimum(lowest + np.log(counts), 0)
+
+
+def _correlations(moments: Moments, starts: Ints, part: Ints, floor: float) -> Floats:
+    factor = new_factor(moments.grams[SEPARATE:], moments.freedom[SEPARATE:], _steps(starts, part))
+    log_ps = np.empty(len(part))
+    correlation_log_ps(factor, starts, part, floor, new_memo(0), log_ps)
+    return log_ps
+
+
+def _steps(starts: Ints, part: Ints) -> int:
+    """The most columns that a question can give."""
+    return int(np.sort(np.diff(starts))[::-1][: part.shape[1] - 2].sum())
+
+
+def _by_contexts(questions: Ints, variables: int) -> Iterator[tuple[Ints, list[int]]]:
+    """The rows that name the same contexts in the same roles, and the first of each such group."""
+    keys = np.where(questions >= variables, questions, -1)
+    if keys[:, 2:].max(initial=-1) < 0:
+        keys = keys[:, :2]
+    keys[:, 2:].sort(axis=1)
+    order = np.lexsort(keys.astype(np.int16).T)
+    changes = np.flatnonzero(np.diff(keys[order], axis=0).any(axis=1)) + 1
+    for rows in np.split(order, changes) if len(order) else []:
+        yield rows, questions[rows[0]].tolist()

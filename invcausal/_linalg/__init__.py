@@ -1,0 +1,1 @@
+"""Compiled linear algebra and distribution tails, shared by every method."""

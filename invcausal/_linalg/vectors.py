@@ -1,0 +1,76 @@
+"""Small operations on vectors, written so that they vectorise."""
+
+import math
+
+import numpy as np
+
+from invcausal._data.arrays import Floats
+from invcausal._linalg.jit import inlined, routine
+
+
+def aligned(*shape: int) -> Floats:
+    """An empty array that starts on a cache line, so that no vector load straddles two."""
+    size = math.prod(shape)
+    buffer = np.empty(size + 7)
+    start = -buffer.__array_interface__["data"][0] // 8 % 8
+    return buffer[start : start + size].reshape(shape)
+
+
+@routine
+def fill(vector: Floats, value: float) -> None:
+    for i in range(len(vector)):
+        vector[i] = value
+
+
+@routine
+def dot(a: Floats, b: Floats) -> float:
+    total = 0.0
+    for i in range(len(a)):
+        total += a[i] * b[i]
+    return total
+
+
+@inlined
+def ordered(x: float) -> int:
+    """An integer that sorts as x does: the least of integers vectorises, that of floats not."""
+    bits = np.float64(x).view(np.int64)
+    return int(bits ^ (bits >> 63 & 0x7FFFFFFFFFFFFFFF))
+
+
+@inlined
+def unordered(key: int) -> float:
+    """The inverse of `ordered`."""
+    return np.int64(key ^ (key >> 63 & 0x7FFFFFFFFFFFFFFF)).view(np.float64)
+
+
+@routine
+def minimum(vector: Floats) -> float:
+    least = ordered(vector[0])
+    for i in range(len(vector)):
+        least = min(least, ordered(vector[i]))
+    return unordered(least)
+
+
+@inlined
+def log(x: float) -> float:
+    """The logarithm of a positive normal number, in a form that vectorises, unlike math.log."""
+    bits = np.float64(x).view(np.int64)
+    exponent = (bits - 0x3FE6A09E667F3BCD) >> 52  # leaves a mantissa within sqrt(2) of 1
+    mantissa = np.int64(bits - (exponent << 52)).view(np.float64)
+    u = (mantissa - 1) / (mantissa + 1)
+    v = u * u
+    series = 1 / 11 + v * (1 / 13 + v * (1 / 15 + v * (1 / 17 + v / 19)))
+    series = 1 + v * (1 / 3 + v * (1 / 5 + v * (1 / 7 + v * (1 / 9 + v * series))))
+    return exponent * math.log(2.0) + 2 * u * series
+
+
+@inlined
+def exp(x: float) -> float:
+    """The exponential of x, held within +-300, in a form that vectorises, unlike math.exp."""
+    x = x if x > -300.0 else -300.0
+    x = x if x < 300.0 else 300.0
+    power = np.int64(x / math.log(2.0) + 1023.5)  # the biased exponent of the nearest power of two
+    u = x - (power - 1023) * math.log(2.0)
+    series = 1 / 5040 + u * (1 / 40320 + u * (1 / 362880 + u * (1 / 3628800 + u / 39916800)))
+    series = 1 / 6 + u * (1 / 24 + u * (1 / 120 + u * (1 / 720 + u * series)))
+    return (1 + u * (1 + u * (0.5 + u * series))) * np.int64(power << 52).view(np.float64)

@@ -1,0 +1,1 @@
+"""The test of the first ICP paper, as R and causalicp carry it out."""

@@ -1,0 +1,1 @@
+"""What the models that compare three nested least-squares fits share: statistics and bounds."""

@@ -1,0 +1,135 @@
+"""What a search needs of a test."""
+
+import math
+from abc import ABC, abstractmethod
+from collections.abc import Sequence
+from copy import copy
+from functools import cached_property
+from typing import NamedTuple, Self
+
+import numpy as np
+
+from invcausal._data.arrays import Bools, Floats, Ints
+from invcausal._data.moments import POOLED, Moments, compute_moments
+from invcausal._data.problem import Problem
+from invcausal._linalg.tails import LOG_ZERO
+from invcausal._models.caching import uncached
+from invcausal._models.effects import least_squares_intervals
+
+LOWEST_LOG_P = -1e300
+
+
+class Chunk(NamedTuple):
+    """Sets to test: each row of `fixed`, with every subset of `varying`.
+
+    Set (b, s) holds the variables in row b, up to the first -1, and varying[i] for each bit i of s.
+    """
+
+    fixed: Ints
+    varying: Ints
+
+    @classmethod
+    def of(cls, sets: Sequence[Sequence[int]]) -> "Chunk":
+        """Just these sets."""
+        fixed = np.full((len(sets), max(map(len, sets), default=0)), -1, np.int64)
+        for row, variables in zip(fixed, sets, strict=True):
+            row[: len(variables)] = variables
+        return cls(fixed, np.empty(0, np.int64))
+
+    def holds(self, variables: int) -> tuple[Bools, Bools]:
+        """The members of each row of `fixed`, and of each subset of `varying`."""
+        rows = np.zeros((len(self.fixed), variables + 1), bool)
+        np.put_along_axis(rows, self.fixed, True, axis=1)
+        subsets = np.zeros((1 << len(self.varying), variables), bool)
+        for bit, variable in enumerate(self.varying.tolist()):
+            subsets.reshape(-1, 2, 1 << bit, variables)[:, 1, :, variable] = True
+        return rows[:, :-1], subsets
+
+
+class Scan(NamedTuple):
+    """The outcome of a chunk."""
+
+    accepted: Bools  # (rows of fixed, subsets of varying)
+    best: Floats  # the best log p-value of a set without each variable, and last of any set
+    extra_work: float = 0.0  # beyond what Model.work foresaw
+
+
+class Model(ABC):
+    """A test of invariance on one data set.
+
+    Sets are compared by level, a logarithm that rises with the p-value and does not saturate.
+    """
+
+    name: str
+    family = "gaussian"
+    linear = True  # in the variables as given, so that they have coefficients
+    most_varying = 0  # how many variables of a chunk may vary
+
+    def __init__(self, data: Problem) -> None:
+        self.data = data
+
+    @cached_property
+    def moments(self) -> Moments:
+        return compute_moments(self.data)
+
+    def on(self, data: Problem, moments: Moments | None = None) -> Self:
+        """The same test on other data, whose moments may be known already."""
+        other = copy(self)
+        other.__dict__ = uncached(self)
+        other.data = data
+        if moments is not None:
+            other.moments = moments
+        return other
+
+    @abstractmethod
+    def work(self, size: int, varying: int) -> float:
+        """The work for one row of a chunk, in nanoseconds of a typical core.
+
+        It is a formula, not a timing, so that a budget ends at the same point on every machine.
+        """
+
+    @abstractmethod
+    def scan(self, chunk: Chunk, alpha: float, max_size: int, best: Floats) -> Scan:
+        """Test a chunk's sets of up to `max_size` variables, and improve on `best`."""
+
+    @property
+    def comparisons(self) -> int:
+        """How many partial tests a log p-value is the lowest of, for Bonferroni's rule."""
+        return 1
+
+    def to_pvalue(self, log_p: Floats) -> Floats:
+        return np.minimum(self.comparisons * np.exp(log_p), 1.0)
+
+    def to_log_p(self, pvalue: float) -> float:
+        return math.log(pvalue / self.comparisons)
+
+    def no_records(self) -> Floats:
+        """`best` before any set is seen."""
+        return np.full(len(self.data.names) + 1, LOG_ZERO)
+
+    def log_p(self, variables: Sequence[int]) -> float:
+        """The log p-value of one set."""
+        best = np.zeros(len(self.data.names) + 1)
+        best[-1] = LOWEST_LOG_P
+        return float(self.scan(Chunk.of([variables]), 0.5, len(variables), best).best[-1])
+
+    def pvalue(self, variables: Sequence[int]) -> float:
+        """The p-value of one set."""
+        return float(self.to_pvalue(np.array(self.log_p(variables))))
+
+    def residuals(self, variables: Sequence[int]) -> tuple[Floats, Floats]:
+        """The pooled fit's residuals, and their variances up to a common factor."""
+        return self.moments.residuals(self.data, variables, POOLED), np.ones(self.data.rows)
+
+    def quantiles(self, alpha: float, df: Floats) -> Floats:
+        """How many standard errors an interval reaches, at these residual degrees of freedom."""
+        from scipy.special import stdtrit
+
+        return stdtrit(np.maximum(df, 1), 1 - alpha / 4)
+
+    def intervals(self, chunk: Chunk, accepted: Bools, alpha: float) -> Floats:
+        """For each effect, the lowest and highest end of its intervals in the accepted sets."""
+        df = self.moments.freedom[0] - np.arange(len(self.data.values), dtype=float)
+        return least_squares_intervals(
+            self.data, self.moments, chunk.fixed, chunk.varying, accepted, self.quantiles(alpha, df)
+        )

@@ -1,0 +1,1 @@
+"""Tests on the order of the residuals."""

@@ -1,0 +1,145 @@
+"""A parent graph beside a forest plot of its confidence intervals."""
+
+import math
+from collections.abc import Hashable, Mapping
+from typing import Any, NamedTuple
+
+import networkx as nx
+import numpy as np
+from matplotlib.axes import Axes
+from matplotlib.figure import Figure
+from matplotlib.ticker import Formatter, MaxNLocator
+
+from invcausal._plotting.parents import sketch_parents
+from invcausal._plotting.sketch import MARGIN, new_figure, text_options
+from invcausal._plotting.style import FAINT, GUIDE, INK, MUTED
+from invcausal._plotting.text import Label, typeset, wrap
+from invcausal._plotting.truth import parent_kinds
+from invcausal._report.graphs import ROLES, find_node
+from invcausal._report.numbers import format_interval
+
+MAX_ROWS = 60
+PLOT_WIDTH = 210.0
+
+
+class Row(NamedTuple):
+    name: Label
+    numbers: Label
+    low: float
+    high: float
+    role: str
+
+
+def plot_with_intervals(
+    graph: nx.DiGraph,
+    intervals: Mapping[Hashable, tuple[float, float]],
+    *,
+    alpha: float,
+    truth: Any = None,
+    conservative: bool = False,
+) -> Figure:
+    """Draw a parent graph on the left and a forest plot of intervals on the right.
+
+    Parameters
+    ----------
+    graph : networkx.DiGraph
+        A graph from `parent_graph`.
+    intervals : mapping
+        ``(low, high)`` for each variable, or for each ``(variable, level)`` of a categorical one.
+        Parents come first, and rows past the 60th are counted but not shown. If the mapping is
+        empty, only the graph is drawn.
+    alpha : float
+        The intervals' confidence level is ``1 - alpha``.
+    truth : optional
+        As for `draw`.
+    conservative : bool
+        Label the intervals as conservative bounds.
+
+    Returns
+    -------
+    matplotlib.figure.Figure
+        Its ``axes`` are the graph and then the forest plot.
+    """
+    sketch = sketch_parents(graph, parent_kinds(graph, truth), None)
+    left, graph_height = sketch.width + 2 * MARGIN, sketch.height + 2 * MARGIN
+    if not intervals:
+        figure = new_figure(left, graph_height)
+        sketch.render(figure.add_axes((0, 0, 1, 1)))
+        return figure
+
+    rows = _rows(graph, intervals)
+    lines = [f"Coefficient, {100 * (1 - alpha):.10g}% confidence interval"]
+    lines += ["(conservative bounds)"] if conservative else []
+    lines += (
+        [f"{len(intervals) - len(rows):,} more not shown"] if len(intervals) > len(rows) else []
+    )
+    title = Label("\n".join(lines), 9, INK)
+
+    pitches = np.array([row.name.height + (8 if len(rows) < 16 else 2.5) for row in rows])
+    plot_left = left + 16 + max(row.name.width for row in rows)
+    plot_height, below = pitches.sum() + 8, title.height + 24
+    width = plot_left + PLOT_WIDTH + max(row.numbers.width for row in rows) + 8 + MARGIN
+    height = max(graph_height, plot_height + below + 2 * MARGIN)
+    figure = new_figure(width, height)
+    sketch.render(figure.add_axes((0, 0, left / width, 1)))
+    bottom = (height - plot_height + below) / 2
+    ax = figure.add_axes(
+        (plot_left / width, bottom / height, PLOT_WIDTH / width, plot_height / height)
+    )
+    ax.set_ylim(pitches.sum() + 4, -4)
+    _forest(ax, rows, (np.cumsum(pitches) - pitches / 2).tolist())
+    ax.set_xlabel(title.text, **text_options(title))
+    return figure
+
+
+def _rows(graph: nx.DiGraph, intervals: Mapping[Hashable, tuple[float, float]]) -> list[Row]:
+    entries = []
+    for key, (low, high) in intervals.items():
+        node, name = find_node(graph, key), str(key)
+        if node is None and isinstance(key, tuple) and len(key) == 2:
+            node, name = find_node(graph, key[0]), f"{key[0]} = {key[1]}"
+        if node is None:
+            raise ValueError(f"intervals has {key!r}, which is no variable or (variable, level).")
+        entries.append((graph.nodes[node]["role"], name, float(low), float(high)))
+    entries.sort(key=lambda entry: ROLES.index(entry[0]))
+    rows = []
+    for role, name, low, high in entries[:MAX_ROWS]:
+        color = INK if role in ("parent", "likely") else MUTED
+        label = Label(wrap(name, 40, 3), 8.5, color, bold=role == "parent")
+        rows.append(
+            Row(label, Label(typeset(format_interval(low, high)), 8, color), low, high, role)
+        )
+    return rows
+
+
+def _forest(ax: Axes, rows: list[Row], levels: list[float]) -> None:
+    finite = [0.0, *(end for row in rows for end in (row.low, row.high) if math.isfinite(end))]
+    span = max(finite) - min(finite) or 1.0
+    left, right = min(finite) - 0.12 * span, max(finite) + 0.12 * span
+    ax.set_xlim(left, right)
+    ax.axvline(0, color=FAINT, lw=0.8, zorder=1)
+    for row, y in zip(rows, levels, strict=True):
+        ax.axhline(y, color=GUIDE, lw=0.5, zorder=0)
+        color, width = (INK, 2.2) if row.role == "parent" else (MUTED, 1.0)
+        ends = np.clip([row.low, row.high], left + 0.02 * span, right - 0.02 * span)
+        dashes = "dashed" if row.role == "likely" else "solid"
+        ax.plot(ends, [y, y], color=color, lw=width, ls=dashes, solid_capstyle="butt")
+        for end, x, arrow in zip((row.low, row.high), ends, "<>", strict=True):
+            marker = arrow if math.isinf(end) else "|"
+            ax.plot(x, y, marker=marker, color=color, ms=4 + width, mew=0.6 + width / 3)
+        beside = ax.get_yaxis_transform()
+        ax.text(
+            1.03, y, row.numbers.text, va="center", transform=beside, **text_options(row.numbers)
+        )
+
+    ax.set_yticks(levels, [row.name.text for row in rows], parse_math=False, usetex=False)
+    for tick, row in zip(ax.get_yticklabels(), rows, strict=True):
+        tick.set(va="center", **text_options(row.name))
+    ax.xaxis.set_major_locator(MaxNLocator(5, steps=[1, 2, 5, 10]))
+    # Each tick carries its own exponent, since a shared one in the corner is easily missed.
+    ax.xaxis.set_major_formatter(lambda x, _: Formatter.fix_minus(f"{x:.4g}"))
+    ax.tick_params(axis="x", labelsize=8, colors=INK, top=False)
+    ax.tick_params(axis="y", which="both", length=0)
+    ax.spines[["left", "right", "top"]].set_visible(False)
+    ax.set_facecolor("white")
+    ax.grid(False)

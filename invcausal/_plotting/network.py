@@ -1,0 +1,188 @@
+"""The picture of a general directed graph: layers of nodes, with causes above their effects."""
+
+from collections import defaultdict
+from collections.abc import Hashable, Mapping
+from itertools import pairwise
+
+import networkx as nx
+import numpy as np
+from matplotlib.path import Path
+from numpy.typing import NDArray
+
+from invcausal._plotting.layers import Layers, order_layers, rank_nodes, space_layers
+from invcausal._plotting.notes import headline, legend, listing, mark_legend, neighbours
+from invcausal._plotting.sketch import HEAD, Point, Sketch, box, box_size, curve, node_label, stack
+from invcausal._plotting.style import EDGES, INK, NODES, NodeStyle
+from invcausal._plotting.text import Label, typeset
+from invcausal._plotting.truth import Edge, end_marks
+from invcausal._report.graphs import target_of
+from invcausal._report.numbers import format_number
+
+MAX_EDGES = 1000
+MAX_WEIGHTS = 40
+MAX_CONTEXT_EDGES = 24
+NODE_GAP = 18.0
+LANE = 9.0
+PORT_GAP = 7.5
+# The straight run at each end of an edge, which holds its arrowhead.
+STUB = HEAD + 0.5
+WEIGHT = NodeStyle("white", "white", INK, 7.5, 0.5)
+
+# A route is the vertices that an edge visits, from its upper end to its lower one.
+Routes = dict[Edge, list[int]]
+
+
+def sketch_network(graph: nx.DiGraph, kinds: Mapping[Edge, str]) -> Sketch:
+    """Sketch the edges in `kinds` as a layered diagram, and list the nodes that have none."""
+    if len(kinds) > MAX_EDGES:
+        raise ValueError(
+            f"{len(kinds):,} edges are too many to read; the limit is {MAX_EDGES:,}. "
+            "Draw a part, such as networkx.ego_graph(graph, node, undirected=True)."
+        )
+    contexts = [node for node, kind in graph.nodes(data="kind") if kind == "context"]
+    crowded = sum(not {*edge}.isdisjoint(contexts) for edge in kinds) > MAX_CONTEXT_EDGES
+    listed = contexts if crowded else []
+    kinds = {edge: kind for edge, kind in kinds.items() if {*edge}.isdisjoint(listed)}
+    joined = {node for edge in kinds for node in edge} | {target_of(graph)}
+    drawn = nx.DiGraph()
+    drawn.add_nodes_from(node for node in graph if node in joined)
+    drawn.add_edges_from(kinds)
+    diagram = _diagram(graph, drawn, kinds) if drawn else Sketch()
+    width = max(diagram.width, 380 if contexts else 260)
+    parts = [
+        headline(graph.graph.get("note", ""), width),
+        diagram,
+        mark_legend(width) if any(both for *_, both in graph.edges(data="dir")) else Sketch(),
+        legend(set(kinds.values()), width),
+        neighbours(
+            {c: [v for v in nx.all_neighbors(graph, c) if v not in listed] for c in listed}, width
+        ),
+        listing(
+            "Without edges",
+            [v for v in graph if v not in joined and v not in listed],
+            "other",
+            width,
+            60,
+        ),
+    ]
+    return stack(parts, 12)
+
+
+def _diagram(graph: nx.DiGraph, drawn: nx.DiGraph, kinds: Mapping[Edge, str]) -> Sketch:
+    """Give nodes, weights and passing edges each a place in a layer, so that none collide."""
+    weights = {(u, v): w for u, v, w in graph.edges(data="weight") if w is not None and u != v}
+    if len(kinds) > MAX_WEIGHTS:
+        weights = {}
+    # With weights to show, every second layer is kept for them.
+    ranks, routes = _route(drawn, stride=2 if weights else 1)
+    boxes = dict(enumerate(_node(graph, drawn, node) for node in drawn))
+    for edge, weight in weights.items():
+        inner = routes[edge][1:-1:2]
+        label = Label(typeset(format_number(weight)), WEIGHT.size, WEIGHT.ink)
+        boxes[inner[(len(inner) - 1) // 2]] = box(label, WEIGHT)
+
+    loops = {i: (node, node) for i, node in enumerate(drawn) if drawn.has_edge(node, node)}
+    widths, heights = np.full(len(ranks), LANE), np.zeros(len(ranks))
+    for v, part in boxes.items():
+        widths[v] = part.width + (NODE_GAP if v < len(drawn) else 6) + 30 * (v in loops)
+        heights[v] = part.height
+    links = [link for route in routes.values() for link in pairwise(route)]
+    layers = order_layers(ranks, links)
+    # Long edges are the stiffest, because a bend in one is what misleads the eye.
+    stiffness = [(1, 2, 8)[(u >= len(drawn)) + (v >= len(drawn))] for u, v in links]
+    x = space_layers(layers, links, widths, stiffness)
+    y, bands = _levels(layers, links, x, heights, least_gap=24 if weights else 38)
+
+    sketch = Sketch((x + widths / 2).max(), (y + bands / 2).max())
+    for v, part in boxes.items():
+        sketch.paste(part, x[v] - part.width / 2, y[v] - part.height / 2)
+    ports = _ports(routes, x, boxes)
+    nodes = list(drawn)
+    for edge, route in routes.items():
+        marks = end_marks(graph, edge) if kinds[edge] != "missed" else ("none", "normal")
+        step = 1 if nodes[route[0]] == edge[0] else -1
+        across = np.array([ports.get((edge, v), x[v]) for v in route])
+        path = _path(across, y[route], bands[route], heights[route], step)
+        sketch.connect(path, EDGES[kinds[edge]], marks)
+    for v, edge in loops.items():
+        sketch.connect(_loop((x[v] + boxes[v].width / 2, y[v])), EDGES[kinds[edge]])
+    return sketch
+
+
+def _node(graph: nx.DiGraph, drawn: nx.DiGraph, node: Hashable) -> Sketch:
+    role = next((mark for mark in ("hidden", "rejected") if graph.nodes[node].get(mark)), "parent")
+    role = "context" if graph.nodes[node].get("kind") == "context" else role
+    style = NODES["target" if node == target_of(graph) else role]
+    label = node_label(node, style, 20)
+    width, height = box_size(label, style)
+    ends = max(drawn.in_degree(node), drawn.out_degree(node))
+    return box(label, style, (max(width, PORT_GAP * ends + 8), height))
+
+
+def _route(drawn: nx.DiGraph, stride: int) -> tuple[list[int], Routes]:
+    """Rank the nodes, which are the first vertices, and add a vertex wherever an edge passes."""
+    rank = rank_nodes(drawn)
+    vertex = {node: i for i, node in enumerate(drawn)}
+    ranks = [stride * rank[node] for node in drawn]
+    routes = {}
+    for u, v in drawn.edges:
+        if u != v:
+            top, bottom = sorted((vertex[u], vertex[v]), key=ranks.__getitem__)
+            passed = range(ranks[top] + 1, ranks[bottom])
+            routes[u, v] = [top, *range(len(ranks), len(ranks) + len(passed)), bottom]
+            ranks += passed
+    return ranks, routes
+
+
+def _levels(
+    layers: Layers, links: list[tuple[int, int]], x: NDArray, heights: NDArray, least_gap: float
+) -> tuple[NDArray, NDArray]:
+    """Return the middle and the height of each vertex's layer. Long runs get a taller gap."""
+    run, y, bands = np.zeros((3, len(x)))
+    for upper, lower in links:
+        run[upper] = max(run[upper], abs(x[upper] - x[lower]))
+    top = 0.0
+    for layer in layers:
+        bands[layer] = band = heights[layer].max()
+        y[layer] = top + band / 2
+        top += band + np.clip(0.3 * run[layer].max(), least_gap, 80)
+    return y, bands
+
+
+def _ports(
+    routes: Routes, x: NDArray, boxes: Mapping[int, Sketch]
+) -> dict[tuple[Edge, int], float]:
+    """Spread the edges along the top and bottom of each node, in the order that they leave it."""
+    sides = defaultdict(list)
+    for edge, route in routes.items():
+        sides[route[0], "bottom"].append((x[route[1]], edge))
+        sides[route[-1], "top"].append((x[route[-2]], edge))
+    ports = {}
+    for (v, _), ends in sides.items():
+        pitch = min((boxes[v].width - 8) / len(ends), 2 * PORT_GAP)
+        for i, (_, edge) in enumerate(sorted(ends, key=lambda end: end[0])):
+            ports[edge, v] = x[v] + pitch * (i - (len(ends) - 1) / 2)
+    return ports
+
+
+def _path(x: NDArray, y: NDArray, bands: NDArray, heights: NDArray, step: int) -> Path:
+    """Return an edge's path through its vertices, downward if `step` is 1 and upward if -1.
+
+    It crosses each layer in a straight line within its own lane, and bends only between layers.
+    """
+    slopes = np.diff(x) / np.diff(y)
+    before, after = slopes[:-1], slopes[1:]
+    # Leaning in the direction of travel turns a staircase into one sweep.
+    lean = np.sign(before) * np.minimum(abs(before), abs(after)) * (before * after > 0)
+    most = NODE_GAP / np.maximum(bands[1:-1], LANE)
+    stops = [(x[0], y[0] + heights[0] / 2, 0), (x[0], y[0] + bands[0] / 2 + STUB, 0)]
+    for i, slope in enumerate(np.clip(lean, -most, most), start=1):
+        stops += [(x[i] + slope * dy, y[i] + dy, slope) for dy in (-bands[i] / 2, bands[i] / 2)]
+    stops += [(x[-1], y[-1] - bands[-1] / 2 - STUB, 0), (x[-1], y[-1] - heights[-1] / 2, 0)]
+    return curve([stop[:2] for stop in stops[::step]], "y", [stop[2] for stop in stops[::step]])
+
+
+def _loop(side: Point) -> Path:
+    """Return the path of an edge from a node's right side back to it."""
+    shape = np.array([(0, -5), (22, -12), (22, 12), (0, 5)])
+    return Path(shape + side, [Path.MOVETO] + [Path.CURVE4] * 3)

@@ -1,0 +1,199 @@
+"""A picture measured in points, with y pointing down, that scales as a whole to fit an Axes."""
+
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass, field
+from itertools import pairwise
+from typing import Any, Literal
+
+import matplotlib.pyplot as plt
+import numpy as np
+from matplotlib.artist import Artist
+from matplotlib.axes import Axes
+from matplotlib.backend_bases import RendererBase
+from matplotlib.figure import Figure
+from matplotlib.patches import Circle, FancyBboxPatch, Patch, PathPatch, Polygon
+from matplotlib.path import Path
+from matplotlib.text import Text
+from matplotlib.transforms import Affine2D
+
+from invcausal._plotting.style import EdgeStyle, NodeStyle
+from invcausal._plotting.text import Label, wrap
+
+Point = tuple[float, float]
+POINTS_PER_INCH = 72
+HEAD = 6.0
+MARGIN = 8.0
+
+
+@dataclass
+class Sketch:
+    """A rectangle of artists, each with its offset from the top left corner."""
+
+    width: float = 0.0
+    height: float = 0.0
+    parts: list[tuple[Text | Patch, float, float]] = field(default_factory=list)
+
+    def paste(self, other: "Sketch", x: float, y: float) -> None:
+        """Move another sketch in, with its top left corner at (x, y)."""
+        self.parts += [(artist, x + dx, y + dy) for artist, dx, dy in other.parts]
+
+    def write(self, label: Label, x: float, y: float, align: str = "center") -> None:
+        """Add text that is centred vertically on y."""
+        text = Text(x, y, label.text, ha=align, va="center", zorder=4, **text_options(label))
+        self.parts.append((text, 0, 0))
+
+    def connect(
+        self, path: Path, style: EdgeStyle, marks: Sequence[str] = ("none", "normal")
+    ) -> None:
+        """Add an edge. `marks` are its tail and head: "none", "normal" (an arrow) or "odot"."""
+        vertices = np.array(path.vertices, dtype=float)
+        for mark, end, inner in zip(marks, (0, -1), (1, -2), strict=True):
+            tip = vertices[end].copy()
+            back = (vertices[inner] - tip) * HEAD / np.hypot(*(vertices[inner] - tip))
+            if mark == "none":
+                continue
+            # The line stops short, or its square end would blunt the arrow.
+            vertices[end] += 0.8 * back
+            side = 0.42 * back[::-1] * (1, -1)
+            head = (
+                Circle(tuple(tip + 0.45 * back), 0.4 * HEAD, fc="white", ec=style.color, lw=0.9)
+                if mark == "odot"
+                else Polygon([tip, tip + back + side, tip + back - side], fc=style.color, lw=0)
+            )
+            head.set_zorder(3)
+            self.parts.append((head, 0, 0))
+        line = PathPatch(Path(vertices, path.codes), fill=False, ec=style.color, lw=style.width)
+        line.set_linestyle((0, style.dashes) if style.dashes else "solid")
+        self.parts.append((line, 0, 0))
+
+    def scale_in(self, room: Point) -> float:
+        """Return the factor at which the sketch just fits a room of (width, height)."""
+        return min(room[0] / (self.width + 2 * MARGIN), room[1] / (self.height + 2 * MARGIN))
+
+    def render(self, ax: Axes) -> None:
+        """Draw centred on `ax`, at natural size or else as large as fits."""
+        room = room_in(ax)
+        width, height = np.array(room) / min(1, self.scale_in(room))
+        left, top = (self.width - width) / 2, (self.height - height) / 2
+        ax.set(xlim=(left, left + width), ylim=(top + height, top), aspect="equal")
+        ax.set_axis_off()
+        for artist, x, y in self.parts:
+            artist.set(transform=Affine2D().translate(x, y) + ax.transData, in_layout=False)
+            ax.add_artist(artist)
+        ax.add_artist(_Scaler(ax, (artist for artist, _, _ in self.parts)))
+
+
+class _Scaler(Artist):
+    """Keeps fonts and lines in proportion when a layout engine or a window resizes the Axes."""
+
+    zorder = -1  # Runs before the artists it adjusts are drawn.
+
+    def __init__(self, ax: Axes, artists: Iterable[Text | Patch]) -> None:
+        super().__init__()
+        self.set_in_layout(False)
+        self._ax = ax
+        self._natural = [
+            (a, a.get_fontproperties().get_size() if isinstance(a, Text) else a.get_linewidth())
+            for a in artists
+        ]
+
+    def draw(self, renderer: RendererBase) -> None:
+        left, right = self._ax.get_xlim()
+        scale = room_in(self._ax)[0] / abs(right - left)
+        for artist, size in self._natural:
+            # Being part of this draw, the change must not ask an interactive figure for another.
+            callback, artist.stale_callback = artist.stale_callback, None
+            if isinstance(artist, Text):
+                artist.set_fontsize(max(size * scale, 1))
+            else:
+                artist.set_linewidth(size * scale)
+            artist.stale_callback = callback
+
+
+def text_options(label: Label) -> dict[str, Any]:
+    """Return the matplotlib options that show a label as measured, and never as mathtext or TeX."""
+    return {
+        "fontproperties": label.font,
+        "color": label.color,
+        "parse_math": False,
+        "usetex": False,
+    }
+
+
+def room_in(ax: Axes) -> Point:
+    """Return the width and height of `ax` in points."""
+    width, height = ax.bbox.size
+    pixel = POINTS_PER_INCH / ax.figure.dpi
+    return width * pixel, height * pixel
+
+
+def new_figure(width: float, height: float) -> Figure:
+    """Open a white figure whose size is given in points."""
+    size = (width / POINTS_PER_INCH, height / POINTS_PER_INCH)
+    return plt.figure(figsize=size, facecolor="white", layout="none")
+
+
+def node_label(name: object, style: NodeStyle, columns: int, max_lines: int = 4) -> Label:
+    """Return a node's name, wrapped and styled."""
+    return Label(wrap(name, columns, max_lines), style.size, style.ink, style.bold)
+
+
+def box_size(label: Label, style: NodeStyle) -> Point:
+    """Return the size of the smallest box for a label, which is never taller than wide."""
+    height = label.height + 2 * style.padding
+    return max(label.width + 2 * style.padding + 2, height), height
+
+
+def box(label: Label, style: NodeStyle, size: Point | None = None) -> Sketch:
+    """Sketch a node: a label in a rounded box."""
+    width, height = size or box_size(label, style)
+    corners = f"round,pad=0,rounding_size={1e-3 if style.square else 0.8 * style.padding}"
+    patch = FancyBboxPatch((0, 0), width, height, corners, fc=style.fill, ec=style.border, lw=0.8)
+    patch.set(linestyle=(0, style.dashes) if style.dashes else "solid", zorder=2)
+    sketch = Sketch(width, height, [(patch, 0, 0)])
+    sketch.write(label, width / 2, height / 2)
+    return sketch
+
+
+def caption(label: Label) -> Sketch:
+    """Sketch bare text."""
+    sketch = Sketch(label.width, label.height)
+    sketch.write(label, sketch.width / 2, sketch.height / 2)
+    return sketch
+
+
+def curve(points: Sequence[Point], along: Literal["x", "y"], slopes: Sequence[float] = ()) -> Path:
+    """Join points by a smooth path with the given slope to the axis `along` (or 0) at each."""
+    tangents = [(1, s) if along == "x" else (s, 1) for s in slopes or [0.0] * len(points)]
+    vertices = [np.array(points[0])]
+    for (start, leaving), (end, arriving) in pairwise(np.stack([points, tangents], axis=1)):
+        reach = 0.45 * (end - start)["xy".index(along)]
+        vertices += [start + reach * leaving, end - reach * arriving, end]
+    return Path(vertices, [Path.MOVETO] + [Path.CURVE4] * (len(vertices) - 1))
+
+
+def stack(sketches: Iterable[Sketch], gap: float) -> Sketch:
+    """Centre sketches one below another, leaving out empty ones."""
+    rows = [sketch for sketch in sketches if sketch.parts]
+    whole = Sketch(max((row.width for row in rows), default=0))
+    top = 0.0
+    for row in rows:
+        whole.paste(row, (whole.width - row.width) / 2, top)
+        whole.height = top + row.height
+        top = whole.height + gap
+    return whole
+
+
+def flow(sketches: Iterable[Sketch], width: float, gap: float) -> Sketch:
+    """Set sketches side by side like words, in centred lines of at most `width`."""
+    lines: list[Sketch] = []
+    for sketch in sketches:
+        if not lines or lines[-1].width + gap + sketch.width > width:
+            lines.append(Sketch(-gap))
+        line = lines[-1]
+        line.paste(sketch, line.width + gap, -sketch.height / 2)
+        line.width += gap + sketch.width
+        line.height = max(line.height, sketch.height)
+    for line in lines:
+        line.parts = [(artist, x, y + line.height / 2) for artist, x, y in line.parts]
+    return stack(lines, 3)

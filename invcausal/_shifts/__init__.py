@@ -1,0 +1,1 @@
+"""Whole graphs from the changes between environments."""

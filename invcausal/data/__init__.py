@@ -1,1 +1,0 @@
-"""From user input to checked, named, grouped arrays and per-environment moments."""

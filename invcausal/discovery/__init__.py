@@ -1,1 +1,0 @@
-"""The discovery methods and their results."""

@@ -1,0 +1,114 @@
+"""Anchor regression and DRIG: least squares, with one part of the error weighted by gamma.
+
+Both minimise r'(T + (gamma - 1) P) r over the residual's weights r = (-v, 1). T is the Gram matrix
+of [X, y], and P the part of it that the environments' differences explain.
+"""
+
+from collections.abc import Iterator, Sequence
+from typing import NamedTuple
+
+import numpy as np
+
+from invcausal._data.arrays import Floats
+from invcausal._data.moments import POOLED, RANK_TOLERANCE, SEPARATE, WITHIN, Moments
+from invcausal._linalg.basis import Linear, whitening
+
+GAMMAS = np.concatenate([[0.0], 2.0 ** np.arange(-3, 10.1, 0.5)])
+# Of the environments left out, the error to minimise is this quantile's (Rothenhäusler et al.).
+_QUANTILE = 0.9
+
+
+class Pool(NamedTuple):
+    """The moments of some environments together, for the columns [X, anchors, y]."""
+
+    rows: float
+    mean: Floats
+    total: Floats
+    within: Floats
+
+
+class Objective(NamedTuple):
+    """What is explained by the environments, or by anchors, or else departs from a baseline."""
+
+    moments: Moments
+    anchors: int = 0  # the columns before y that are continuous anchors
+    labels: bool = True  # whether the environments are anchors too
+    baseline: int | None = None  # DRIG's
+
+    @property
+    def columns(self) -> list[int]:
+        """Those of X and y."""
+        return [*range(len(self.moments.center) - 1 - self.anchors), -1]
+
+    def pool(self, without: int | None = None) -> Pool:
+        """All environments, or all but one."""
+        grams, rows = self.moments.grams, float(self.moments.freedom[POOLED] + 1)
+        if without is None:
+            return Pool(rows, np.zeros(len(grams[0])), grams[POOLED], grams[WITHIN])
+        size, mean = self.moments.freedom[SEPARATE + without] + 1, self.moments.means[without]
+        own, rest = grams[SEPARATE + without], rows - size
+        total = grams[POOLED] - own - size * rows / rest * np.outer(mean, mean)
+        # A column that varies only in that environment leaves nothing but rounding.
+        varies = np.diag(total) > RANK_TOLERANCE * np.diag(grams[POOLED])
+        kept = np.outer(varies, varies)
+        return Pool(rest, -size / rest * mean, total * kept, (grams[WITHIN] - own) * kept)
+
+    def explained(self, pool: Pool) -> Floats:
+        """P."""
+        if self.baseline is not None:
+            size = self.moments.freedom[SEPARATE + self.baseline] + 1
+            return pool.total - pool.rows / size * self.moments.grams[SEPARATE + self.baseline]
+        left, anchors = pool.within if self.labels else pool.total, slice(-1 - self.anchors, -1)
+        fitted = left[:, anchors] @ whitening(left[anchors, anchors])
+        return pool.total - left + fitted @ fitted.T
+
+    def weights(self, pool: Pool, gammas: Floats) -> Floats:
+        """For each gamma, r on all the columns. NaN where the objective has no minimum."""
+        x, explained = slice(len(self.columns) - 1), self.explained(pool)
+        whitener = whitening(pool.total[x, x])
+        shares, axes = np.linalg.eigh(whitener.T @ explained[x, x] @ whitener)
+        axes = whitener @ axes
+        plain, pulled = pool.total[-1, x] @ axes, explained[-1, x] @ axes
+        # Divided by max(gamma, 1), so that an infinite gamma is a limit like any other.
+        keep = 1 / np.maximum(gammas, 1)[:, None]
+        add = np.minimum(gammas, 1)[:, None] - keep
+        curvature = keep + add * shares
+        flat = np.abs(curvature) < RANK_TOLERANCE
+        v = np.where(flat, plain, (keep * plain + add * pulled) / np.where(flat, 1, curvature))
+        weights = np.zeros((len(gammas), len(pool.mean)))
+        weights[:, x], weights[:, -1] = -v @ axes.T, 1.0
+        weights[(curvature < -RANK_TOLERANCE).any(axis=1)] = np.nan
+        return weights
+
+    def solve(self, gammas: Sequence[float] | Floats) -> Linear:
+        """The predictor for each gamma."""
+        moments, x = self.moments, self.columns[:-1]
+        weights = self.weights(self.pool(), np.asarray(gammas, float))
+        coef = -weights[:, x] * moments.scale[x] / moments.scale[-1]
+        return Linear(coef, moments.center[-1] - coef @ moments.center[x])
+
+    def left_out_errors(self, gammas: Floats) -> Iterator[Floats]:
+        """Each environment's mean squared error, at each gamma, when it is left out of the fit."""
+        moments = self.moments
+        for e in set(range(len(moments.means))) - {self.baseline}:
+            weights = self.weights(pool := self.pool(e), gammas)
+            squares = (weights @ moments.grams[SEPARATE + e] * weights).sum(axis=1)
+            bias = weights @ (moments.means[e] - pool.mean)
+            yield squares / (moments.freedom[SEPARATE + e] + 1) + bias**2
+
+    def choose_gamma(self) -> float:
+        """The gamma that does best on the worst environments left out; of equals, nearest 1."""
+        errors = np.quantile(list(self.left_out_errors(GAMMAS)), _QUANTILE, axis=0)
+        errors[np.isnan(self.solve(GAMMAS).intercept)] = np.nan
+        best = GAMMAS[errors <= np.nanmin(errors) * (1 + 1e-9)]
+        return float(best[np.abs(best - 1).argmin()])
+
+
+def calmest_environment(moments: Moments) -> int:
+    """The one that varies least, as DRIG's baseline should, among those not far below the median
+    in size."""
+    whitener, freedom = whitening(moments.grams[POOLED]), moments.freedom[SEPARATE:]
+    variance = np.tensordot(moments.grams[SEPARATE:], whitener @ whitener.T) / np.maximum(
+        freedom, 1
+    )
+    return int(np.lexsort([variance, 2 * freedom < np.median(freedom)])[0])

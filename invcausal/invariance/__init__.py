@@ -1,1 +1,0 @@
-"""Is this set invariant? The tests that a search can ask."""

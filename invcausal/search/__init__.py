@@ -1,1 +1,0 @@
-"""Searching the subsets of the variables, asking a test about each."""
