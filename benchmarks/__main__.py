@@ -33,6 +33,7 @@ SUITES = {
     "scaling": [scaling.rows, scaling.environments, interfaces.interfaces],
     "calibration": [
         calibration.true_set,
+        calibration.laws,
         calibration.targets,
         calibration.diagnosis,
         calibration.hidden,

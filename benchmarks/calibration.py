@@ -6,6 +6,7 @@ import numpy as np
 
 from benchmarks.awkward import awkward_problem
 from benchmarks.common import Jobs, Row, Settings, found_and_false, in_parallel, job, pair
+from benchmarks.laws import LAWS, right_mean
 from benchmarks.targets import FAMILY, confounded, sample
 from invcausal import hidden_icp, icp, invariance_test
 from invcausal._icp.search.enumeration import Plan
@@ -33,6 +34,28 @@ def true_set(settings: Settings) -> Jobs:
 
     for i, (name, rows) in enumerate(SIZES.items()):
         yield job({"environments": name}, measure, settings.seeds(2000, i), rows)
+
+
+def laws(settings: Settings) -> Jobs:
+    """The same where the noise depends on a parent or on the environment, in 2,000 runs."""
+    designs = {
+        "2 x 300": [300] * 2,
+        "4 x 300": [300] * 4,
+        "6 x 15": [15] * 6,
+        "30 x 30": [30] * 30,
+        "2,000, 300, 40, 20, 10": [2000, 300, 40, 20, 10],
+    }
+
+    def rejected(seed: list[int], law: str, sizes: list[int]) -> bool:
+        return invariance_test(*right_mean(law, seed, sizes), family="gaussian").pvalue <= 0.05
+
+    def measure(seeds: list[list[int]], law: str) -> Row:
+        return {
+            name: in_parallel(rejected, seeds, law, own).mean() for name, own in designs.items()
+        }
+
+    for i, law in enumerate(LAWS):
+        yield job({"law": law}, measure, settings.seeds(2000, i), law)
 
 
 def targets(settings: Settings) -> Jobs:
@@ -67,7 +90,8 @@ def diagnosis(settings: Settings) -> Jobs:
     """One of 10 environments of 500 rows changes the target, in 400 runs."""
 
     def once(seed: list[int], kind: str) -> tuple[bool, bool]:
-        result = icp(*sample(kind, seed, environments=10, rows=500)[:3], progress=False)
+        test = "linear" if kind == "spread" else "auto"
+        result = icp(*sample(kind, seed, environments=10, rows=500)[:3], test=test, progress=False)
         if not result.model_rejected:
             return False, False
         return True, (result.diagnose().environment, result.diagnose().kind) == (1, kind)
@@ -111,20 +135,21 @@ def hidden(settings: Settings) -> Jobs:
 def exactness(settings: Settings) -> Jobs:
     """Branch and bound beside enumeration, on awkward problems of up to 14 variables."""
 
-    def once(seed: list[int]) -> tuple[bool, bool, bool]:
+    def once(seed: list[int], test: str) -> tuple[bool, bool, bool]:
         problem = awkward_problem(int(np.random.default_rng(seed).integers(2**62)), 14)
-        listed = icp(*problem, test="linear", screen=None, progress=False)
+        listed = icp(*problem, test=test, screen=None, progress=False)
         with patch.object(Plan, "fits", return_value=False):
-            searched = icp(*problem, test="linear", screen=None, progress=False)
+            searched = icp(*problem, test=test, screen=None, progress=False)
         same = (searched.parents, searched.model_rejected) == (
             listed.parents,
             listed.model_rejected,
         )
         return same and searched.exact, bool(listed.parents), listed.model_rejected
 
-    def measure(seeds: list[list[int]]) -> Row:
-        totals = in_parallel(once, seeds).sum(axis=0)
+    def measure(seeds: list[list[int]], test: str) -> Row:
+        totals = in_parallel(once, seeds, test).sum(axis=0)
         return dict(zip(["equal", "with parents", "rejected"], totals, strict=True))
 
     seeds = settings.seeds(2000)
-    yield job({"problems": len(seeds)}, measure, seeds)
+    for test in ("auto", "linear"):
+        yield job({"test": test, "problems": len(seeds)}, measure, seeds, test)

@@ -1,6 +1,6 @@
 """The tests and the search, written the slow and obvious way."""
 
-from itertools import combinations
+from itertools import combinations, pairwise
 
 import numpy as np
 import pandas as pd
@@ -102,66 +102,66 @@ def _bonferroni(pvalues):
     return min(1.0, min(pvalues) * (len(pvalues) if len(pvalues) > 2 else 1))
 
 
-def ks_pvalue(X, y, env):
-    def two_sample(a, b):
-        distance = stats.ks_2samp(a, b, method="asymp").statistic
-        return stats.kstwobign.sf(distance * np.sqrt(len(a) * len(b) / (len(a) + len(b))))
+def _indicator_tests(X, y, env, test):
+    """Each environment's indicator, less its regression on X, weights the residuals' ranks."""
+    pooled = np.zeros(len(y))
+    residuals = fit(X, y, pooled)[0]
+    ranks = stats.rankdata(np.round(residuals / np.linalg.norm(residuals), 11))
+    weights = [fit(X, 1.0 * (env == e), pooled)[0] for e in np.unique(env)]
+    return _bonferroni(
+        [test(ranks, w / np.linalg.norm(w)) if w @ w > 1e-7 else 1.0 for w in weights]
+    )
 
-    return _bonferroni(_against_the_rest(X, y, env, two_sample))
+
+def ks_pvalue(X, y, env):
+    def test(ranks, weights):
+        return stats.kstwobign.sf(np.abs((ranks <= ranks[:, None]) @ weights).max())
+
+    return _indicator_tests(X, y, env, test)
 
 
 def rank_pvalue(X, y, env):
-    def two_sample(a, b):
-        location = stats.mannwhitneyu(a, b, use_continuity=False, method="asymptotic").pvalue
-        # Ansari and Bradley's scores, with the variance of their sum under permutation.
-        n = len(a) + len(b)
-        scores = np.abs(stats.rankdata(np.concatenate([a, b])) - (n + 1) / 2)
-        spread = np.sqrt(len(a) * len(b) / n * scores.var(ddof=1))
-        scale = 2 * stats.norm.sf(abs(scores[: len(a)].sum() - len(a) * scores.mean()) / spread)
-        return 2 * min(location, scale)
+    def test(ranks, weights):
+        both = ranks, np.abs(ranks - ranks.mean())  # Wilcoxon's scores, and Ansari and Bradley's
+        return 4 * stats.norm.sf(max(abs(s @ weights) / s.std(ddof=1) for s in both))
 
-    return _bonferroni(_against_the_rest(X, y, env, two_sample))
+    return _indicator_tests(X, y, env, test)
+
+
+def mean_parts(X, y, env, family="gaussian"):
+    """For intercepts and slopes: the fall in RSS, its df, the residual df, and both variances."""
+    X, ones = np.asarray(X, float), np.ones((len(y), 1))
+    weights, response = np.ones(len(y)), np.asarray(y, float)
+    if family != "gaussian":
+        law = getattr(sm.families, family.title())()
+        mean = sm.GLM(y, np.hstack([ones, X]), law).fit(tol=1e-13).mu
+        weights, response = law.variance(mean), (y - mean) / law.variance(mean)
+    X = (X - X.mean(axis=0)) / (X.std(axis=0) + 1e-300) * (X.std(axis=0) > 1e-9)
+    groups = pd.get_dummies(np.asarray(env)).to_numpy(float)
+    own = np.hstack([groups[:, [e]] * X for e in range(groups.shape[1])])
+    fits = []
+    for design in ([ones, X], [groups, X], [groups, own]):
+        basis = linalg.orth(np.hstack(design) * np.sqrt(weights)[:, None], 1e-8)
+        scaled = response * np.sqrt(weights)
+        fits.append((scaled - basis @ (scaled @ basis), (basis**2).sum(axis=1), basis.shape[1]))
+    parts = []
+    for (smaller, _, fewer), (residual, leverage, rank) in pairwise(fits):
+        w, df2 = smaller - residual, len(y) - rank
+        hidden = np.maximum(leverage**4, 1 / (groups @ groups.sum(axis=0)))
+        by_row = (residual / (1 - np.minimum(leverage, 0.75))) ** 2 + hidden * w**2
+        assumed = 1.0 if family == "binomial" else residual @ residual / max(df2, 1)
+        parts.append((w @ w, rank - fewer, df2, assumed, w**2 @ by_row / (w @ w + 1e-300)))
+    return parts
 
 
 def mean_pvalue(X, y, env, family="gaussian"):
-    """The mean test, with a weighted regression on all environments' scores written out."""
-    Z = np.column_stack([np.ones(len(y)), X])
-    Z = Z[:, [j for j in range(Z.shape[1]) if _rank(Z[:, : j + 1]) > _rank(Z[:, :j])]]
-    law = getattr(sm.families, family.title())()
-    mean = sm.GLM(y, Z, law).fit(tol=1e-13).mu
-    residuals, variance = y - mean, law.variance(mean)
-
-    def statistics(weights):
-        scores, slopes = [], []
-        for e in np.unique(env):
-            own = env == e
-            basis = linalg.orth(Z[own], 1e-7)
-            root = np.linalg.cholesky(basis.T * weights[own] @ basis)
-            scores.append(np.linalg.solve(root, basis.T @ residuals[own]))
-            slopes.append(np.linalg.solve(root, basis.T * variance[own] @ Z[own]))
-        score, shared = np.concatenate(scores), np.vstack(slopes)
-        apart = np.hstack([shared, linalg.block_diag(*(block[:, :1] for block in slopes))])
-        bases = [linalg.orth(design, 1e-7) for design in (shared, apart)]
-        whole, rest = (score @ score - np.sum((score @ basis) ** 2) for basis in bases)
-        df, slope_df = (len(score) - basis.shape[1] for basis in bases)
-        return [(whole - rest, df - slope_df), (rest, slope_df)], whole, len(y) - len(score)
-
-    model, whole, df2 = statistics(variance)
-    dispersion = ((residuals**2 / variance).sum() - whole) / df2
     pvalues = [1.0]
-    for (value, df), (robust, _) in zip(model, statistics(residuals**2)[0], strict=True):
-        if df:
-            assumed = (
-                stats.chi2.sf(value, df)
-                if family == "binomial"
-                else stats.f.sf(value / df / dispersion, df, df2)
-            )
-            pvalues.append(2 * max(assumed, stats.chi2.sf(robust, df)))
+    for (fall, df1, df2, *variances), share in zip(
+        mean_parts(X, y, env, family), (0.75, 0.25), strict=True
+    ):
+        if df1 > 0 and df2 > 0:
+            pvalues.append(stats.f.sf(fall / df1 / max(variances), df1, df2) / share)
     return min(pvalues)
-
-
-def _rank(columns):
-    return linalg.orth(columns, 1e-7).shape[1] if columns.size else 0
 
 
 PVALUES = {

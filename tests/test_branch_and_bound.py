@@ -6,6 +6,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from benchmarks.awkward import FLAWS, awkward_problem
+from benchmarks.targets import sample
 from invcausal import icp, simulate
 from invcausal._budget import Budget, Options
 from invcausal._data.reading import read_problem
@@ -13,21 +14,26 @@ from invcausal._icp.search import bounded
 from invcausal._icp.search.enumeration import Plan
 from invcausal._icp.search.prover import Prover
 from invcausal._linalg.tails import new_memo
-from invcausal._models.linear.kurtosis import new_references
-from invcausal._models.linear.model import LinearModel
-from invcausal._models.nested.branch import FREE, IN, OUT, StepCosts, branch, new_path
+from invcausal._models.cells import FREE, IN, OUT
+from invcausal._models.choice import choose_model
+from invcausal._models.nested.branch import new_path
 from tests import reference
 
 pytestmark = pytest.mark.filterwarnings("ignore::invcausal.DataWarning")
 
 
+@pytest.fixture(params=["mean", "linear"])
+def test(request):
+    return request.param
+
+
 @pytest.fixture
-def both_routes(monkeypatch):
+def both_routes(monkeypatch, test):
     def run(X, y, env, **options):
-        listed = icp(X, y, env, test="linear", **options)
+        listed = icp(X, y, env, test=test, **options)
         with monkeypatch.context() as patch:
             patch.setattr(Plan, "fits", lambda plan, budget: False)
-            searched = icp(X, y, env, test="linear", **options)
+            searched = icp(X, y, env, test=test, **options)
             assert isinstance(searched._answer, bounded.Bounded)
             assert searched.conservative
         assert not listed.conservative
@@ -36,9 +42,9 @@ def both_routes(monkeypatch):
     return run
 
 
-def prover_for(X, y, env, alpha=0.05):
-    test = LinearModel(read_problem(X, y, env))
-    return Prover(test, Options(alpha), frozenset(range(X.shape[1])), frozenset())
+def prover_for(X, y, env, alpha=0.05, test="linear"):
+    model = choose_model(read_problem(X, y, env), test, "gaussian").model
+    return Prover(model, Options(alpha), frozenset(range(X.shape[1])), frozenset())
 
 
 @pytest.mark.parametrize("seed", range(200))
@@ -50,7 +56,7 @@ def test_equals_enumeration(seed, both_routes):
 
 
 @pytest.mark.parametrize("seed", range(25))
-def test_figures_err_on_the_safe_side_and_statements_are_exact(seed, both_routes):
+def test_figures_err_on_the_safe_side_and_statements_are_exact(seed, both_routes, test):
     listed, searched = both_routes(*awkward_problem(1000 + seed, 8))
     assert set(searched.accepted_sets) <= set(listed.accepted_sets)
     assert all(subset in searched.accepted_sets for subset in listed.minimal_sets)
@@ -64,8 +70,10 @@ def test_figures_err_on_the_safe_side_and_statements_are_exact(seed, both_routes
         assert searched.pvalues[name] >= listed.pvalues[name]
         assert (searched.pvalues[name] <= 0.05) == (name in listed.parents)
         wide_low, wide_high = searched.confidence_intervals[name]
-        assert wide_low <= low or wide_low == pytest.approx(low)
-        assert wide_high >= high or wide_high == pytest.approx(high)
+        # The sandwich may come from other residuals, of a smaller set, on either route.
+        slack = 0.02 * np.nan_to_num(high - low, posinf=0) if test == "mean" else 0
+        assert wide_low <= low + slack or wide_low == pytest.approx(low)
+        assert wide_high >= high - slack or wide_high == pytest.approx(high)
     for group in (listed.variables[::2], listed.variables[:3], listed.variables):
         fewest = min((len(subset & set(group)) for subset in listed.accepted_sets), default=0)
         assert searched.min_parents_among(group) == listed.min_parents_among(group) == fewest
@@ -99,10 +107,9 @@ def test_weighted_bounds_hold_and_are_tighter(seed):
 
 
 def bound_cell(prover, cell, log_p):
-    explorer, quotas = prover.explorer, prover.ask().question.quotas
-    node = explorer.node_without((cell == OUT) & explorer._base.stuck)
-    workspace = new_path(explorer.starts), new_references(explorer.allowances.rows), new_memo()
-    branch(explorer.allowances, node, *workspace, quotas, cell, log_p, 1, StepCosts(0, 0))
+    bounds, quotas = prover.bounds, prover.ask().question.quotas
+    node = bounds.node_without((cell == OUT) & bounds._base.stuck)
+    bounds.new_branch()(node, new_path(bounds.starts), new_memo(), quotas, cell, log_p, 1)
     return node
 
 
@@ -117,23 +124,34 @@ def assert_bounds_hold(X, y, env, cell, node):
 
 
 @pytest.mark.parametrize("seed", range(60))
-def test_rounding_never_prunes_a_set_that_is_only_just_accepted(seed):
+def test_rounding_never_prunes_a_set_that_is_only_just_accepted(seed, test):
     X, y, env = awkward_problem(2000 + seed, 10)
     if seed % 2:
         numeric = X.select_dtypes(float).columns
         X[numeric] = X[numeric] * 1e-3 + 1e3
-    best = icp(X, y, env, test="linear").model_pvalue
+    best = icp(X, y, env, test=test).model_pvalue
     alpha = np.clip(best * (1 - 1e-6), 1e-300, 0.999)
-    prover = prover_for(X, y, env, alpha)
+    prover = prover_for(X, y, env, alpha, test)
     inquiry = prover.ask()
-    finding = prover.explorer.prove(inquiry.question, inquiry.cells, 1e12, np.inf)
+    finding = prover.bounds.prove(inquiry.question, inquiry.cells, 1e12, np.inf)
     assert (finding.witness is not None) == (best > alpha)
 
 
-def test_bounds_spare_nearly_all_the_sets():
+@pytest.mark.parametrize("seed", range(30))
+def test_a_smaller_sets_residuals_prune_no_set_that_its_own_accept(seed):
+    X, y, env, *_ = sample("heteroscedastic", seed, p=10, rows=400)
+    pvalues = icp(X, y, env, alpha=1e-300).pvalues
+    for j, best in enumerate(pvalues.values()):
+        prover = prover_for(X, y, env, np.clip(best * 0.999, 1e-300, 0.999), "mean")
+        inquiry = prover.ask(lacking=[j])
+        finding = prover.bounds.prove(inquiry.question, inquiry.cells, 1e12, np.inf)
+        assert finding.witness is not None
+
+
+def test_bounds_spare_nearly_all_the_sets(test):
     data = simulate.random_data(50, environments=10, rows=1000, degree=2, rng=4)
     budget, known = Budget(nodes=100_000), []
-    certified, _ = prover_for(data.X, data.y, data.env).intersect(known, budget)
+    certified, _ = prover_for(data.X, data.y, data.env, test=test).intersect(known, budget)
     assert certified == frozenset.intersection(*known)
     assert certified
     assert set(data.X.columns[list(certified)]) <= set(data.parents)

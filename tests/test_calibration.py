@@ -4,6 +4,7 @@ import numpy as np
 import pytest
 from scipy import stats
 
+from benchmarks.laws import LAWS, right_mean
 from invcausal import icp, invariance_test, simulate
 
 NOISES = ["gaussian", "uniform", "laplace", "t5", "t3", "lognormal"]
@@ -31,13 +32,44 @@ def test_size_of_the_default(noise, rows):
     assert_at_most(true_set_rejections(400, "auto", noise=noise, environments=len(rows), rows=rows))
 
 
+@pytest.mark.parametrize("law", LAWS)
+@pytest.mark.parametrize("rows", [[300] * 2, [15] * 6, [600, 100, 40, 20]])
+def test_size_of_the_default_whenever_the_mean_is_right(law, rows):
+    assert_at_most(
+        [invariance_test(*right_mean(law, seed, rows)).pvalue <= 0.05 for seed in range(150)]
+    )
+
+
+@pytest.mark.parametrize(
+    ("environments", "rows", "columns"), [(50, 10, 9), (20, 20, 1), (10, 100, 5)]
+)
+def test_a_large_change_in_one_of_many_small_environments_is_seen(environments, rows, columns):
+    rng, env = np.random.default_rng(0), np.repeat(range(environments), rows)
+    X, noise = rng.normal(size=(len(env), columns)), rng.normal(size=len(env))
+    change = X[:, 0] if rows > 10 * columns + 10 else 1
+    assert invariance_test(X, noise + 100 * (env == 0) * change, env).pvalue < 0.02
+
+
+@pytest.mark.parametrize("noise", NOISES)
+def test_size_of_the_linear_test(noise):
+    assert_at_most(
+        true_set_rejections(300, "linear", noise=noise, environments=26, rows=[400] + [10] * 25)
+    )
+
+
 def test_the_linear_test_uses_its_whole_level_under_gaussian_noise():
     assert 0.03 < np.mean(true_set_rejections(1500, "linear")) < 0.07
 
 
 @pytest.mark.parametrize(
     ("test", "noise"),
-    [("classic", "gaussian"), ("ks", "t3"), ("rank", "t3"), ("mean", "lognormal")],
+    [
+        ("classic", "gaussian"),
+        ("ks", "t3"),
+        ("rank", "t3"),
+        ("ks", "lognormal"),
+        ("rank", "lognormal"),
+    ],
 )
 def test_size_of_the_other_tests(test, noise):
     assert_at_most(true_set_rejections(400, test, noise=noise))
@@ -49,8 +81,8 @@ def test_the_classic_test_fails_under_heavy_tails():
 
 @pytest.mark.parametrize(
     ("test", "change"),
-    [(t, c) for t in ["auto", "classic", "ks", "rank"] for c in ["level", "spread"]]
-    + [("auto", "slope"), ("mean", "slope"), ("mean", "level")],
+    [(t, c) for t in ["linear", "classic", "ks", "rank"] for c in ["level", "spread"]]
+    + [("linear", "slope"), ("auto", "slope"), ("auto", "level")],
 )
 def test_power(test, change):
     rng, env = np.random.default_rng(0), np.repeat([0, 1, 2], 300)
@@ -65,7 +97,9 @@ def test_power(test, change):
 def test_ties_in_tiny_environments_are_not_taken_for_a_change_of_spread():
     rng, env = np.random.default_rng(0), np.repeat(np.arange(100), 3)
     ratings = (np.round(rng.normal(size=300)) for _ in range(300))
-    assert_at_most([invariance_test(np.empty((300, 0)), y, env).pvalue <= 0.05 for y in ratings])
+    assert_at_most(
+        [invariance_test(np.empty((300, 0)), y, env, test="linear").pvalue <= 0.05 for y in ratings]
+    )
 
 
 @pytest.mark.parametrize("noise", ["gaussian", "lognormal"])

@@ -10,6 +10,8 @@ from benchmarks.awkward import FLAWS, awkward_problem
 from invcausal import icp, invariance_test, simulate
 from invcausal._icp.search import enumeration
 from invcausal._models.linear import model as linear
+from invcausal._models.mean import model as mean
+from invcausal._models.nested.model import NestedModel
 from tests import reference
 
 pytestmark = pytest.mark.filterwarnings("ignore::invcausal.DataWarning")
@@ -36,14 +38,15 @@ def assert_matches(result, pvalues):
     ("test", "seed"),
     [
         (t, s)
-        for t, n in [("linear", 60), ("classic", 15), ("ks", 10), ("rank", 10), ("mean", 25)]
+        for t, n in [("linear", 60), ("classic", 15), ("ks", 10), ("rank", 10), ("mean", 60)]
         for s in range(n)
     ],
 )
 def test_awkward_problems(test, seed, monkeypatch):
     # Small batches and chunks, so that small problems cross their seams.
-    monkeypatch.setattr(linear.LinearModel, "most_varying", seed % 7)
-    monkeypatch.setattr(linear, "_CELLS_PER_CALL", seed % 2 * 10**9)
+    monkeypatch.setattr(NestedModel, "most_varying", seed % 7)
+    for module in (linear, mean):
+        monkeypatch.setattr(module, "WORK_PER_CALL", 1 + seed % 2 * 10**9)
     monkeypatch.setattr(linear, "_DEAR_PASS", seed % 3 * 10**9)
     monkeypatch.setattr(enumeration, "_CHUNK_WORK", 30_000)
     X, y, env = awkward_problem(seed, 6, rows=60, flaws=CLEAR_FLAWS)
@@ -52,18 +55,19 @@ def test_awkward_problems(test, seed, monkeypatch):
     assert_matches(result, reference.all_pvalues(X, y, env, test, max_size))
 
 
+@pytest.mark.parametrize("test", ["linear", "mean"])
 @pytest.mark.parametrize("noise", ["gaussian", "t5", "lognormal"])
-def test_brackets_on_kurtosis_change_no_decision(noise):
+def test_bounds_in_place_of_the_rows_change_no_decision(noise, test):
     data = simulate.random_data(9, rows=1500, noise=noise, rng=1)
     X, y, env = data.X, data.y, data.env
     alone = {
-        frozenset(s): invariance_test(X[list(s)], y, env, test="linear").pvalue
+        frozenset(s): invariance_test(X[list(s)], y, env, test=test).pvalue
         for s in reference.subsets(list(X))
     }
-    assert_matches(icp(X, y, env, test="linear"), alone)
+    assert_matches(icp(X, y, env, test=test), alone)
 
 
-@pytest.mark.parametrize("test", ["linear", "classic", "ks", "rank"])
+@pytest.mark.parametrize("test", ["mean", "linear", "classic", "ks", "rank"])
 def test_ties_in_discrete_data(test):
     rng = np.random.default_rng(0)
     env = np.repeat([0, 1, 2], 70)
@@ -81,7 +85,7 @@ def test_rank_test_is_scipys_without_ties():
 
 @pytest.mark.parametrize("seed", range(12))
 def test_intervals_are_the_union_of_statsmodels(seed, monkeypatch):
-    monkeypatch.setattr(linear.LinearModel, "most_varying", seed % 6)
+    monkeypatch.setattr(NestedModel, "most_varying", seed % 6)
     X, y, env = awkward_problem(seed, 6, flaws=("categorical", "none"))
     result = icp(X, y, env, test="linear", alpha=0.01)
     ends = {}

@@ -5,12 +5,12 @@ import numpy as np
 import pandas as pd
 import pytest
 import statsmodels.api as sm
+from scipy import stats
 
 from benchmarks.targets import FAMILY, sample
 from invcausal import icp, invariance_test, simulate
-from invcausal._data.reading import read_problem
-from invcausal._icp.search import adaptive
 from invcausal._linalg import vectors
+from invcausal._models.mean import intervals
 from tests import reference
 from tests.test_calibration import assert_at_most
 
@@ -25,7 +25,8 @@ def test_the_vector_exponential_and_logarithm():
 
 @pytest.mark.parametrize("kind", [*KINDS, "heteroscedastic"])
 @pytest.mark.parametrize("seed", range(4))
-def test_pvalues_and_intervals_follow_statsmodels(kind, seed):
+def test_pvalues_and_intervals_follow_statsmodels(kind, seed, monkeypatch):
+    monkeypatch.setattr(intervals, "NEGLIGIBLE", -1)  # every set uses its own residuals
     X, y, env, *_ = sample(kind, seed, p=4, environments=3, rows=400)
     family = {"logistic": "binomial", "heteroscedastic": "gaussian"}.get(kind, "poisson")
     result = icp(X, y, env, test="mean", family=family, alpha=0.01)
@@ -48,8 +49,13 @@ def test_pvalues_and_intervals_follow_statsmodels(kind, seed):
                 * fit.bse
                 * (1 if family == "binomial" else (len(y) / fit.df_resid) ** 0.5)
             )
+            if family == "gaussian":  # the larger of the two standard errors, and Student's t
+                plain = sm.OLS(y, X[list(subset)].assign(one=1)).fit().bse
+                reach = stats.t.isf(0.0025, fit.df_resid) * np.maximum(reach / 2.807033768, plain)
             ends += [(fit.params + sign * reach).get(name, 0) for sign in (-1, 1)]
-        assert result.confidence_intervals[name] == pytest.approx((min(ends), max(ends)), abs=1e-5)
+        # The sandwich's variance is a difference quotient, too large by up to a thousandth.
+        error = 1e-5 + (family == "gaussian") * 2.5e-4 * np.ptp(ends)
+        assert result.confidence_intervals[name] == pytest.approx((min(ends), max(ends)), abs=error)
 
 
 @pytest.mark.parametrize("kind", [*KINDS, "heteroscedastic"])
@@ -67,21 +73,20 @@ def test_size_false_parents_and_power(kind):
     assert np.mean(recall) > 0.1
 
 
-def test_the_default_says_when_it_tests_the_mean_alone():
+def test_the_default_allows_noise_that_depends_on_a_parent():
     rng, env = np.random.default_rng(0), np.repeat([0, 1], 500)
     x = rng.normal(3 * env)
     y = x + rng.normal(size=1000) * np.sqrt(0.5 + 0.5 * x**2)
     assert icp(x, y, env, test="linear").model_rejected
     result = icp(x, y, env)
     assert (result.parents, result.test, invariance_test(x, y, env).test) == ((0,), "mean", "mean")
-    assert "only the mean was tested" in result.summary()
     assert result.refit().cov_type == "HC1"
 
 
-def test_the_default_stays_linear_when_an_environment_changes_the_spread():
-    results = [icp(*sample("spread", seed)[:3]) for seed in range(40)]
-    assert_at_most([result.test != "linear" for result in results])
-    assert np.mean([result.model_rejected for result in results]) > 0.7
+def test_only_the_linear_test_rejects_a_change_of_spread():
+    samples = [sample("spread", seed)[:3] for seed in range(40)]
+    assert_at_most([icp(*data).model_rejected for data in samples])
+    assert np.mean([icp(*data, test="linear").model_rejected for data in samples]) > 0.7
 
 
 def test_any_two_values_are_the_same_binary_target():
@@ -143,15 +148,26 @@ def test_a_target_that_does_not_suit_the_options(y, options, message):
         icp(np.arange(60.0), np.resize(y, 60), np.arange(60) // 30, **options)
 
 
-def test_the_default_decides_on_a_thinned_copy_of_many_rows(monkeypatch):
-    monkeypatch.setattr(adaptive, "_ENOUGH_ROWS", 2000)
-    rng, env = np.random.default_rng(0), np.repeat([0, 1, 2], [20_000, 10_000, 50])
-    x, noise = rng.normal(3 * env), rng.normal(size=len(env))
-    assert icp(x, x + noise, env).test == "linear"
-    assert icp(x, x + noise * np.sqrt(0.5 + 0.5 * x**2), env).test == "mean"
-    order = rng.permutation(len(env))
-    given, shuffled = (
-        read_problem(x[o], (x + noise)[o], env[o]).thinned(2000) for o in (slice(None), order)
+@pytest.mark.parametrize("family", ["binomial", "poisson"])
+def test_the_name_of_a_level_with_no_events_does_not_matter(family):
+    rng, env = np.random.default_rng(0), np.repeat([0, 1, 2], 200)
+    dose, group = rng.normal(env - 1), rng.choice(["m", "p"], 600)
+    y = dose + rng.logistic(size=600) > 0 if family == "binomial" else rng.poisson(np.exp(dose))
+    rare = np.isin(range(600), [5, 6, 300])
+    y = y * ~rare
+    first, last = (
+        invariance_test({"dose": dose, "g": np.where(rare, name, group)}, y, env, family=family)
+        for name in "az"
     )
-    assert given.sizes.tolist() == [1333, 667, 50]
-    np.testing.assert_array_equal(np.sort(given.values), np.sort(shuffled.values))
+    others = {"dose": dose[~rare], "g": group[~rare]}
+    without = invariance_test(others, y[~rare], env[~rare], family=family)
+    assert first.pvalue == pytest.approx(last.pvalue) == pytest.approx(without.pvalue)
+
+
+@pytest.mark.parametrize("seed", range(5))
+def test_sharing_residuals_between_alike_sets_hardly_moves_an_interval(seed, monkeypatch):
+    X, y, env, *_ = sample("heteroscedastic", seed)
+    shared = icp(X, y, env, alpha=0.01).confidence_intervals
+    monkeypatch.setattr(intervals, "NEGLIGIBLE", -1)
+    for name, (low, high) in icp(X, y, env, alpha=0.01).confidence_intervals.items():
+        assert shared[name] == pytest.approx((low, high), abs=0.03 * (high - low))

@@ -15,10 +15,17 @@ import invcausal
 from benchmarks.awkward import awkward_problem
 from invcausal._data.reading import read_problem
 from invcausal._icp.search.subsets import next_subsets
+from invcausal._linalg.cholesky import cholesky, solve
+from invcausal._linalg.factor import new_factor, place
 from invcausal._linalg.tails import CHI_SQUARED, log_tail, new_memo, rejects
+from invcausal._linalg.vectors import add_products
+from invcausal._models.families import Family
 from invcausal._models.linear.heavy_tails import tighten
 from invcausal._models.linear.kurtosis import grades_near, measure, nearest, new_references
 from invcausal._models.linear.model import LinearModel
+from invcausal._models.mean.fourth_moments import new_terms, variance_bound
+from invcausal._models.mean.model import MeanModel
+from tests import reference as naive
 
 DF = [1, 2, 3, 7.5, 40, 999, 25_000, 1e6]
 TAILS = [1e-250, 1e-30, 1e-5, 0.017, 0.3, 0.5, 0.8, 0.9999]
@@ -78,7 +85,7 @@ def bracket(rows, references, reference, weights, squares):
 @given(st.integers(0, 10**6), st.floats(-3, 0.5), st.booleans())
 def test_kurtosis_brackets_hold_the_true_grade(seed, distance, tight):
     test = LinearModel(
-        read_problem(*awkward_problem(seed, 8, flaws=("none", "tiny", "categorical")))
+        read_problem(*awkward_problem(seed, 8, flaws=("none", "tiny", "categorical"))), Family()
     )
     data, moments, rows = test.data, test.moments, test.allowances.rows
     rng = np.random.default_rng(seed)
@@ -96,6 +103,51 @@ def test_kurtosis_brackets_hold_the_true_grade(seed, distance, tight):
         rows, new_references(rows), reference, weights, residual @ residual
     )
     assert lowest <= grade == measured <= highest
+
+
+@numba.njit
+def bound_variance(spaces, fourth, terms, factor, starts, variables, part):
+    return variance_bound(spaces, fourth, terms, factor, place(factor, starts, variables), part)
+
+
+@settings(max_examples=60)
+@given(st.integers(0, 10**6), st.booleans())
+def test_fourth_moments_bound_the_sandwich_closely(seed, awkward):
+    rng = np.random.default_rng(seed)
+    flaws = ("tiny", "categorical", "collinear", "by environment") if awkward else ("none",)
+    X, y, env = awkward_problem(seed, 6, rows=60 if awkward else 6000, flaws=flaws)
+    model = MeanModel(read_problem(X, y, env), Family())
+    moments, fourth = model.moments, model.fourth_moments
+    variables = rng.permutation(X.shape[1])[: rng.integers(X.shape[1] + 1)]
+    factor = new_factor(moments.grams, moments.freedom, len(moments.scale))
+    parts = naive.mean_parts(naive.design(X, list(X.columns[variables])), y, env)
+    for part, (_, df1, _, _, sandwich) in enumerate(parts):
+        bound = bound_variance(
+            model.spaces, fourth, new_terms(fourth), factor, model.data.starts, variables, part
+        )
+        bound /= moments.scale[-1] ** 2
+        assert bound >= sandwich * (1 - 1e-9) or df1 == 0
+        if df1 and model.spaces.stretch.max() < 1.03:
+            assert bound < 1.5 * sandwich
+
+
+@pytest.mark.parametrize("columns", range(1, 11))
+def test_products_cholesky_and_solve_agree_with_numpy(columns):
+    @numba.njit
+    def run(block, gram, right, out):
+        add_products(block, len(block), 37, gram)
+        rank = cholesky(gram, len(gram), len(gram), 1e-10)
+        return rank, solve(gram, right, len(gram), out)
+
+    rng = np.random.default_rng(columns)
+    block = rng.normal(size=(columns, 40))
+    block[columns // 2] = block[0]  # redundant, unless it is the first
+    expected = block[:, :37] @ block[:, :37].T
+    right, out = expected @ rng.normal(size=columns), np.empty(columns)
+    rank, product = run(block, np.zeros((columns, columns)), right, out)
+    assert rank == np.linalg.matrix_rank(expected)
+    np.testing.assert_allclose(expected @ out, right, atol=1e-8)
+    assert product == pytest.approx(right @ np.linalg.pinv(expected, 1e-10) @ right)
 
 
 def test_the_cache_is_renewed_when_a_routine_in_another_file_changes(tmp_path):

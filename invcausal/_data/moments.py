@@ -41,16 +41,22 @@ class Moments:
         values *= self.scale[list(columns), None]
         return values
 
-    def residuals(self, data: Problem, variables: Iterable[int], fit: int) -> Floats:
-        """The least-squares residuals on these variables, in the POOLED or the WITHIN fit."""
+    def residual_weights(self, data: Problem, variables: Iterable[int], fit: int) -> Floats:
+        """The weights on all columns that give y's residual on these variables, in one fit."""
         columns, (correlation, factor) = data.columns(variables), self.correlation(fit)
         with_y = self.grams[fit][columns, -1] * factor[columns]
         inner = correlation[np.ix_(columns, columns)]
-        slopes = np.linalg.lstsq(inner, with_y, RANK_TOLERANCE)[0] * factor[columns]
-        residuals = self.standardise(data, [-1])[0]
-        for column, slope in zip(columns, slopes, strict=True):
-            residuals -= slope * self.standardise(data, [column])[0]
-        return residuals - data.environment_means(residuals) if fit == WITHIN else residuals
+        weights = np.zeros(len(factor))
+        weights[columns] = -np.linalg.lstsq(inner, with_y, RANK_TOLERANCE)[0] * factor[columns]
+        weights[-1] = 1.0
+        return weights
+
+    def residuals(self, data: Problem, variables: Iterable[int]) -> Floats:
+        """The pooled least-squares residuals on these variables."""
+        weights, residuals = self.residual_weights(data, variables, POOLED), np.zeros(data.rows)
+        for column in np.flatnonzero(weights).tolist():
+            residuals += weights[column] * self.standardise(data, [column])[0]
+        return residuals
 
 
 def unit_diagonal(gram: Floats) -> tuple[Floats, Floats]:

@@ -3,7 +3,7 @@
 from collections.abc import Hashable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -11,9 +11,16 @@ from invcausal._data.arrays import Bools, Floats, Ints
 from invcausal._data.messages import listing
 
 
+class Outcome(NamedTuple):
+    """What is to be explained. Its columns follow those of the variables."""
+
+    name: Hashable
+    levels: tuple[Hashable, ...]  # the labels that its values 0, 1, ... stand for, if any
+
+
 @dataclass(frozen=True, eq=False)
 class Problem:
-    """Variables and target in their own units, with the rows grouped by environment.
+    """Variables and outcome in their own units, with the rows grouped by environment.
 
     A numeric variable is one column. A categorical one is a block of indicator columns, one for
     each level but the first, unless `with_all_levels` has added that.
@@ -22,12 +29,21 @@ class Problem:
     names: tuple[Hashable, ...]
     levels: tuple[tuple[Hashable, ...], ...]  # of each variable; () for a numeric one
     starts: Ints  # variable j owns columns starts[j]:starts[j + 1]
-    target: Hashable
-    target_levels: tuple[Hashable, ...]  # the labels that y's 0 and 1 stand for, if any
-    values: Floats  # (columns, rows), and y last if there is a target
+    outcome: Outcome
+    values: Floats  # (columns, rows): the variables' columns, then the outcome's if there is one
     environments: tuple[Hashable, ...]
     edges: Ints  # environment e owns rows edges[e]:edges[e + 1]
     source_rows: Ints  # where each row stood in the input
+
+    @property
+    def target(self) -> Hashable:
+        """The outcome's name."""
+        return self.outcome.name
+
+    @property
+    def y(self) -> Floats:
+        """The outcome's first column."""
+        return self.values[self.starts[-1]]
 
     @property
     def rows(self) -> int:
@@ -92,7 +108,9 @@ class Problem:
             names=tuple(self.names[j] for j in variables),
             levels=tuple(self.levels[j] for j in variables),
             starts=offsets(self.widths[list(variables)]),
-            values=self.values[[*self.columns(variables), -1]],
+            values=self.values[
+                [*self.columns(variables), *range(self.starts[-1], len(self.values))]
+            ],
         )
 
     def keep_environments(self, kept: Sequence[int]) -> "Problem":
@@ -103,27 +121,10 @@ class Problem:
         labels = tuple(self.environments[e] for e in kept)
         return replace(data, environments=labels, edges=offsets(self.sizes[list(kept)]))
 
-    def thinned(self, rows: int) -> "Problem":
-        """About this many rows, evenly spaced by y so that the input's order does not matter.
-
-        An environment keeps at least a hundred, or all it has.
-        """
-        if self.rows <= 2 * rows:
-            return self
-        kept = np.ones(self.rows, bool)
-        for start, size in zip(self.edges.tolist(), self.sizes.tolist(), strict=False):
-            if (stride := min(self.rows // rows, size // 100)) > 1:
-                own = kept[start : start + size]
-                own[:] = False
-                own[self.values[-1, start : start + size].argsort()[stride // 2 :: stride]] = True
-        return self._keep_rows(kept)
-
     def regrouped(self, codes: Ints) -> "Problem":
         """The same rows in other environments, which these numbers label."""
-        order, (labels, sizes) = (
-            np.argsort(codes, kind="stable"),
-            np.unique(codes, return_counts=True),
-        )
+        order = np.argsort(codes, kind="stable")
+        labels, sizes = np.unique(codes, return_counts=True)
         return replace(
             self,
             values=self.values.take(order, axis=1),
@@ -170,8 +171,7 @@ class Problem:
             names=tuple(self.names[j] for j in others),
             levels=tuple(self.levels[j] for j in others),
             starts=offsets(self.widths[others]),
-            target=self.names[variable],
-            target_levels=self.levels[variable],
+            outcome=Outcome(self.names[variable], self.levels[variable]),
             values=self.values[columns],
         )
         return data, columns

@@ -8,7 +8,7 @@ import numpy as np
 from invcausal._data.environments import environment_table, read_environments
 from invcausal._data.labels import Labels
 from invcausal._data.messages import listing, warn
-from invcausal._data.problem import Problem, offsets
+from invcausal._data.problem import Outcome, Problem, offsets
 from invcausal._data.table import Column, Table, read_table, require_aligned
 from invcausal._data.variables import interpret, require_finite
 
@@ -35,7 +35,7 @@ def _with_target(X: Any, y: Any, groups: Table | None, anchors: Any) -> Problem:
     tables = {"X": predictors, "y": response, "env": groups, "anchors": extra}
     require_aligned({role: table for role, table in tables.items() if table is not None})
     data = _assemble(predictors, groups, *_read_target(response, predictors), extra)
-    if data.values[-1].min() == data.values[-1].max():
+    if data.y.min() == data.y.max():
         raise ValueError(f"y ({data.target!r}) is constant, so there is nothing to explain.")
     return data
 
@@ -107,8 +107,7 @@ def _assemble(
         names=tuple(names),
         levels=levels,
         starts=starts,
-        target=target,
-        target_levels=outcome.levels if isinstance(outcome, Labels) else (),
+        outcome=Outcome(target, outcome.levels if isinstance(outcome, Labels) else ()),
         values=values,
         environments=environments.levels,
         edges=offsets(np.bincount(environments.codes)),

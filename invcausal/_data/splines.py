@@ -18,7 +18,7 @@ def with_splines(data: Problem) -> Problem:
         block if levels else _basis(block[0], size)
         for block, levels in zip(np.split(data.values, data.starts[1:]), data.levels, strict=False)
     ]
-    values = np.vstack([*blocks, data.values[-1:]])
+    values = np.vstack([*blocks, data.values[data.starts[-1] :]])
     return replace(data, starts=offsets([len(block) for block in blocks]), values=values)
 
 

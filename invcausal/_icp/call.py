@@ -6,9 +6,8 @@ from typing import Any, Literal
 from invcausal._budget import read_options
 from invcausal._data.reading import read_problem
 from invcausal._icp.result import ICPResult
-from invcausal._icp.search.adaptive import search
-from invcausal._icp.search.tiers import ScreenOption
-from invcausal._models.choice import TestOption, choose_test
+from invcausal._icp.search.tiers import ScreenOption, search
+from invcausal._models.choice import TestOption, choose_model
 
 
 def icp(
@@ -44,10 +43,11 @@ def icp(
         Each row's environment: any labels, or a frame whose combinations are the environments.
     alpha : float
         The level of each test, and so the chance of reporting any false parent.
-    test : {"auto", "linear", "mean", "nonlinear", "classic", "ks", "rank"}, regressor or callable
-        How a set is tested. "auto" is "linear", or "mean" if the noise's spread depends on the
-        variables. A scikit-learn regressor is tested by its cross-fitted residuals. A callable
-        takes the set's columns, the target and environment codes as arrays, and returns a p-value.
+    test : {"auto", "mean", "linear", "nonlinear", "classic", "ks", "rank"}, regressor or callable
+        How a set is tested. "auto" is "mean": the intercept and slopes must be the same in every
+        environment, and the noise may do anything. "linear" also compares the noise's variance.
+        A scikit-learn regressor is tested by its cross-fitted residuals. A callable takes the
+        set's columns, the target and environment codes as arrays, and returns a p-value.
     family : {"auto", "gaussian", "binomial", "poisson"}
         The kind of target. "auto" is "binomial" for one with two values, else "gaussian".
     max_size : int, optional
@@ -87,7 +87,7 @@ def icp(
     data = read_problem(X, y, env)
     if not data.names:
         raise ValueError("X has no columns, so there are no candidate causes.")
-    choice = choose_test(data, test, family, rng)
+    choice = choose_model(data, test, family, rng)
     columns: ScreenOption = None
     if isinstance(screen, str) and screen == "auto":
         columns = "auto"

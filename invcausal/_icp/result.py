@@ -11,8 +11,9 @@ from invcausal._data.problem import Problem
 from invcausal._icp.search.answer import Answer
 from invcausal._icp.search.tiers import Tiers
 from invcausal._icp.sets import Conservative, SetFamily
+from invcausal._icp.summary import headline, summarise
 from invcausal._models.choice import Choice
-from invcausal._models.effects import effect_counts
+from invcausal._models.effects import by_variable
 from invcausal._report.report import Report, Reported
 
 if TYPE_CHECKING:
@@ -29,8 +30,9 @@ Interval = tuple[float, float]
 class ICPResult(Reported):
     """The parents that `icp` found, and the evidence. Print it for a summary.
 
-    Names are column names, or positions for an array, in column order. Figures beyond the two
-    tiers of parents are computed on first use. The result holds a copy of the data.
+    Names are column names, or positions for an array, in column order. Printing shows what the
+    search found. If it did not list the sets, further figures are computed when first asked for;
+    that never changes the answer or the summary. The result holds a copy of the data.
     """
 
     _tiers: Tiers
@@ -87,12 +89,12 @@ class ICPResult(Reported):
     @property
     def test(self) -> str:
         """The test that ran."""
-        return self._choice.name(self._answer.model)
+        return self._answer.model.name
 
     @property
     def family(self) -> str:
         """The kind of target: "gaussian", "binomial" or "poisson"."""
-        return self._answer.model.family
+        return self._answer.model.family.name
 
     @property
     def alpha(self) -> float:
@@ -177,7 +179,6 @@ class ICPResult(Reported):
     @property
     def graph(self) -> "nx.DiGraph":
         """Every variable and the target, with an edge from each of `parents`."""
-        from invcausal._icp.summary import headline
         from invcausal._report.graphs import parent_graph
 
         intervals = self.confidence_intervals if self.parents else {}
@@ -190,7 +191,7 @@ class ICPResult(Reported):
             undecided=self.undecided,
             intervals={name: ends for name, ends in intervals.items() if name not in many_levels},
             pvalues=self.pvalues if self.parents else {},
-            note="" if self.parents and self.exact else headline(self),
+            note="" if self.parents and self.exact else headline(self._data, self._answer),
         )
 
     def diagnose(self) -> "Diagnosis":
@@ -231,15 +232,13 @@ class ICPResult(Reported):
         return refit(self._answer.model, self._data.positions(chosen, "refit"))
 
     def _report(self) -> Report:
-        from invcausal._icp.summary import summarise
-
-        return summarise(self, self._choice, self._tiers)
+        return summarise(self._data, self._tiers)
 
     def _effects(self) -> list[tuple[Hashable, Names, np.ndarray]]:
         if self.model_rejected or not self._answer.model.linear:
             return []
         data = self._data
-        ends = np.split(self._answer.detailed.intervals, np.cumsum(effect_counts(data))[:-1])
+        ends = by_variable(data, self._answer.detailed.intervals)
         return list(zip(data.names, data.levels, ends, strict=True))
 
     def _marked(self, items: Iterable[tuple[Hashable, Any]]) -> dict[Hashable, Any]:

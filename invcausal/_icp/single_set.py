@@ -6,8 +6,7 @@ from typing import Any
 
 from invcausal._data.degeneracy import check_columns
 from invcausal._data.reading import read_problem
-from invcausal._icp.search.adaptive import residual_dependence, thinned
-from invcausal._models.choice import TestOption, choose_test, mean_test_like
+from invcausal._models.choice import TestOption, choose_model
 
 
 @dataclass(frozen=True)
@@ -47,11 +46,7 @@ def invariance_test(
     False
     """
     data = read_problem(X, y, env)
-    choice, everything = choose_test(data, test, family, rng), range(len(data.names))
+    choice, everything = choose_model(data, test, family, rng), range(len(data.names))
     check_columns(data, choice.source.moments)
-    chosen = choice.model
-    if choice.adaptive and residual_dependence(thinned(choice), frozenset(everything)).spread:
-        chosen = mean_test_like(chosen)
-    return InvarianceResult(
-        chosen.pvalue(everything), choice.name(chosen), chosen.family, data.names
-    )
+    model = choice.model
+    return InvarianceResult(model.pvalue(everything), model.name, model.family.name, data.names)

@@ -76,7 +76,7 @@ class LogisticLoss(Loss):
 
     def __init__(self, data: Problem, moments: Moments, intercept: bool, ridge: float) -> None:
         self.basis = whitened(moments, intercept, ridge)[0]
-        self.data, self.design, self.y = data, self.basis.design(data), data.values[-1]
+        self.data, self.design, self.y = data, self.basis.design(data), data.y
         self.quadratic = self.basis.ridge + _SEPARATION_RIDGE / data.rows * np.eye(len(self.design))
         self._v = np.empty((0, 0))
 

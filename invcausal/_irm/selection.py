@@ -9,15 +9,11 @@ from invcausal._data.problem import Problem
 from invcausal._icp.search.predictive import costs
 from invcausal._irm.losses import SquaredLoss
 from invcausal._linalg.basis import whitening
-from invcausal._models.choice import mean_test_like
-from invcausal._models.linear.model import LinearModel
-from invcausal._models.linear.statistics import INTERCEPTS, SLOPES, SPREAD
+from invcausal._models.choice import choose_model
 
 # The penalty stops growing while effects of y still have some weight. Such a remnant is small
 # beside the largest contribution, or beside what the variable had in least squares.
 _LEAST_SHARE, _LEAST_KEPT = 1 / 3, 1 / 2
-_ROWS_PER_COEFFICIENT = 10
-_EQUAL_SPREAD = 0.5  # the F-tests assume it, so its p-value must be above this
 
 
 def select(data: Problem, loss: SquaredLoss, v: Floats, alpha: float) -> list[int]:
@@ -51,14 +47,7 @@ def _pvalues(data: Problem, loss: SquaredLoss, v: Floats, variables: Ints) -> Fl
 
 
 def equal_coefficients(data: Problem, moments: Moments, chosen: list[int]) -> float:
-    """A p-value, from the F-tests unless the noise differs between environments.
-
-    Then the mean test takes over, if they are large enough for it to have any power.
-    """
-    columns = [*data.columns(chosen), -1]
-    own, everything = data.select(chosen), range(len(chosen))
-    test = LinearModel(own).on(own, select_moments(moments, columns, range(len(data.sizes))))
-    large = np.median(data.sizes) >= _ROWS_PER_COEFFICIENT * len(columns)
-    if large and test.only(SPREAD).pvalue(everything) <= _EQUAL_SPREAD:
-        return mean_test_like(test).pvalue(everything)
-    return test.only(INTERCEPTS, SLOPES).pvalue(everything)
+    """The default test's p-value for these variables."""
+    own = select_moments(moments, [*data.columns(chosen), -1], range(len(data.sizes)))
+    model = choose_model(data.select(chosen), "auto", "gaussian", moments=own).model
+    return model.pvalue(range(len(chosen)))

@@ -10,13 +10,14 @@ import numpy as np
 
 from invcausal._budget import Options
 from invcausal._data.arrays import Bools
+from invcausal._data.baseline import default_baseline, mechanisms
 from invcausal._data.degeneracy import check_system
 from invcausal._data.messages import listing
 from invcausal._data.moments import WITHIN, compute_moments, merge_moments
 from invcausal._data.problem import Problem, offsets
 from invcausal._icp.search.predictive import MOST_ENUMERATED, costs
 from invcausal._icp.search.ranking import Ranker
-from invcausal._jci.contexts import System, central_environment, indicator_contexts
+from invcausal._jci.contexts import System, indicator_contexts
 from invcausal._jci.fci.learning import learn
 from invcausal._jci.fci.pag import Pag
 from invcausal._jci.fci.separation import open_walk
@@ -46,7 +47,8 @@ def adapt(data: Problem, unlabelled: int, baseline: int | None, options: Options
     moments = compute_moments(joint)
     source = data.keep_environments(sources), merge_moments(moments, [[e] for e in sources])
     if baseline is None:
-        baseline = sources[central_environment(*source)]
+        features = mechanisms(source[1], joint.owners)
+        baseline = sources[default_baseline(source[0].sizes, features)]
     system = System(joint, moments, indicator_contexts("env", data.environments, baseline))
     check_system(joint, moments)
     contexts = system.contexts._replace(codes=system.contexts.codes[sources])

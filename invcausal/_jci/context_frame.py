@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from invcausal._data.baseline import default_baseline
 from invcausal._data.environments import environment_table, read_environments
 from invcausal._data.messages import listing
 from invcausal._data.problem import environment_position
@@ -25,8 +26,8 @@ def context_variables(
     env : series, array, list or data frame
         Each row's label. A frame is taken to hold contexts already, and is only checked.
     baseline : label, optional
-        The environment that gets no indicator. By default the largest, and of several the first
-        to appear.
+        The environment that gets no indicator. By default the largest, and of several the first in
+        sorted order: `jci`'s rule, with no variables to go by.
     design : mapping or pandas.DataFrame, optional
         The contexts' values in each environment, in place of indicators: a frame indexed by
         label, or ``{label: {context: value}}``, where a context left out is 0.
@@ -65,9 +66,8 @@ def context_variables(
     if is_design(table):
         contexts = design_contexts(table, labels, baseline)
     else:
-        sizes = np.bincount(codes)
         base = (
-            int(codes[(sizes == sizes.max())[codes].argmax()])
+            default_baseline(np.bincount(codes))
             if baseline is None
             else environment_position(labels, baseline, "baseline")
         )

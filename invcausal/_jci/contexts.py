@@ -6,10 +6,11 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from invcausal._data.arrays import Ints
+from invcausal._data.baseline import default_baseline, mechanisms
 from invcausal._data.environments import environment_table
 from invcausal._data.labels import encode
 from invcausal._data.messages import listing
-from invcausal._data.moments import SEPARATE, WITHIN, Moments, compute_moments
+from invcausal._data.moments import Moments, compute_moments
 from invcausal._data.problem import Problem, environment_position
 from invcausal._data.reading import read_system
 from invcausal._data.table import Column, Table
@@ -86,11 +87,11 @@ def read_with_contexts(
     else:
         prefix = prefix_of(table)
         names = zip(data.environments, _indicator_names(prefix, data.environments), strict=True)
-        base = (
-            central_environment(data, moments, [a in acting or b in acting for a, b in names])
-            if baseline is None
-            else environment_position(data.environments, baseline, "baseline")
-        )
+        if baseline is None:
+            unlikely = np.array([label in acting or name in acting for label, name in names])
+            base = default_baseline(data.sizes, mechanisms(moments, data.owners), unlikely)
+        else:
+            base = environment_position(data.environments, baseline, "baseline")
         contexts = indicator_contexts(prefix, data.environments, base)
     if shared := [name for name in contexts.names if name in data.names]:
         raise ValueError(
@@ -138,29 +139,3 @@ def design_contexts(table: Table, labels: tuple[Any, ...], baseline: Hashable | 
             "none is; of one indicator for each environment, drop the baseline's."
         )
     return contexts
-
-
-def central_environment(data: Problem, moments: Moments, unlikely: list[bool] | None = None) -> int:
-    """The environment whose mechanisms differ from the others' in the fewest places.
-
-    Each variable is regressed on all the rest, so that a change shows near its origin and not in
-    all its descendants. The logarithm counts changes more than it weighs them.
-    """
-    correlation, factor = moments.correlation(WITHIN)
-    precision = np.linalg.inv(correlation + 1e-6 * np.eye(len(factor)))
-    weights = precision / np.sqrt(np.diag(precision))[:, None] * factor * np.sqrt(data.rows)
-    levels = moments.means @ weights.T
-    squares = (weights @ moments.grams[SEPARATE:] * weights).sum(axis=2)
-    spreads = np.log(squares / data.sizes[:, None] + 0.01) / 2
-    features, typical = np.hstack([levels, spreads]), np.median(data.sizes)
-    distance = np.array([np.log1p(typical / 8 * (features - f) ** 2).sum() for f in features])
-    # Two environments are equally far from each other, but for rounding. Then the calmer one wins,
-    # as an intervention seldom takes noise away.
-    keys = (
-        spreads.sum(axis=1),
-        -data.sizes,
-        distance.astype(np.float32),
-        2 * data.sizes < typical,
-        np.array(unlikely or [False] * len(distance)),
-    )
-    return int(np.lexsort(keys)[0])

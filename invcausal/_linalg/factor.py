@@ -10,7 +10,8 @@ import numpy as np
 
 from invcausal._data.arrays import Floats, Ints
 from invcausal._data.moments import RANK_TOLERANCE
-from invcausal._linalg.jit import inlined, kernel, plain, routine
+from invcausal._linalg.cholesky import subtract_rows
+from invcausal._linalg.jit import kernel, plain, routine
 from invcausal._linalg.vectors import dot, fill
 
 
@@ -51,18 +52,15 @@ def new_factor(
     )
 
 
-@inlined
-def subtract_rows(out: Floats, rows: Floats, count: int, pivot: int, first: int, by: float) -> None:
-    """Take from `out` each of `count` rows, from column `first`, times `by` and its pivot."""
-    for earlier in range(count % 4):
-        row, share = rows[earlier, first:], by * rows[earlier, pivot]
-        for j in range(len(out)):
-            out[j] -= share * row[j]
-    for i in range(count % 4, count, 4):  # four at a time, to load and store less
-        a, b, c, d = rows[i, first:], rows[i + 1, first:], rows[i + 2, first:], rows[i + 3, first:]
-        wa, wb, wc, wd = rows[i, pivot], rows[i + 1, pivot], rows[i + 2, pivot], rows[i + 3, pivot]
-        for j in range(len(out)):
-            out[j] -= by * (wa * a[j] + wb * b[j] + wc * c[j] + wd * d[j])
+@routine
+def restart(factor: Factor) -> None:
+    """Empty the factor, after its Gram matrices have been overwritten."""
+    factor.depth[0] = 0
+    for fit in range(len(factor.grams)):
+        gram = factor.grams[fit]
+        for j in range(len(gram)):
+            factor.cross[0, fit, j], factor.left[0, fit, j] = gram[-1, j], gram[j, j]
+            factor.tolerance[fit, j] = RANK_TOLERANCE * gram[j, j]
 
 
 @routine
@@ -77,11 +75,12 @@ def push(factor: Factor, pivot: int) -> None:
         weight = 1 / math.sqrt(left[pivot]) if kept else 0.0
         source = factor.grams[fit, pivot]
         for j in range(len(row)):
-            row[j] = weight * source[j]
-        subtract_rows(row, rows, step, pivot, plain(0), weight)
+            row[j] = source[j]
+        subtract_rows(row, rows, plain(0), rows, pivot, step)
         new_left, new_cross = factor.left[step + 1, fit], factor.cross[step + 1, fit]
-        target = row[-1]
+        target = weight * row[-1]
         for j in range(len(row)):
+            row[j] *= weight
             new_left[j] = left[j] - row[j] * row[j]
             new_cross[j] = cross[j] - row[j] * target
         factor.rank[step + 1, fit] = rank + kept

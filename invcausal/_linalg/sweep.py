@@ -5,6 +5,8 @@ from typing import NamedTuple
 import numpy as np
 
 from invcausal._data.arrays import Bools, Floats, Ints
+from invcausal._data.moments import RANK_TOLERANCE
+from invcausal._linalg.cholesky import cholesky
 from invcausal._linalg.jit import inlined, kernel, routine
 
 
@@ -70,7 +72,11 @@ def flip(sweep: Sweep, variable: int) -> None:
         for j in range(len(sweep.member)):
             for column in range(starts[j], starts[j + 1] if sweep.member[j] else 0):
                 left = sweep.matrices[fit, column, column]
-                if left > sweep.tolerance[fit, column] and sweep.rank[fit] < sweep.freedom[fit]:
+                if (
+                    not sweep.swept[fit, column]
+                    and left > sweep.tolerance[fit, column]
+                    and sweep.rank[fit] < sweep.freedom[fit]
+                ):
                     _toggle(sweep, fit, column)
 
 
@@ -87,25 +93,22 @@ def flip_effect(sweep: Sweep, fit: int, variable: int) -> tuple[float, int]:
     """The change in one fit's RSS and rank if `variable` flipped and nothing took its place."""
     first, matrix, block = sweep.starts[variable], sweep.matrices[fit], sweep.block
     width = sweep.starts[variable + 1] - first
+    # A member's block is minus a covariance, and its going raises the RSS.
+    sign = -1 if sweep.member[variable] else 1
     for i in range(width):
-        block[i, width] = matrix[first + i, -1]
+        column = first + i
+        counts = (
+            sweep.swept[fit, column]
+            if sign < 0
+            else matrix[column, column] > sweep.tolerance[fit, column]
+            and sweep.rank[fit] + i < sweep.freedom[fit]
+        )
+        block[i, width] = matrix[column, -1]
         for j in range(i, width):
-            block[i, j] = matrix[first + i, first + j]
-    change, ranks = 0.0, 0
-    for pivot in range(width):
-        if sweep.member[variable]:
-            if not sweep.swept[fit, first + pivot]:
-                continue
-            ranks -= 1
-        elif (
-            block[pivot, pivot] > sweep.tolerance[fit, first + pivot]
-            and sweep.rank[fit] + ranks < sweep.freedom[fit]
-        ):
-            ranks += 1
-        else:
-            continue
-        change -= block[pivot, width] ** 2 / block[pivot, pivot]
-        for i in range(pivot + 1, width):
-            for j in range(i, width + 1):
-                block[i, j] -= block[pivot, i] * block[pivot, j] / block[pivot, pivot]
-    return change, ranks
+            block[i, j] = sign * counts * matrix[column, first + j]
+    if width == 1:  # the usual case, and the innermost loop of a local search
+        return (-sign * block[0, 1] ** 2 / block[0, 0], sign) if block[0, 0] > 0 else (0.0, 0)
+    rank, explained = cholesky(block, width, width + 1, RANK_TOLERANCE), 0.0
+    for i in range(width):
+        explained += block[i, width] ** 2
+    return -sign * explained, sign * rank

@@ -30,6 +30,36 @@ def dot(a: Floats, b: Floats) -> float:
     return total
 
 
+@routine
+def add_products(block: Floats, count: int, length: int, out: Floats) -> None:
+    """Add the products of a block's first `count` rows, so far along, to an upper triangle."""
+    last = count - 1
+    for i in range(0, count, 2):  # two rows by four, to load less; past the end, the last repeats
+        a, b = block[i, :length], block[min(i + 1, last)]
+        for j in range(i, count, 4):
+            p, q = block[j], block[min(j + 1, last)]
+            r, s = block[min(j + 2, last)], block[min(j + 3, last)]
+            ap = aq = ar = as_ = bp = bq = br = bs = 0.0
+            for n in range(len(a)):
+                ap, aq, ar, as_ = (
+                    ap + a[n] * p[n],
+                    aq + a[n] * q[n],
+                    ar + a[n] * r[n],
+                    as_ + a[n] * s[n],
+                )
+                bp, bq, br, bs = (
+                    bp + b[n] * p[n],
+                    bq + b[n] * q[n],
+                    br + b[n] * r[n],
+                    bs + b[n] * s[n],
+                )
+            with_a, with_b = (ap, aq, ar, as_), (bp, bq, br, bs)
+            for k in range(min(4, count - j)):
+                out[i, j + k] += with_a[k]
+                if j + k > i:
+                    out[i + 1, j + k] += with_b[k]
+
+
 @inlined
 def ordered(x: float) -> int:
     """An integer that sorts as x does: the least of integers vectorises, that of floats not."""

@@ -1,9 +1,16 @@
-"""Limits on how many members of certain groups a set may hold."""
+"""The terms in which a search and a model's bounds talk about many sets at once.
 
-from typing import NamedTuple
+A cell is an interval of sets, written as a state for each variable: in, out or free.
+"""
 
-from invcausal._data.arrays import Bools, Ints
+from collections.abc import Sequence
+from typing import NamedTuple, Protocol
+
+from invcausal._data.arrays import Bools, Floats, Ints
+from invcausal._data.subsets import Subset
 from invcausal._linalg.jit import routine
+
+OUT, FREE, IN = -1, 0, 1
 
 
 class Quotas(NamedTuple):
@@ -11,6 +18,44 @@ class Quotas(NamedTuple):
 
     groups: Bools
     limits: Ints
+
+
+class Question(NamedTuple):
+    """Is there a set in this cell, within the quotas, whose p-value is above alpha?"""
+
+    cell: Ints
+    quotas: Quotas
+    alpha: float
+
+
+class Finding(NamedTuple):
+    """What a task brings back."""
+
+    witness: Subset | None
+    open_cells: list[Ints]
+    work: float
+    nodes: int
+
+
+class Bounds(Protocol):
+    """What a model offers in order to be searched without testing every set."""
+
+    node_work: float
+    tightening_work: float
+
+    def prove(self, question: Question, cells: list[Ints], work: float, nodes: float) -> Finding:
+        """Rule these cells out, last first, until a witness turns up or the work or nodes end."""
+
+    def wander(
+        self, question: Question, origins: Sequence[Bools], unwanted: Bools, seed: int, work: float
+    ) -> Finding:
+        """Look for a witness near these sets, with as few `unwanted` variables as may be."""
+
+    def tighten(self) -> None:
+        """Spend `tightening_work`, once, on making all later bounds tighter."""
+
+    def intervals(self, question: Question, work: float) -> Floats:
+        """For each effect, the ends of an interval that allows for every set in question."""
 
 
 @routine

@@ -10,17 +10,18 @@ from joblib import wrap_non_picklable_objects
 
 from invcausal._data.arrays import Floats, Ints
 from invcausal._data.problem import Problem
+from invcausal._models.families import Family
 from invcausal._models.rowwise import RowwiseModel, log_of
 
 
 class CustomModel(RowwiseModel):
     """Calls `function(X, y, env)` for each set, on fresh arrays in the input's row order."""
 
-    def __init__(self, data: Problem, function: Callable[..., Any], family: str) -> None:
-        super().__init__(data)
+    def __init__(self, data: Problem, family: Family, function: Callable[..., Any]) -> None:
+        super().__init__(data, family)
         # A result holds its test, and must pickle even if that is a lambda.
         self.function = wrap_non_picklable_objects(partial(function))
-        self.family, self.linear = family, family == "gaussian"
+        self.linear = family.additive
         self.name = getattr(function, "__name__", type(function).__name__)
 
     def work(self, size: int, varying: int) -> float:
@@ -34,7 +35,7 @@ class CustomModel(RowwiseModel):
         for i, padded in enumerate(sets):
             variables = sorted(padded[padded >= 0].tolist())
             X = data.values[data.columns(variables)].T[order]
-            outcome = self.function(X, data.values[-1, order], codes[order])
+            outcome = self.function(X, data.y[order], codes[order])
             result[i] = read_pvalue(outcome, self.name, f"the set {list(data.named(variables))}")
         return log_of(result)
 

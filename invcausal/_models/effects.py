@@ -1,15 +1,12 @@
-"""The effects that intervals are reported for, and their least-squares intervals."""
+"""The effects that intervals are reported for."""
 
 from typing import NamedTuple
 
 import numpy as np
 
-from invcausal._data.arrays import Bools, Floats, Ints
+from invcausal._data.arrays import Floats, Ints
 from invcausal._data.moments import Moments
 from invcausal._data.problem import Problem
-from invcausal._linalg.batch import new_batch
-from invcausal._linalg.factor import new_factor
-from invcausal._models.records import Intervals, widen_intervals
 
 
 class Effects(NamedTuple):
@@ -27,6 +24,11 @@ class Effects(NamedTuple):
 def effect_counts(data: Problem) -> Ints:
     """How many effects each variable has."""
     return data.widths + (data.widths > 1)
+
+
+def by_variable(data: Problem, ends: Floats) -> list[Floats]:
+    """The rows of a table of effects, for each variable."""
+    return np.split(ends, np.cumsum(effect_counts(data))[:-1])
 
 
 def list_effects(data: Problem, moments: Moments) -> Effects:
@@ -49,22 +51,3 @@ def most_columns(data: Problem, fixed: Ints, varying: Ints) -> int:
     """The number of columns in a chunk's widest set."""
     widths = np.append(data.widths, 0)
     return int(widths[fixed].sum(axis=1).max(initial=0) + widths[varying].sum())
-
-
-def least_squares_intervals(
-    data: Problem, moments: Moments, fixed: Ints, varying: Ints, accepted: Bools, quantiles: Floats
-) -> Floats:
-    """The union of the pooled fit's intervals over a chunk's accepted sets, as (effects, 2)."""
-    effects = list_effects(data, moments)
-    steps = most_columns(data, fixed, varying)
-    low, high = np.full(len(effects.owners), np.inf), np.full(len(effects.owners), -np.inf)
-    widen_intervals(
-        Intervals(effects.contrasts, effects.owners, quantiles, low, high),
-        new_batch(data.starts, varying, steps),
-        new_factor(moments.grams[:1], moments.freedom[:1], steps),
-        fixed,
-        accepted,
-        np.empty(len(data.names), bool),
-        np.empty(accepted.shape[1]),
-    )
-    return np.column_stack([low, high]) * effects.units[:, None]

@@ -1,4 +1,4 @@
-"""What a search needs of a test."""
+"""The protocol: what a search, a result and a diagnosis may ask of a model."""
 
 import math
 from abc import ABC, abstractmethod
@@ -12,9 +12,14 @@ import numpy as np
 from invcausal._data.arrays import Bools, Floats, Ints
 from invcausal._data.moments import POOLED, Moments, compute_moments
 from invcausal._data.problem import Problem
+from invcausal._linalg.batch import new_batch
+from invcausal._linalg.factor import new_factor
 from invcausal._linalg.tails import LOG_ZERO
 from invcausal._models.caching import uncached
-from invcausal._models.effects import least_squares_intervals
+from invcausal._models.cells import Bounds
+from invcausal._models.effects import list_effects, most_columns
+from invcausal._models.families import Family
+from invcausal._models.intervals import ends_of, new_intervals, widen_intervals
 
 LOWEST_LOG_P = -1e300
 
@@ -55,25 +60,27 @@ class Scan(NamedTuple):
 
 
 class Model(ABC):
-    """A test of invariance on one data set.
+    """One law of y given a set of variables, and a test that it holds in every environment.
 
-    Sets are compared by level, a logarithm that rises with the p-value and does not saturate.
+    A model must give `work` and `scan`. It may give `bounds`, and its own residuals and intervals.
+    Sets are compared by `log_p`, a logarithm that rises with the p-value and does not saturate.
     """
 
     name: str
-    family = "gaussian"
     linear = True  # in the variables as given, so that they have coefficients
+    sees_spread = True  # whether a change in the noise's variance alone rejects a set
+    caveat = ""  # why the test may reject a set for which no environment stands out
     most_varying = 0  # how many variables of a chunk may vary
 
-    def __init__(self, data: Problem) -> None:
-        self.data = data
+    def __init__(self, data: Problem, family: Family) -> None:
+        self.data, self.family = data, family
 
     @cached_property
     def moments(self) -> Moments:
         return compute_moments(self.data)
 
     def on(self, data: Problem, moments: Moments | None = None) -> Self:
-        """The same test on other data, whose moments may be known already."""
+        """The same model on other data, whose moments may be known already."""
         other = copy(self)
         other.__dict__ = uncached(self)
         other.data = data
@@ -92,6 +99,10 @@ class Model(ABC):
     def scan(self, chunk: Chunk, alpha: float, max_size: int, best: Floats) -> Scan:
         """Test a chunk's sets of up to `max_size` variables, and improve on `best`."""
 
+    def bounds(self) -> Bounds | None:
+        """Fresh bounds, with which a search need not test every set; None if there are none."""
+        return None
+
     @property
     def comparisons(self) -> int:
         """How many partial tests a log p-value is the lowest of, for Bonferroni's rule."""
@@ -109,7 +120,7 @@ class Model(ABC):
 
     def log_p(self, variables: Sequence[int]) -> float:
         """The log p-value of one set."""
-        best = np.zeros(len(self.data.names) + 1)
+        best = np.full(len(self.data.names) + 1, np.inf)
         best[-1] = LOWEST_LOG_P
         return float(self.scan(Chunk.of([variables]), 0.5, len(variables), best).best[-1])
 
@@ -119,7 +130,7 @@ class Model(ABC):
 
     def residuals(self, variables: Sequence[int]) -> tuple[Floats, Floats]:
         """The pooled fit's residuals, and their variances up to a common factor."""
-        return self.moments.residuals(self.data, variables, POOLED), np.ones(self.data.rows)
+        return self.moments.residuals(self.data, variables), np.ones(self.data.rows)
 
     def quantiles(self, alpha: float, df: Floats) -> Floats:
         """How many standard errors an interval reaches, at these residual degrees of freedom."""
@@ -127,9 +138,16 @@ class Model(ABC):
 
         return stdtrit(np.maximum(df, 1), 1 - alpha / 4)
 
+    def reaches(self, alpha: float) -> Floats:
+        """For each rank of the pooled fit, the squared quantile over the residual df."""
+        df = self.moments.freedom[POOLED] - np.arange(len(self.data.values), dtype=float)
+        return np.where(df > 0, self.quantiles(alpha, df) ** 2 / np.maximum(df, 1), np.inf)
+
     def intervals(self, chunk: Chunk, accepted: Bools, alpha: float) -> Floats:
         """For each effect, the lowest and highest end of its intervals in the accepted sets."""
-        df = self.moments.freedom[0] - np.arange(len(self.data.values), dtype=float)
-        return least_squares_intervals(
-            self.data, self.moments, chunk.fixed, chunk.varying, accepted, self.quantiles(alpha, df)
-        )
+        effects, steps = list_effects(self.data, self.moments), most_columns(self.data, *chunk)
+        intervals = new_intervals(effects, self.reaches(alpha))
+        factor = new_factor(self.moments.grams[:1], self.moments.freedom[:1], steps)
+        batch = new_batch(self.data.starts, chunk.varying, steps)
+        widen_intervals(intervals, batch, factor, chunk.fixed, accepted)
+        return ends_of(intervals, effects)

@@ -1,4 +1,4 @@
-"""What an enumeration keeps of the sets it has seen: the best p-values and the intervals.
+"""What an enumeration keeps of the sets it has seen: which are accepted, and the best p-values.
 
 A set's `log_p` is the logarithm of its smallest partial p-value, before its parts are combined.
 """
@@ -9,11 +9,8 @@ from typing import NamedTuple
 import numpy as np
 
 from invcausal._data.arrays import Bools, Floats, Ints
-from invcausal._data.moments import POOLED
-from invcausal._linalg.batch import Batch, apply_contrast, fit_batch
-from invcausal._linalg.factor import Factor, place
-from invcausal._linalg.jit import kernel, plain, routine, spliced
-from invcausal._linalg.vectors import ordered, unordered
+from invcausal._linalg.batch import Batch
+from invcausal._linalg.jit import routine, spliced
 
 
 class Records(NamedTuple):
@@ -29,7 +26,7 @@ class Records(NamedTuple):
 
 
 def new_records(cut: float, max_size: int, best: Floats, batches: int, sets: int) -> Records:
-    """A ledger that starts from a copy of `best`."""
+    """Records that start from a copy of `best`."""
     return Records(
         cut=cut,
         max_size=max_size,
@@ -94,47 +91,3 @@ def record(records: Records, batch: Batch, s: int, log_p: float) -> None:
         if not s >> bit & 1:
             best[batch.varying[bit]] = max(best[batch.varying[bit]], log_p)
     _set_records_to_beat(records, batch)
-
-
-class Intervals(NamedTuple):
-    """The union of the pooled fit's confidence intervals over the accepted sets."""
-
-    contrasts: Floats  # (contrasts, columns)
-    owners: Ints  # the variable of each contrast
-    quantiles: Floats  # by the rank of the fit
-    low: Floats
-    high: Floats
-
-
-@kernel
-def widen_intervals(
-    intervals: Intervals,
-    batch: Batch,
-    factor: Factor,
-    fixed: Ints,
-    accepted: Bools,
-    absent: Bools,
-    reach: Floats,
-) -> None:
-    """Take in the accepted sets of each batch. `absent` and `reach` are scratch."""
-    pooled = plain(POOLED)
-    for b in range(len(fixed)):
-        mark_absent(absent, batch, fixed[b])
-        steps = place(factor, batch.starts, fixed[b])
-        fit_batch(batch, factor, steps, pooled)
-        rss, chosen = batch.schur[-1, -1], accepted[b]
-        for s in range(len(chosen)):
-            df = factor.freedom[POOLED] - batch.rank[s]
-            quantile = intervals.quantiles[int(batch.rank[s])]
-            reach[s] = quantile**2 * max(rss[s], 1e-300) / df if df > 0 else math.inf
-        for c in range(len(intervals.contrasts)):
-            if absent[intervals.owners[c]]:
-                continue
-            apply_contrast(batch, factor, steps, pooled, intervals.contrasts[c])
-            negated, variance = batch.contrast[-1], batch.variance
-            low, high = ordered(intervals.low[c]), ordered(intervals.high[c])
-            for s in range(len(chosen)):
-                half = math.sqrt(reach[s] * variance[s]) if variance[s] > 0 else 0.0
-                low = min(low, ordered(-negated[s] - half if chosen[s] else math.inf))
-                high = max(high, ordered(-negated[s] + half if chosen[s] else -math.inf))
-            intervals.low[c], intervals.high[c] = unordered(low), unordered(high)

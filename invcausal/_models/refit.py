@@ -5,9 +5,6 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
-from statsmodels.genmod import families
-from statsmodels.genmod.generalized_linear_model import GLM
-from statsmodels.regression.linear_model import OLS
 
 from invcausal._models.protocol import Model
 
@@ -22,8 +19,4 @@ def refit(model: Model, variables: list[int]) -> Any:
     values = data.values[:, np.argsort(data.source_rows)]
     design = pd.DataFrame(np.vstack([np.ones(data.rows), values[:-1]]).T, columns=labels)
     y = pd.Series(values[-1], name=str(data.target))
-    if model.family == "binomial":
-        return GLM((y == y.max()).astype(float), design, families.Binomial()).fit()
-    if model.family == "poisson":
-        return GLM(y, design, families.Poisson()).fit(cov_type="HC0")
-    return OLS(y, design).fit(cov_type="HC1" if model.name == "mean" else "nonrobust")
+    return model.family.refit(y, design, robust=not model.sees_spread)

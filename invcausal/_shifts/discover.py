@@ -14,11 +14,10 @@ from invcausal._data.moments import Moments, compute_moments, select_moments
 from invcausal._data.problem import Problem, environment_position
 from invcausal._data.reading import read_system
 from invcausal._data.targets import listed_targets
-from invcausal._icp.search.adaptive import search
 from invcausal._icp.search.answer import Answer
 from invcausal._icp.search.enumeration import MOST_SETS
-from invcausal._icp.search.tiers import MOST_COLUMNS, too_wide
-from invcausal._models.choice import TestOption, choose_test
+from invcausal._icp.search.tiers import MOST_COLUMNS, search, too_wide
+from invcausal._models.choice import TestOption, choose_model
 
 _BUDGETS = 10
 
@@ -146,7 +145,7 @@ def _explain(
 ) -> Answer | None:
     """One search, or None if the variable has no noise in these environments."""
     data, columns = system.keep_environments(kept).with_target(j)
-    choice = choose_test(data, test, "auto", rng, select_moments(moments, columns, kept))
+    choice = choose_model(data, test, "auto", rng, select_moments(moments, columns, kept))
     try:
         return search(choice, options, None).answer
     except NoNoiseError:

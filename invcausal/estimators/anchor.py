@@ -8,12 +8,13 @@ from numpy.typing import ArrayLike
 from sklearn.utils.validation import check_is_fitted
 
 from invcausal._data.arrays import Floats
+from invcausal._data.baseline import default_baseline, mechanisms
 from invcausal._data.messages import warn
 from invcausal._data.moments import POOLED, compute_moments
 from invcausal._data.problem import Problem, environment_position
 from invcausal._data.validators import is_auto, read_number
 from invcausal._linalg.basis import Linear, whitening
-from invcausal.estimators._solvers.anchor import GAMMAS, Objective, calmest_environment
+from invcausal.estimators._solvers.anchor import GAMMAS, Objective
 from invcausal.estimators.base import ROUTED, Regressor
 
 _SLICES = 10
@@ -138,7 +139,8 @@ class DRIGRegressor(_GammaRegressor):
         0 fits the baseline alone, 1 is least squares, and larger values approach the causal
         Dantzig. "auto" is as for `AnchorRegressor`, among the values that leave a minimum.
     baseline : label, optional
-        The observational environment. By default, the one whose rows vary least.
+        The observational environment. By default, the one whose mechanisms differ from the
+        others' in the fewest places, as in `jci`.
 
     Attributes
     ----------
@@ -157,7 +159,10 @@ class DRIGRegressor(_GammaRegressor):
         data = self._read(X, y, env)
         moments = compute_moments(data)
         if self.baseline is None:
-            baseline = calmest_environment(moments)
+            full = data.with_all_levels()  # so that the names of levels do not matter
+            owners = np.append(full.owners, len(data.names))
+            features = mechanisms(moments if full is data else compute_moments(full), owners)
+            baseline = default_baseline(data.sizes, features)
         else:
             baseline = environment_position(data.environments, self.baseline, "baseline")
         self.baseline_, problem = data.environments[baseline], Objective(moments, baseline=baseline)

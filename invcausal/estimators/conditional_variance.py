@@ -37,7 +37,7 @@ class _CoRe(LinearEstimator):
             require_aligned({"X": read_table(X, "X"), "ids": table})
             groups = read_labels(table, "ids").codes
         if isinstance(self, Classifier):
-            groups = 2 * groups + data.values[-1].astype(np.int64)
+            groups = 2 * groups + data.y.astype(np.int64)
         self.groups_ = int((np.bincount(groups) > 1).sum())
         if not self.groups_:
             warn(f"No two rows share an ID, so {type(self).__name__} is an ordinary fit.")

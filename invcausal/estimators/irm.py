@@ -110,7 +110,7 @@ class IRMClassifier(Classifier):
             (read_flag("fit_intercept", self.fit_intercept), read_penalty("ridge", self.ridge)),
         )
         if squared:
-            data.values[-1] = 2 * data.values[-1] - 1
+            data.y[:] = 2 * data.y - 1
         moments = compute_moments(data)
         loss = SquaredLoss(moments, *options) if squared else LogisticLoss(data, moments, *options)
         point = _solve(loss, self.penalty)

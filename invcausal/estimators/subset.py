@@ -11,8 +11,7 @@ from invcausal._data.problem import Problem, offsets
 from invcausal._data.subsets import Subset
 from invcausal._icp.search.predictive import Predictive, most_predictive
 from invcausal._icp.search.tiers import narrowed
-from invcausal._models.choice import TestOption, choose_test, mean_test_like
-from invcausal._models.linear.model import LinearModel
+from invcausal._models.choice import TestOption, choose_model
 from invcausal._models.protocol import Model
 from invcausal._report.graphs import parent_graph
 from invcausal.estimators.base import ROUTED, Classifier, LinearEstimator, Regressor
@@ -52,16 +51,14 @@ class _InvariantSubset(LinearEstimator):
         chosen, self.pvalue_, self.exact_ = list(range(len(data.names))), 1.0, True
         if env is not None:
             choice, listed = narrowed(
-                choose_test(data, self.test, "binomial" if classifies else "gaussian")
+                choose_model(data, self.test, "binomial" if classifies else "gaussian")
             )
-            test, found = choice.model, most_predictive(choice.model, options)
+            model, found = choice.model, most_predictive(choice.model, options)
             if classifies:
-                found = _with_power(test, found, options)
-            elif choice.adaptive and not found.accepted:
-                found = most_predictive(test := mean_test_like(test), options)
+                found = _with_power(model, found, options)
             chosen = [j if listed is None else listed[j] for j in sorted(found.subset)]
             self.pvalue_, self.exact_ = (
-                test.pvalue(sorted(found.subset)),
+                model.pvalue(sorted(found.subset)),
                 found.exact and listed is None,
             )
         self.subset_, self.invariant_ = data.named(chosen), self.pvalue_ > options.alpha
@@ -84,17 +81,17 @@ class _InvariantSubset(LinearEstimator):
         return self
 
 
-def _with_power(test: Model, found: Predictive, options: Options) -> Predictive:
+def _with_power(model: Model, found: Predictive, options: Options) -> Predictive:
     """A set that separates the classes passes whatever it holds. Then the variables whose law
     within a class differs between environments are barred, if the others have an invariant set."""
-    data = test.data
-    errors = np.add.reduceat(test.residuals(sorted(found.subset))[1][: data.rows], data.edges[:-1])
+    data = model.data
+    errors = np.add.reduceat(model.residuals(sorted(found.subset))[1][: data.rows], data.edges[:-1])
     if (
         errors.min() >= _LEAST_ERRORS
         or not (barred := _unstable(data, options.alpha)) & found.subset
     ):
         return found
-    other = most_predictive(test, options, barred) if len(barred) < len(data.names) else found
+    other = most_predictive(model, options, barred) if len(barred) < len(data.names) else found
     return other._replace(exact=False) if other.accepted and other.subset else found
 
 
@@ -102,7 +99,8 @@ def _unstable(data: Problem, alpha: float) -> Subset:
     def given_class(column: int) -> float:
         values = data.values[[-1, column]]
         reverse = replace(data, names=("class",), levels=((),), starts=offsets([1]), values=values)
-        return LinearModel(reverse).pvalue([0]) if np.ptp(values[1]) else 1.0
+        model = choose_model(reverse, "auto", "gaussian").model
+        return model.pvalue([0]) if np.ptp(values[1]) else 1.0
 
     pvalues = np.array([given_class(column) for column in range(len(data.owners))])
     return frozenset(data.owners[pvalues <= alpha / len(pvalues)].tolist())
@@ -118,8 +116,7 @@ class InvariantSubsetRegressor(_InvariantSubset, Regressor):
     Parameters
     ----------
     alpha, test, max_size, n_jobs
-        As for `icp`, but for no nonlinear test. "auto" is the linear test, or the mean test if
-        that accepts no set.
+        As for `icp`, but for no nonlinear test.
 
     Attributes
     ----------

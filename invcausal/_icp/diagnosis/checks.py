@@ -60,7 +60,7 @@ def check_assumptions(model: Model, source: Model, variables: Sequence[int]) -> 
             bends = {int(owners[i]): within(weight * clipped[i] ** [[2], [3]]) for i in curved}
             response = within((residuals / weight)[None])[:, 0]
             checks["nonlinearity"] = _nonlinearity(response, within(weight * design), bends)
-        if columns and model.family == "gaussian":
+        if columns and model.family.additive:
             checks["heteroscedasticity"] = _heteroscedasticity(
                 pearson[rows], within(design), owners
             )

@@ -62,7 +62,7 @@ def compare_environments(model: Model, variables: Sequence[int], alpha: float) -
     df_rest = df.sum() - df
     inside, rest = rss / np.maximum(df, 1), (rss.sum() - rss) / np.maximum(df_rest, 1) + 1e-300
     # The larger of the two variances, so that a change of spread is not taken for anything else.
-    unit = 1.0 if model.family == "binomial" else np.maximum(inside * (df >= 5), rest)
+    unit = model.family.dispersion or np.maximum(inside * (df >= 5), rest)
 
     shared = own @ np.linalg.pinv(own.sum(axis=0), rcond=1e-12, hermitian=True)
     scores, own = scores - shared @ scores.sum(axis=0), own - shared @ own
@@ -95,7 +95,7 @@ def compare_environments(model: Model, variables: Sequence[int], alpha: float) -
     log_level = _log_tails(level_gain / unit, level_df * 1.0, CHI_SQUARED)
 
     spread, log_spread = np.full(number, np.nan), np.zeros(number)
-    if model.family == "gaussian":
+    if model.family.additive:
         level, slope = level / np.sqrt(rest), slope / moments.scale[-1]
         spread = np.where((df > 0) & (df_rest > 0), np.sqrt(inside / rest), np.nan)
         share = 2 / max(_kurtosis(model, residuals) - 1, 2)  # heavy tails leave fewer df
@@ -105,7 +105,7 @@ def compare_environments(model: Model, variables: Sequence[int], alpha: float) -
         log_spread = np.minimum(np.minimum(wider, narrower) + math.log(2), 0)
     log_pvalues = np.array([log_level, log_slope, log_spread])
 
-    log_spread = log_spread * (model.name != "mean")
+    log_spread = log_spread * model.sees_spread
     threshold = math.log(alpha / 3 / number)
     is_slope = log_slope < np.minimum(
         np.minimum(log_spread, threshold), log_level / _LEVEL_OVER_SLOPE
@@ -116,7 +116,7 @@ def compare_environments(model: Model, variables: Sequence[int], alpha: float) -
     left = whole - ~is_spread * level_gain - is_slope * slope_gain
     left_df = whole_df - ~is_spread * level_df - is_slope * slope_df
     remainder = np.minimum(_log_tails(left / unit, left_df, CHI_SQUARED), log_spread * ~is_spread)
-    pooled = rss.sum() / max(df.sum(), 1) if model.family == "gaussian" else np.mean(residuals**2)
+    pooled = rss.sum() / max(df.sum(), 1) if model.family.additive else np.mean(residuals**2)
     return Discrepancies(
         level,
         variable,

@@ -24,7 +24,7 @@ def list_findings(
 ) -> list[Finding]:
     """What is wrong. Never empty."""
     flagged = {name: _from_check(model, name, c) for name, c in checks.items() if c.flagged}
-    if model.name == "mean":
+    if not model.sees_spread:
         flagged.pop("heteroscedasticity", None)
     if not closest.rejected:
         return [Finding("The model is not rejected.", ""), *flagged.values()]
@@ -43,11 +43,7 @@ def list_findings(
 def _from_environments(model: Model, closest: ClosestSets, worst: int | None) -> Finding:
     data, found = model.data, closest.comparisons[0]
     if worst is None:
-        advice = "Small differences may add up over the environments."
-        if model.name == "classic" and model.family == "gaussian":
-            advice = (
-                "The classic test rejects too often unless the noise is Gaussian; try test='auto'."
-            )
+        advice = model.caveat or "Small differences may add up over the environments."
         return Finding("No single environment differs significantly from the rest.", advice)
     label, kind = data.environments[worst], found.kind[worst]
     if kind == "slope":
@@ -56,8 +52,7 @@ def _from_environments(model: Model, closest: ClosestSets, worst: int | None) ->
     elif kind == "spread":
         how = f"the spread of {data.target} is {found.spread[worst]:.2f} times that of the rest"
     elif kind == "level":
-        unit = "standard deviations" if model.family == "gaussian" else "on the scale of the link"
-        how = f"the level of {data.target} differs by {found.level[worst]:+.2f} {unit}"
+        how = f"the level of {data.target} differs by {found.level[worst]:+.2f} {model.family.unit}"
     else:
         how = "no one difference stands out"
     if closest.rescuer is not None:
@@ -78,7 +73,7 @@ def _from_environments(model: Model, closest: ClosestSets, worst: int | None) ->
     if closest.without:
         what += " Leaving out one environment was not found to help."
     if kind == "spread":
-        return Finding(what, "If only the mean needs to be invariant, try test='mean'.")
+        return Finding(what, "If only the mean needs to be invariant, try the default test.")
     return Finding(
         what,
         f"A cause of {data.target} may be missing from X, or the environments may act on it "
@@ -100,8 +95,8 @@ def _from_check(model: Model, name: str, check: Check) -> Finding:
             f"There is a near-identity among {names} (R-squared {check.effect:.3f}).",
             "Drop a column that is derived from the others.",
         )
-    y = data.values[-1]
-    counts = model.family == "gaussian" and y.min() >= 0 and not (y % 1).any()
+    y = data.y
+    counts = model.family.additive and y.min() >= 0 and not (y % 1).any()
     alternative = ", or family='poisson' if these are counts." if counts else ", or transform it."
     if name == "nonlinearity":
         return Finding(
@@ -109,4 +104,6 @@ def _from_check(model: Model, name: str, check: Check) -> Finding:
             "residual variance.",
             f"Try test='nonlinear'{alternative}",
         )
-    return Finding(f"The spread of the noise depends on {names}.", f"Try test='mean'{alternative}")
+    return Finding(
+        f"The spread of the noise depends on {names}.", f"Try the default test{alternative}"
+    )

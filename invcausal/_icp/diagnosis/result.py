@@ -146,11 +146,7 @@ class Diagnosis(Reported):
         if environments > _MOST_ROWS:
             rows.append([f"({environments - _MOST_ROWS:,} more)", *[""] * 5])
         names, pvalue = next(iter(self.sets.items()))
-        unit = (
-            "standard deviations of the noise"
-            if self._model.family == "gaussian"
-            else "units of the link"
-        )
+        unit = self._model.family.unit
         note = (
             f"Each environment against the rest, given {_set_text(names)} (p-value "
             f"{format_pvalue(pvalue)}), with p-values in brackets. Level is in {unit}; slope is "
@@ -161,7 +157,7 @@ class Diagnosis(Reported):
 
 def diagnose(choice: Choice, answer: Answer) -> Diagnosis:
     """Examine the sets that come closest to invariance under the test that ran."""
-    model, source, _ = narrowed(choice._replace(model=answer.model))[0]
+    model, source = narrowed(choice)[0]
     closest = find_closest_sets(model, answer.options, not answer.found)
     # With no set near invariance, the best one may lack the very variable that is at fault.
     lost = closest.rejected and closest.rescuer is None

@@ -10,7 +10,8 @@ import numpy as np
 from invcausal._budget import Budget, Options
 from invcausal._data.arrays import Floats
 from invcausal._data.subsets import Subset
-from invcausal._icp.search.enumeration import Enumeration
+from invcausal._icp.search.enumeration import Enumeration, best_members
+from invcausal._linalg.tails import LOG_ZERO
 from invcausal._models.effects import list_effects
 from invcausal._models.protocol import Model
 
@@ -144,10 +145,16 @@ class Listed(Answer):
         return Listed(self.model, self.options, pool, enumeration)
 
     @property
+    def closest(self) -> Subset | None:
+        """The set with the highest p-value; None if even that is too small to be held."""
+        best = self._enumeration.best
+        return None if best[-1] <= LOG_ZERO else best_members(best, self.pool)
+
+    @property
     def used(self) -> Subset:
         return self._accepted.union()
 
-    @property
+    @cached_property
     def pvalues(self) -> Floats:
         return self.model.to_pvalue(self._enumeration.best)
 

@@ -1,7 +1,7 @@
 """Testing every subset."""
 
 import math
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from functools import partial
 from itertools import islice
 from typing import NamedTuple
@@ -102,8 +102,12 @@ def best_set(model: Model, ranking: Sequence[int], options: Options) -> tuple[Su
     best[:] = LOWEST_LOG_P
     for chunk in _chunks(plan, len(best)):
         best = model.scan(chunk, options.alpha, plan.max_size, best).best
-    # The best set holds just those variables that no set can lack and do as well.
-    return frozenset(j for j in ranking if best[j] < best[-1]), float(model.to_pvalue(best)[-1])
+    return best_members(best, ranking), float(model.to_pvalue(best)[-1])
+
+
+def best_members(best: Floats, variables: Iterable[int]) -> Subset:
+    """The best set, which holds just the variables that no set can lack and do as well."""
+    return frozenset(j for j in variables if best[j] < best[-1])
 
 
 def affordable(model: Model, ranking: Sequence[int], options: Options, work: float) -> list[int]:

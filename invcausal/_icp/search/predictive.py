@@ -77,7 +77,7 @@ def _climb(
     while work < _CLIMB_WORK:
         near = [subset, *(s for j in variables if len(s := subset ^ {j}) <= largest)]
         chunk = Chunk.of([sorted(s) for s in near])
-        accepted = model.scan(chunk, options.alpha, p, np.zeros(p + 1)).accepted[:, 0]
+        accepted = model.scan(chunk, options.alpha, p, np.full(p + 1, np.inf)).accepted[:, 0]
         if accepted.any():
             cost, best = _cheapest(model, np.array([mask_of(s, p) for s in near])[accepted])
             yield True, -cost, sorted(best)

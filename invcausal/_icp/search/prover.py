@@ -14,10 +14,8 @@ import numpy as np
 from invcausal._budget import Budget, Options, Runner
 from invcausal._data.arrays import Bools, Ints
 from invcausal._data.subsets import Subset, mask_of
-from invcausal._models.cells import Quotas
-from invcausal._models.linear.model import LinearModel
-from invcausal._models.nested.branch import FREE, IN, OUT
-from invcausal._models.nested.explorer import Explorer, Finding, Question
+from invcausal._models.cells import FREE, IN, OUT, Finding, Question, Quotas
+from invcausal._models.protocol import Model
 
 _TASKS = 12
 _FIRST_TASK_WORK = 1e6
@@ -53,10 +51,12 @@ class Inquiry:
 class Prover:
     """Branch and bound, with local search for witnesses."""
 
-    def __init__(self, model: LinearModel, options: Options, pool: Subset, blanket: Subset) -> None:
-        self.explorer, self.options = Explorer(model), options
+    def __init__(self, model: Model, options: Options, pool: Subset, blanket: Subset) -> None:
+        bounds = model.bounds()
+        assert bounds is not None
+        self.bounds, self.options = bounds, options
         p = self.variables = len(model.data.names)
-        self._until_tightening = self.explorer.tightening_work
+        self._until_tightening = self.bounds.tightening_work
         self._outside = ~mask_of(pool, p)
         self._origins = [mask_of(blanket, p), np.ones(p, bool), np.zeros(p, bool)]
 
@@ -125,11 +125,11 @@ class Prover:
         budget: Budget,
         runner: Runner,
     ) -> None:
-        explorer, share = self.explorer, _TASKS // len(inquiries)
-        if self._until_tightening <= 0 and budget.work > 2 * explorer.tightening_work:
+        bounds, share = self.bounds, _TASKS // len(inquiries)
+        if self._until_tightening <= 0 and budget.work > 2 * bounds.tightening_work:
             # Only a search that has already cost as much is likely to gain from it.
-            explorer.tighten()
-            budget.spend(explorer.tightening_work, 0)
+            bounds.tighten()
+            budget.spend(bounds.tightening_work, 0)
             self._until_tightening = math.inf
         origins = [mask_of(s, self.variables) for s in known[-2:]] + self._origins
         tasks: list[Callable[[], Finding]] = []
@@ -137,19 +137,19 @@ class Prover:
         for inquiry in inquiries:
             work = min(_FIRST_TASK_WORK * 2 ** min(inquiry.rounds, 20), share * _TASK_WORK)
             work = min(work, budget.work / len(inquiries))
-            work = min(work, budget.nodes / len(inquiries) * explorer.node_work)
+            work = min(work, budget.nodes / len(inquiries) * bounds.node_work)
             piles = min(int(work / (_TASK_WORK / 4)) + 1, share, len(inquiry.cells))
             each, nodes = min(work / piles, _TASK_WORK), budget.nodes / len(inquiries) / piles
             wandering = work * max(_WANDERING * 0.9**inquiry.rounds, _WANDERING / 4)
             walks = int(wandering / _TASK_WORK) + 1
             for _ in range(walks):
                 arguments = origins, unwanted, inquiry.walks, wandering / walks
-                tasks.append(partial(explorer.wander, inquiry.question, *arguments))
+                tasks.append(partial(bounds.wander, inquiry.question, *arguments))
                 inquiry.walks += 1
             cells = sorted(inquiry.cells, key=np.count_nonzero)
             for pile in range(piles):
                 tasks.append(
-                    partial(explorer.prove, inquiry.question, cells[pile::piles], each, nodes)
+                    partial(bounds.prove, inquiry.question, cells[pile::piles], each, nodes)
                 )
             owners += [inquiry] * (walks + piles)
             inquiry.cells, inquiry.rounds, planned = [], inquiry.rounds + 1, planned + work

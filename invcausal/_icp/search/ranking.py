@@ -11,6 +11,7 @@ from invcausal._data.moments import POOLED, RANK_TOLERANCE, WITHIN, Moments
 from invcausal._data.problem import Problem
 from invcausal._data.subsets import Subset, mask_of
 from invcausal._icp.search.backward_elimination import eliminate_backward
+from invcausal._linalg.sweep import new_sweep
 
 BLANKET_EVIDENCE = 6.6  # chi-squared on one df, at 1%
 # In a dense graph, children often cancel most of a parent's effect, so the level is 10% instead.
@@ -36,7 +37,9 @@ class Ranker:
         self._data, self._df = data, float(moments.freedom[WITHIN])
         self._correlation, factor = moments.correlation(WITHIN)
         # The ridge gives a redundant column no evidence, instead of an error.
-        self._precision = np.linalg.inv(self._correlation + _RIDGE * np.eye(len(factor)))
+        self._precision: np.ndarray = np.linalg.inv(
+            self._correlation + _RIDGE * np.eye(len(factor))
+        )
         only_between = (factor == 0) & (np.diag(moments.grams[POOLED]) > 0)
         self._unseen = frozenset(data.owners[only_between[:-1]].tolist())
 
@@ -75,11 +78,8 @@ class Ranker:
     def _eliminate(self, barred: Subset) -> tuple[Ints, Floats]:
         starts, p = self._data.starts, len(self._data.names)
         order, evidence = np.empty(p, np.int64), np.empty(p)
-        block = np.empty((widest := int(self._data.widths.max(initial=1)), widest + 1))
-        df = self._df - starts[-1]
-        eliminate_backward(
-            self._precision.astype(float), starts, df, mask_of(barred, p), block, order, evidence
-        )
+        sweep = new_sweep(self._precision[None], np.array([starts[-1]]), starts, 0.0)
+        eliminate_backward(sweep, self._df - starts[-1], mask_of(barred, p), order, evidence)
         return order, evidence
 
 

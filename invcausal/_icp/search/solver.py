@@ -7,11 +7,10 @@ from invcausal._data.subsets import Subset
 from invcausal._icp.search.answer import Answer, Listed
 from invcausal._icp.search.enumeration import enumerate_sets, plan_enumeration
 from invcausal._icp.search.partial import Partial
-from invcausal._models.linear.model import LinearModel
 from invcausal._models.protocol import Model
 
 # Up to this much work, enumeration is as quick as any search, and it gives all figures exactly.
-_QUICK_WORK = 2e7
+_QUICK_WORK = 6e7
 
 
 def solve(
@@ -20,9 +19,7 @@ def solve(
     """Search the subsets of the variables in `order`, which lists the most important first."""
     plan, pool = plan_enumeration(model, order, options), frozenset(order)
     in_reach, answer = plan.fits(budget), Partial(model, options, pool)
-    if isinstance(model, LinearModel) and not (
-        in_reach and plan.work <= _QUICK_WORK + 5 * model.pass_work
-    ):
+    if not (in_reach and plan.work <= _QUICK_WORK) and model.bounds() is not None:
         from invcausal._icp.search.bounded import Bounded
 
         # Bounds nearly always win. Where enumeration is in reach, it remains as the way out.

@@ -5,6 +5,7 @@ from functools import cache
 from typing import Literal, NamedTuple
 
 from invcausal._budget import Budget, Options
+from invcausal._data.degeneracy import check_columns
 from invcausal._data.moments import gram_cells
 from invcausal._data.problem import Problem
 from invcausal._data.subsets import Subset
@@ -40,7 +41,7 @@ def too_wide(data: Problem) -> bool:
 
 
 def narrowed(choice: Choice) -> tuple[Choice, list[int] | None]:
-    """The same tests on a shortlist of the variables, and that list, if a regression on them all
+    """The same models on a shortlist of the variables, and that list, if a regression on them all
     is out of reach or too loose to rank them by."""
     data = choice.model.data
     loose = 2 * len(data.values) > data.rows > 2 * len(data.sizes) + 8
@@ -50,7 +51,19 @@ def narrowed(choice: Choice) -> tuple[Choice, list[int] | None]:
     return choice.on(lambda data: data.select(kept)), kept
 
 
-def find_tiers(
+def search(choice: Choice, options: Options, screen: ScreenOption) -> Tiers:
+    """Check the columns, and search for both tiers."""
+    budget = options.budget()
+    narrow, listed = narrowed(choice)
+    if not too_wide(choice.source.data):
+        check_columns(choice.source.data, choice.source.moments)
+    if listed is not None:
+        # Among so many columns, only the shortlist can show that a few determine the target.
+        check_columns(narrow.source.data, narrow.source.moments)
+    return _find_tiers(choice.model, options, screen, budget, listed)
+
+
+def _find_tiers(
     model: Model, options: Options, screen: ScreenOption, budget: Budget, listed: list[int] | None
 ) -> Tiers:
     """Search all the variables, then those of the screen. `listed` is the shortlist, if any."""
@@ -87,17 +100,17 @@ def _search_screen(
     budget: Budget,
 ) -> Screened:
     # Least squares is a blunt guide to a binary or count target.
-    ranker = Ranker(model.data, model.moments, lenient=model.family != "gaussian")
+    ranker = Ranker(model.data, model.moments, lenient=not model.family.additive)
     order = ranker.rank().order
 
     @cache
-    def search(pool: Subset) -> Answer:
+    def within(pool: Subset) -> Answer:
         if isinstance(whole, Listed) and whole.model is model:
             return whole.within(pool)
         with budget.portion(0.6 if screen == "auto" else 1) as portion:
             return solve(model, [j for j in order if j in pool], pool, whole.options, portion)
 
     if screen == "auto":
-        return Screen(ranker, search).run()
-    answer = search(frozenset(screen))
+        return Screen(ranker, within).run()
+    answer = within(frozenset(screen))
     return Screened(answer, answer.certified)

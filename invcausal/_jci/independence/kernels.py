@@ -15,13 +15,12 @@ from invcausal._linalg.jit import kernel, plain, routine
 from invcausal._linalg.tails import CHI_SQUARED, log_tail, rejects
 from invcausal._linalg.vectors import dot, fill, log
 from invcausal._models.linear.kurtosis import grade_of
-from invcausal._models.linear.statistics import (
+from invcausal._models.nested.statistics import (
     INTERCEPTS,
-    PARTS,
     SLOPES,
     SPREAD,
     Statistics,
-    add_fit,
+    add_placed_set,
     lowest_log_p,
 )
 
@@ -113,6 +112,7 @@ def change_log_ps(
     questions: Ints,
     floor: float,
     block: Floats,
+    weights: Floats,
     out: Floats,
 ) -> None:
     """The linear test of each question's first column across the cells. Its second is not read.
@@ -123,21 +123,19 @@ def change_log_ps(
     for q in range(len(questions)):
         x, steps = questions[q, 0], place(factor, starts, questions[q, 2:])
         least_variance, least_rss = cells.least_variance[x], cells.least_rss[x]
-        for fit in range(len(factor.grams)):
-            block[0], block[1] = factor.left[steps, fit, x], factor.rank[steps, fit]
-            add_fit(
-                statistics, least_variance, least_rss, block[:1], block[1:], factor.freedom, fit
-            )
-        rank, parts = factor.rank[steps, WITHIN], PARTS if cells.has_spread[x] else SPREAD
+        add_placed_set(statistics, least_variance, least_rss, factor, steps, x)
+        rank, parts = factor.rank[steps, WITHIN], SPREAD + 1 if cells.has_spread[x] else SPREAD
         noisy = factor.left[steps, POOLED, x] > max(factor.tolerance[POOLED, x], least_rss)
         compared = statistics.df1[INTERCEPTS, 0] > 0 or statistics.df1[SLOPES, 0] > 0
         if not (noisy and compared and factor.freedom[WITHIN] - rank > 1):
             out[q] = math.nan
             continue
-        out[q] = _sidak(lowest_log_p(statistics, cells.discount[top, rank], plain(0), parts), parts)
+        out[q] = _sidak(
+            lowest_log_p(statistics, cells.discount[top, rank, :parts], plain(0)), parts
+        )
         if out[q] > floor:
-            residual_weights(factor, plain(WITHIN), steps, x, statistics.weights)
-            grade = grade_of(_kurtosis(cells, statistics.weights, block), cells.step, top)
+            residual_weights(factor, plain(WITHIN), steps, x, weights)
+            grade = grade_of(_kurtosis(cells, weights, block), cells.step, top)
             out[q] = _sidak(
-                lowest_log_p(statistics, cells.discount[grade, rank], plain(0), parts), parts
+                lowest_log_p(statistics, cells.discount[grade, rank, :parts], plain(0)), parts
             )

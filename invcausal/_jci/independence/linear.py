@@ -19,8 +19,9 @@ from invcausal._linalg.factor import new_factor
 from invcausal._linalg.tails import CHI_SQUARED, log_tail, new_memo
 from invcausal._models.caching import uncached
 from invcausal._models.linear.heavy_tails import discounts, grade_above, grade_step
-from invcausal._models.linear.model import floors
-from invcausal._models.linear.statistics import new_statistics
+from invcausal._models.linear.model import LOG_SHARES
+from invcausal._models.nested.model import floors
+from invcausal._models.nested.statistics import new_statistics
 
 _KEPT_CELLS = 20_000_000  # of the Gram matrices that are kept for the next batch
 _SETUP_WORK = 3e5
@@ -126,8 +127,18 @@ class LinearIndependence(Independence):
             factor = new_factor(
                 moments.grams, moments.freedom, _steps(self.system.data.starts, part)
             )
-            statistics, starts = new_statistics(1, len(cells.center)), self.system.data.starts
-            change_log_ps(cells, factor, statistics, starts, part, floor, np.empty(512), out)
+            statistics, starts = new_statistics(1, LOG_SHARES), self.system.data.starts
+            change_log_ps(
+                cells,
+                factor,
+                statistics,
+                starts,
+                part,
+                floor,
+                np.empty(512),
+                np.empty(len(cells.center)),
+                out,
+            )
         if len(comparisons) == 1:
             return log_ps[0]
         totals, counts = (

@@ -152,7 +152,7 @@ def scan_classic(
     records: Records,
     fixed: Ints,
 ) -> None:
-    """Enter the sets of each batch, a row of `fixed`, in the ledger."""
+    """Enter the sets of each batch, a row of `fixed`, in the records."""
     rows, suspect = factor.freedom[POOLED] + 1.0, plain(0)
     for b in range(len(fixed)):
         steps = place(factor, batch.starts, fixed[b])

@@ -10,12 +10,13 @@ import numpy as np
 
 from invcausal._data.arrays import Floats, Ints
 from invcausal._data.moments import RANK_TOLERANCE
+from invcausal._linalg.cholesky import cholesky, solve
 from invcausal._linalg.jit import kernel, routine
-from invcausal._linalg.vectors import aligned, dot, exp, fill
+from invcausal._linalg.vectors import add_products, aligned, dot, exp, fill
+from invcausal._models.mean.rows import BLOCK, new_block
 
-GAUSSIAN, BINOMIAL, POISSON = 0, 1, 2
+BINOMIAL, POISSON = 0, 1
 
-_BLOCK = 512
 _MOST_STEPS = 200
 # A fit ends when the next step would move it by less than 1e-6 standard errors.
 _CONVERGED = 1e-12
@@ -31,7 +32,6 @@ class Observations(NamedTuple):
     y: Floats
     edges: Ints
     starts: Ints
-    products: Floats  # Gaussian only: values @ values.T in each environment, then in all
     null_intercept: float
 
 
@@ -42,7 +42,7 @@ class Fit(NamedTuple):
     coefficients: Floats  # by row of `values`
     residual: Floats
     variance: Floats
-    hessian: Floats  # with one more row and column, for the gradient
+    hessian: Floats
     step: Floats
     gradient: Floats
     block: Floats
@@ -57,78 +57,37 @@ def new_fit(observations: Observations, width: int) -> Fit:
         coefficients=coefficients,
         residual=aligned(len(observations.y)),
         variance=aligned(len(observations.y)),
-        hessian=np.empty((width + 1, width + 1)),
+        hessian=np.empty((width, width)),
         step=np.empty(width),
         gradient=np.empty(width),
-        block=aligned(_BLOCK),
+        block=new_block(width),
     )
 
 
 @routine
-def eliminate(matrix: Floats, size: int, pivots: int) -> int:
-    """Gaussian elimination on the first `pivots` columns of an upper triangle. Returns the rank.
-
-    A redundant column's row becomes zero.
-    """
-    rank = 0
-    for pivot in range(pivots):
-        row, whole = matrix[pivot], matrix[pivot, pivot]
-        for earlier in range(pivot):
-            if matrix[earlier, earlier] != 0:
-                whole += matrix[earlier, pivot] ** 2 / matrix[earlier, earlier]
-        if not row[pivot] > RANK_TOLERANCE * whole + 1e-280:
-            fill(row[pivot:size], 0.0)
-            continue
-        rank += 1
-        for i in range(pivot + 1, size):
-            share = row[i] / row[pivot]
-            for j in range(i, size):
-                matrix[i, j] -= share * row[j]
-    return rank
-
-
-@routine
-def weighted_products(
-    observations: Observations,
-    fit: Fit,
-    width: int,
-    weights: Floats,
-    start: int,
-    stop: int,
-    out: Floats,
-) -> None:
-    """The upper triangle of the design's Gram matrix over some rows, with weights."""
+def _factor_information(observations: Observations, fit: Fit, width: int) -> None:
+    """Put the Cholesky rows of Fisher's information in `fit.hessian`."""
+    block = fit.block
     for i in range(width):
-        fill(out[i, :width], 0.0)
-    for first in range(start, stop, _BLOCK):
-        block, weight = fit.block[: min(_BLOCK, stop - first)], weights[first:]
-        for i in range(width):
+        fill(fit.hessian[i], 0.0)
+    for first in range(0, len(observations.y), BLOCK):
+        variance = fit.variance[first : first + BLOCK]
+        for n in range(len(variance)):
+            block[0, n] = math.sqrt(variance[n])
+        for i in range(1, width):
             column = observations.values[fit.columns[i], first:]
-            for n in range(len(block)):
-                block[n] = weight[n] * column[n]
-            for j in range(i, width):
-                out[i, j] += dot(block, observations.values[fit.columns[j], first:])
-
-
-@routine
-def information(observations: Observations, fit: Fit, width: int, group: int, out: Floats) -> None:
-    """Fisher's information from one environment, or from all if `group` is past the last."""
-    if observations.family == GAUSSIAN:
-        for i in range(width):
-            for j in range(i, width):
-                out[i, j] = observations.products[group, fit.columns[i], fit.columns[j]]
-        return
-    edges, whole = observations.edges, group == len(observations.edges) - 1
-    start, stop = (edges[0], edges[-1]) if whole else (edges[group], edges[group + 1])
-    weighted_products(observations, fit, width, fit.variance, start, stop, out)
+            for n in range(len(variance)):
+                block[i, n] = block[0, n] * column[n]
+        add_products(block, width, len(variance), fit.hessian)
+    cholesky(fit.hessian, width, width, RANK_TOLERANCE)
 
 
 @routine
 def _evaluate(observations: Observations, fit: Fit, width: int) -> None:
     """The residuals, their variances and the gradient at the current coefficients."""
     fill(fit.gradient, 0.0)
-    for first in range(0, len(observations.y), _BLOCK):
-        residual = fit.residual[first : first + _BLOCK]
+    for first in range(0, len(observations.y), BLOCK):
+        residual = fit.residual[first : first + BLOCK]
         variance, y = fit.variance[first:], observations.y[first:]
         fill(residual, fit.coefficients[-1])
         for i in range(1, width):
@@ -143,31 +102,12 @@ def _evaluate(observations: Observations, fit: Fit, width: int) -> None:
                 odds = exp(-residual[n])
                 mean = 1 / (1 + odds)
                 residual[n], variance[n] = mean * (y[n] * odds + (y[n] - 1)), mean * mean * odds
-        elif observations.family == POISSON:
+        else:
             for n in range(len(residual)):
                 variance[n] = exp(residual[n])
                 residual[n] = y[n] - variance[n]
-        else:
-            for n in range(len(residual)):
-                residual[n], variance[n] = y[n] - residual[n], 1.0
         for i in range(width):
             fit.gradient[i] += dot(residual, observations.values[fit.columns[i], first:])
-
-
-@routine
-def _solve(hessian: Floats, right: Floats, width: int, out: Floats) -> float:
-    """Solve with an eliminated matrix. Returns right'out, or infinity if there is no solution."""
-    aliased = False
-    for i in range(width):
-        out[i] = right[i]
-        for k in range(i):
-            out[i] -= hessian[k, i] * out[k]
-        aliased |= hessian[i, i] == 0 and abs(out[i]) > 1e-4
-        out[i] = out[i] / hessian[i, i] if hessian[i, i] != 0 else 0.0
-    for i in range(width - 1, -1, -1):
-        for k in range(i + 1, width if hessian[i, i] != 0 else 0):
-            out[i] -= hessian[i, k] * out[k] / hessian[i, i]
-    return math.inf if aliased else dot(right[:width], out)
 
 
 @routine
@@ -193,7 +133,7 @@ def fit_set(observations: Observations, fit: Fit, variables: Ints) -> int:
     if wild:
         coefficients[-1] = observations.null_intercept
 
-    slope, stale, pooled = math.inf, True, len(observations.edges) - 1
+    slope, stale = math.inf, True
     for attempt in range(_MOST_STEPS):
         _evaluate(observations, fit, width)
         if attempt and not dot(fit.gradient[:width], step) >= -0.25 * slope:
@@ -203,17 +143,13 @@ def fit_set(observations: Observations, fit: Fit, variables: Ints) -> int:
                 coefficients[columns[i]] -= step[i]
             continue
         if stale:
-            information(observations, fit, width, pooled, fit.hessian)
-            eliminate(fit.hessian, width, width)
-        _solve(fit.hessian, fit.gradient, width, step)
+            _factor_information(observations, fit, width)
+        solve(fit.hessian, fit.gradient, width, step)
         previous, slope = slope, dot(fit.gradient[:width], step)
-        if slope < _CONVERGED and observations.family != GAUSSIAN:
+        if slope < _CONVERGED:
             break
         for i in range(width):
             coefficients[columns[i]] += step[i]
-        if observations.family == GAUSSIAN:
-            _evaluate(observations, fit, width)
-            break
         stale = slope > 2 or slope > 0.02 * previous
     return width
 
@@ -233,16 +169,15 @@ def wald_intervals(
     """
     for variables in sets:
         width = fit_set(observations, fit, variables)
-        information(observations, fit, width, len(observations.edges) - 1, fit.hessian)
-        eliminate(fit.hessian, width, width)
+        _factor_information(observations, fit, width)
         for c in range(len(contrasts)):
             estimate, present = 0.0, False
             for i in range(width):
                 fit.gradient[i] = contrasts[c, fit.columns[i]] if i else 0.0
                 estimate += fit.gradient[i] * fit.coefficients[fit.columns[i]]
                 present |= fit.gradient[i] != 0
-            variance = _solve(fit.hessian, fit.gradient, width, fit.step)
-            if observations.family != GAUSSIAN and variance > _SEPARATED**2:
+            variance = solve(fit.hessian, fit.gradient, width, fit.step)
+            if variance > _SEPARATED**2:
                 variance = math.inf
             if present and observations.family != BINOMIAL and variance < math.inf:
                 influence = fit.variance

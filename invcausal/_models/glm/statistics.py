@@ -1,4 +1,8 @@
-"""Tests of whether a pooled model's mean holds in every environment."""
+"""Tests of whether a pooled generalised linear model holds in every environment.
+
+One step of Newton's method from the pooled fit is a weighted regression, of the working residuals
+on the design. The mean test on that regression is the score test, with a sandwich variance.
+"""
 
 import math
 from typing import NamedTuple
@@ -6,120 +10,148 @@ from typing import NamedTuple
 import numpy as np
 
 from invcausal._data.arrays import Floats, Ints
-from invcausal._data.moments import RANK_TOLERANCE
+from invcausal._data.moments import POOLED, SEPARATE, WITHIN
+from invcausal._linalg.factor import Factor, new_factor, push, restart
 from invcausal._linalg.jit import kernel, routine
-from invcausal._linalg.tails import CHI_SQUARED, log_tail
-from invcausal._linalg.vectors import dot, fill
+from invcausal._linalg.vectors import aligned, dot, fill
 from invcausal._models.classic.scan import welch_log_p
-from invcausal._models.glm.fitting import (
-    BINOMIAL,
-    Fit,
-    Observations,
-    eliminate,
-    fit_set,
-    information,
-    weighted_products,
-)
+from invcausal._models.glm.fitting import Fit, Observations, fit_set
+from invcausal._models.mean.rows import Rows, add_gram
+from invcausal._models.mean.sandwich import LOG_SHARES, Room, new_room, placed_log_p
+from invcausal._models.nested.statistics import Statistics, new_statistics
 
-_MODEL, _SANDWICH = 0, 1
-_SHARED, _OWN_INTERCEPTS = 0, 1
+# A row whose residual and variance are both below this is fitted exactly, by an infinite estimate.
+# How far the fit ran towards it depends on the coding of the design, so the row gets no weight.
+_SEPARATED = 1e-6
 
 
-class Scores(NamedTuple):
-    """Room to weigh the environments' scores, by the model's variance and by the sandwich's."""
+class Working(NamedTuple):
+    """The weighted regression of one set. Its columns come first, and its response last."""
 
-    own: Floats  # one environment's information, with its score as one more column
-    meat: Floats
-    joined: Floats
-    totals: Floats  # (weighting, fit, width + 1, width + 1)
-    ranks: Ints  # (weighting, fit)
-    squares: Floats  # by row
+    rows: Rows
+    factor: Factor
+    statistics: Statistics
+    room: Room
+    columns: Ints  # scratch
+    gram: Floats
+    discounts: Floats
 
 
-def new_scores(width: int, rows: int) -> Scores:
-    """Room for designs of up to `width` columns."""
-    own, meat = np.empty((2, width, width + 1))
-    joined, totals = (
-        np.empty((2 * width + 1, 2 * width + 1)),
-        np.empty((2, 2, width + 1, width + 1)),
+def new_working(observations: Observations, width: int) -> Working:
+    """Room for designs of up to `width` columns, the intercept included."""
+    environments, fits = len(observations.edges) - 1, len(observations.edges) + 1
+    centers, means = np.zeros((2, environments, width))
+    rows = Rows(
+        values=observations.values,
+        sources=np.zeros(width, np.int64),
+        response=aligned(len(observations.y)),
+        centers=centers,
+        scale=np.ones(width),
+        means=means,
+        edges=observations.edges,
+        roots=aligned(len(observations.y)),
+        totals=np.empty(environments),
     )
-    return Scores(own, meat, joined, totals, np.empty((2, 2), np.int64), np.empty(rows))
+    return Working(
+        rows=rows,
+        factor=new_factor(np.zeros((fits, width, width)), np.zeros(fits, np.int64), width),
+        statistics=new_statistics(1, LOG_SHARES),
+        room=new_room(width),
+        columns=np.empty(width, np.int64),
+        gram=np.empty((width + 1, width + 1)),
+        discounts=np.empty(2),
+    )
 
 
 @routine
-def _add_environment(scores: Scores, weighting: int, width: int) -> None:
-    """Add [G, s]' M^-1 [G, s], the Gram matrix of the regression that minimises the statistic."""
-    own, joined, totals = scores.own, scores.joined, scores.totals[weighting]
-    weights = scores.meat if weighting == _SANDWICH else own
-    for i in range(2 * width + 1):
-        fill(joined[i], 0.0)
-    for i in range(width):
-        for j in range(width + 1):
-            joined[i, width + j] = own[min(i, j), max(i, j)]
-            if i <= j < width:
-                joined[i, j] = weights[i, j]
-    rank = eliminate(joined, 2 * width + 1, width)
-    first = joined[width, width:]
-    for i in range(width + 1):
-        share = first[i] / first[0] if first[0] < 0 else 0.0
-        for j in range(i, width + 1):
-            entry = -joined[width + i, width + j]
-            totals[_SHARED, i, j] += entry
-            # What is left of a column that the intercept explains is rounding, and must not count.
-            if i and (i < j or entry + share * first[j] > RANK_TOLERANCE * entry):
-                totals[_OWN_INTERCEPTS, i, j] += entry + share * first[j]
-    scores.ranks[weighting, _SHARED] += rank
-    scores.ranks[weighting, _OWN_INTERCEPTS] += max(rank - 1, 0)
+def _weigh_rows(fit: Fit, working: Working, steps: int) -> None:
+    """Set the response, the weights, and each environment's centres and degrees of freedom."""
+    rows, freedom, weights = working.rows, working.factor.freedom, fit.variance
+    freedom[POOLED], freedom[WITHIN] = -1, 0
+    for j in range(steps):
+        rows.sources[j] = fit.columns[1 + j]
+    for e in range(len(rows.totals)):
+        start, stop, counted, total, score = rows.edges[e], rows.edges[e + 1], 0, 0.0, 0.0
+        own, residual = weights[start:stop], fit.residual[start:]
+        response, roots = rows.response[start:], rows.roots[start:]
+        for i in range(len(own)):
+            counts = (own[i] > _SEPARATED) | (abs(residual[i]) > _SEPARATED)
+            response[i] = residual[i] / own[i] if counts else 0.0
+            own[i] = own[i] if counts else 0.0
+            roots[i] = math.sqrt(own[i])
+            counted, total, score = counted + counts, total + own[i], score + own[i] * response[i]
+        rows.totals[e], unit = total, 1 / total if total > 0 else 0.0
+        for j in range(steps):
+            rows.centers[e, j] = dot(own, rows.values[rows.sources[j], start:]) * unit
+        rows.centers[e, -1] = score * unit
+        freedom[SEPARATE + e] = max(counted - 1, 0)
+        freedom[POOLED] += counted
+        freedom[WITHIN] += freedom[SEPARATE + e]
+
+
+@routine
+def _take_moments(working: Working, steps: int) -> None:
+    """Form the Gram matrices of all the fits, and factor them."""
+    rows, factor, gram = working.rows, working.factor, working.gram
+    grams, columns, total = factor.grams, working.columns[: steps + 1], 1e-300
+    for j in range(steps + 1):
+        columns[j] = j if j < steps else len(rows.scale) - 1
+    for e in range(len(rows.totals)):
+        total += rows.totals[e]
+    for j in columns:
+        overall = 0.0
+        for e in range(len(rows.totals)):
+            overall += rows.totals[e] * rows.centers[e, j] / total
+        for e in range(len(rows.totals)):
+            # A spread of a few units in the last place is a constant.
+            difference = rows.centers[e, j] - overall
+            rows.means[e, j] = difference if abs(difference) > 1e-13 else 0.0
+        fill(grams[POOLED, j], 0.0)
+        fill(grams[WITHIN, j], 0.0)
+    for e in range(len(rows.totals)):
+        for i in range(steps + 2):
+            fill(gram[i], 0.0)
+        add_gram(rows, e, columns, rows.roots, working.room.block, gram)
+        means, rounding = rows.means[e], 1e-26 * rows.totals[e]
+        for i in range(steps + 1):
+            for j in range(steps + 1):
+                one, other = columns[i], columns[j]
+                varies = gram[i, i] > rounding and gram[j, j] > rounding
+                entry = gram[min(i, j), max(i, j)] if varies else 0.0
+                grams[SEPARATE + e, one, other] = entry
+                grams[WITHIN, one, other] += entry
+                grams[POOLED, one, other] += entry + rows.totals[e] * means[one] * means[other]
+    restart(factor)
+    for j in range(steps):
+        push(factor, j)
 
 
 @kernel
-def mean_levels(
-    observations: Observations, fit: Fit, scores: Scores, sets: Ints, log_ps: Floats
+def score_log_ps(
+    observations: Observations,
+    fit: Fit,
+    working: Working,
+    dispersion: float,
+    sets: Ints,
+    out: Floats,
 ) -> None:
-    """For each set, the lower of two log p-values: for equal intercepts, and for equal slopes.
-
-    With s and G an environment's score and information, and M the variance of s, the statistic is
-    the least sum of (s - Gb)' M^-1 (s - Gb) over b. Its fall when each environment gets its own
-    intercept tests the intercepts, and what remains tests the slopes. Each part takes the higher
-    of two log p-values: with the model's M, and with the sandwich's, which assumes nothing of the noise
-    but needs more rows.
-    """
-    edges, rows, totals = observations.edges, len(observations.y), scores.totals
+    """The mean test of each set. `dispersion` is the family's."""
+    rows, factor = working.rows, working.factor
     for index in range(len(sets)):
-        width = fit_set(observations, fit, sets[index])
-        pearson = 0.0
-        for n in range(rows):
-            scores.squares[n] = fit.residual[n] ** 2
-            pearson += scores.squares[n] / fit.variance[n]
-        for weighting in range(2):
-            for kind in range(2):
-                scores.ranks[weighting, kind] = 0
-                for i in range(width + 1):
-                    fill(totals[weighting, kind, i], 0.0)
-        for e in range(len(edges) - 1):
-            information(observations, fit, width, e, scores.own)
-            weighted_products(
-                observations, fit, width, scores.squares, edges[e], edges[e + 1], scores.meat
-            )
-            for i in range(width):
-                column = observations.values[fit.columns[i], edges[e] :]
-                scores.own[i, width] = dot(fit.residual[edges[e] : edges[e + 1]], column)
-            for weighting in range(2):
-                _add_environment(scores, weighting, width)
-
-        intercepts = slopes = -math.inf
-        for weighting in range(2):
-            shared, apart = totals[weighting, _SHARED], totals[weighting, _OWN_INTERCEPTS]
-            parameters = scores.ranks[weighting, _SHARED]
-            df = parameters - eliminate(shared, width + 1, width)
-            slope_df = scores.ranks[weighting, _OWN_INTERCEPTS] - eliminate(apart, width + 1, width)
-            whole, rest = shared[width, width], apart[width, width]
-            unit, df2 = 1.0, CHI_SQUARED
-            if weighting == _MODEL and observations.family != BINOMIAL:
-                unit, df2 = max(pearson - whole, 1e-13 * pearson), float(rows - parameters)
-            intercepts = max(intercepts, log_tail((whole - rest) / unit, float(df - slope_df), df2))
-            slopes = max(slopes, log_tail(rest / unit, float(slope_df), df2))
-        log_ps[index] = min(intercepts, slopes)
+        steps = fit_set(observations, fit, sets[index]) - 1
+        _weigh_rows(fit, working, steps)
+        _take_moments(working, steps)
+        least_rss = 1e-13 * factor.grams[POOLED, -1, -1] + 1e-300
+        out[index] = placed_log_p(
+            rows,
+            factor,
+            steps,
+            working.statistics,
+            least_rss,
+            dispersion,
+            working.room,
+            working.discounts,
+        )
 
 
 @kernel

@@ -7,6 +7,7 @@ import numpy as np
 from invcausal._data.arrays import Floats, Ints
 from invcausal._data.moments import WITHIN, Moments, within_blocks
 from invcausal._data.problem import Problem
+from invcausal._models.linear.fourth_moments import bound_fourth_moments
 from invcausal._models.linear.kurtosis import Rows
 
 
@@ -38,28 +39,9 @@ def describe_rows(data: Problem, moments: Moments) -> Rows:
 
 
 def tighten(rows: Rows, data: Problem, moments: Moments) -> Rows:
-    """The same, with a bound on all residuals' kurtosis that is far lower, and far dearer.
-
-    For whitened rows z and a unit v, sum((z'v)**4) is a quadratic form in the matrix M = vv', which
-    has norm 1 and trace 1. So it is at most c plus the top eigenvalue of the form less
-    c * trace(M)**2, for any c; this c cancels the large eigenvalue that belongs to the identity.
-    """
-    from scipy.sparse.linalg import LinearOperator, eigsh
-
+    """The same, with a bound on all residuals' kurtosis that is far lower, and far dearer."""
     white = np.hstack([rows.whitener @ block for block in within_blocks(data, moments)])
-    size = len(white)
-    c = rows.leverage @ rows.leverage / max(rows.leverage.sum(), 1) ** 2
-
-    def form(flat: Floats) -> Floats:
-        matrix = flat.reshape(size, size)
-        image = (white * np.einsum("ji,ji->i", matrix @ white, white)) @ white.T
-        return (image - c * np.trace(matrix) * np.eye(size)).ravel()
-
-    start = np.random.default_rng(0).normal(size=size**2)
-    operator = LinearOperator((size**2, size**2), form, dtype=float)
-    largest = eigsh(operator, 1, which="LA", v0=start, tol=0.01, return_eigenvectors=False)[0]
-    # Rounding up by 5 to 15% covers the solver's tolerance, and its differences between machines.
-    top = min(1.1 ** math.ceil(math.log(1.05 * (c + max(largest, 1e-300)), 1.1)), rows.top_fourth)
+    top = min(bound_fourth_moments(white), rows.top_fourth)
     return rows._replace(top_fourth=top, top_grade=grade_above(rows.informative * top, rows.step))
 
 

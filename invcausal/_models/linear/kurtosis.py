@@ -35,6 +35,15 @@ class Rows(NamedTuple):
     top_grade: int  # no residual has a higher one
 
 
+class Allowances(NamedTuple):
+    """What the linear test needs beyond the Gram matrices."""
+
+    rows: Rows
+    discount: Floats  # (grades, ranks, parts): each statistic's factor under heavy tails
+    least_variance: float  # an environment's variance counts as at least this
+    least_rss: float  # below this, a sum of squares is rounding
+
+
 class References(NamedTuple):
     """The residuals measured last, each scaled to unit length and called r."""
 

@@ -1,21 +1,23 @@
 """The linear test over batches of sets, with as little of their kurtosis as each needs."""
 
 import math
+from typing import NamedTuple
+
+import numpy as np
 
 from invcausal._data.arrays import Floats, Ints
 from invcausal._data.moments import POOLED, WITHIN
-from invcausal._linalg.batch import Batch, fit_batch
+from invcausal._linalg.batch import Batch, fit_batch, place_member
 from invcausal._linalg.factor import Factor, place, residual_weights
 from invcausal._linalg.jit import kernel, plain, spliced
 from invcausal._linalg.tails import log_tail
 from invcausal._linalg.vectors import minimum
-from invcausal._models.linear.kurtosis import References, grades_near, measure, nearest
-from invcausal._models.linear.statistics import (
+from invcausal._models.linear.kurtosis import Allowances, References, grades_near, measure, nearest
+from invcausal._models.nested.statistics import (
     INTERCEPTS,
-    PARTS,
-    Allowances,
     Statistics,
     add_fit,
+    add_placed_set,
     failing,
     lowest_log_p,
 )
@@ -23,6 +25,23 @@ from invcausal._models.records import Records, open_batch, record
 
 # Kurtosis is bracketed for runs of 2**bits sets, in shorter runs as a decision requires.
 _RUN_BITS = (11, 7, 4, 0)
+
+
+class Grades(NamedTuple):
+    """What is known of the kurtosis of each set in a batch."""
+
+    known: Ints  # (3, sets): lowest and highest grade, and the attempts made to narrow them
+    within: Factor  # of the fit with an intercept for each environment, one set at a time
+    weights: Floats  # scratch, by column
+    members: Ints  # scratch
+
+
+def new_grades(sets: int, within: Factor) -> Grades:
+    """Room for a batch."""
+    columns = within.grams.shape[1]
+    return Grades(
+        np.empty((3, sets), np.int64), within, np.empty(columns), np.empty(columns, np.int64)
+    )
 
 
 @spliced
@@ -59,7 +78,7 @@ def _narrow_grades(
     allowances: Allowances,
     batch: Batch,
     fixed: Ints,
-    within: Factor,
+    kurtosis: Grades,
     references: References,
     s: int,
     from_rows: bool,
@@ -68,18 +87,13 @@ def _narrow_grades(
 
     Returns whether it read the rows.
     """
-    grades, weights, rss = statistics.grades, statistics.weights, statistics.within[0]
+    grades, weights, rss = kurtosis.known, kurtosis.weights, statistics.rss[INTERCEPTS]
     attempt = grades[2, s]
     from_rows |= attempt >= len(_RUN_BITS)
     bits = 0 if from_rows else min(_RUN_BITS[attempt], len(batch.varying))
     first, stop = s >> bits << bits, (s >> bits) + 1 << bits
-    members, last = statistics.members, len(fixed) + len(batch.varying) - 1
-    for i in range(len(fixed)):
-        members[i] = fixed[i]
-    for bit in range(len(batch.varying)):
-        members[last - bit] = batch.varying[bit] if first >> bit & 1 else -1
-    steps = place(within, batch.starts, members[: last + 1])
-    residual_weights(within, plain(0), steps, len(weights) - 1, weights)
+    steps = place_member(kurtosis.within, batch, fixed, first, kurtosis.members)
+    residual_weights(kurtosis.within, plain(0), steps, len(weights) - 1, weights)
     if from_rows:
         grades[0, s] = grades[1, s] = measure(allowances.rows, references, weights)
         for later in range(s + 1, len(rss)):
@@ -98,10 +112,24 @@ def _narrow_grades(
     return False
 
 
-@spliced
-def _log_p(statistics: Statistics, discount: Floats, s: int) -> float:
-    own = discount[statistics.grades[0, s], int(statistics.within[1, s])]
-    return lowest_log_p(statistics, own, s, plain(PARTS))
+@kernel
+def examine_linear(
+    allowances: Allowances,
+    statistics: Statistics,
+    factor: Factor,
+    references: References,
+    starts: Ints,
+    variables: Ints,
+    weights: Floats,
+) -> tuple[float, int, int]:
+    """One set's log p-value, the grade of its kurtosis, and its rank. `weights` is scratch."""
+    steps, target = place(factor, starts, variables), len(weights) - 1
+    add_placed_set(
+        statistics, allowances.least_variance, allowances.least_rss, factor, steps, target
+    )
+    residual_weights(factor, plain(WITHIN), steps, target, weights)
+    grade, rank = measure(allowances.rows, references, weights), factor.rank[steps, WITHIN]
+    return lowest_log_p(statistics, allowances.discount[grade, rank], plain(0)), grade, rank
 
 
 @kernel
@@ -110,7 +138,7 @@ def scan_linear(
     statistics: Statistics,
     batch: Batch,
     factor: Factor,
-    within: Factor,
+    kurtosis: Grades,
     references: References,
     memo: Floats,
     records: Records,
@@ -118,12 +146,12 @@ def scan_linear(
     position: int,
     passes: int,
 ) -> int:
-    """Enter the sets of each batch, a row of `fixed`, in the ledger.
+    """Enter the sets of each batch, a row of `fixed`, in the records.
 
     Starts at set number `position`, and returns the next one: early, if it has been through the
     rows `passes` times.
     """
-    sets, grades, discount = len(batch.rank), statistics.grades, allowances.discount
+    sets, grades, discount = len(batch.rank), kurtosis.known, allowances.discount
     # Once brackets have cost as much as a pass through the rows, a closer reference pays.
     patience, brackets = 4 + allowances.rows.values.size // 1000, 0
     passed = 0  # bit q: whether the last set passed question q
@@ -141,14 +169,14 @@ def scan_linear(
             if passes <= 0:
                 return b * sets + s
             # Two questions: is it accepted, and is it a record? The lower log p-value goes first.
-            to_beat = records.to_beat[s]
+            to_beat, rank = records.to_beat[s], int(statistics.rank[s])
             for question in range(2):
                 for_record = (to_beat < records.cut) == (question == 0)
                 log_p = to_beat if for_record else records.cut
                 # Passing at the lowest grade decides, and so does failing at the highest.
                 end, tried = 1 - (passed >> question & 1), 0
                 while True:
-                    failed = failing(statistics, discount, memo, s, grades[end, s], log_p)
+                    failed = failing(statistics, discount[grades[end, s], rank], memo, s, log_p)
                     if grades[0, s] == grades[1, s] or (
                         failed if end else not (failed or for_record)
                     ):
@@ -157,7 +185,7 @@ def scan_linear(
                     if tried % 2 == 0:
                         brackets += 1
                         if _narrow_grades(
-                            statistics, allowances, batch, fixed[b], within, references, s,
+                            statistics, allowances, batch, fixed[b], kurtosis, references, s,
                             brackets > patience,
                         ):  # fmt: skip
                             brackets, passes = 0, passes - 1
@@ -165,7 +193,8 @@ def scan_linear(
                 if failed:
                     break
                 if for_record:
-                    record(records, batch, s, _log_p(statistics, discount, s))
+                    own = lowest_log_p(statistics, discount[grades[0, s], rank], s)
+                    record(records, batch, s, own)
                 else:
                     records.accepted[b, s] = True
     return len(fixed) * sets

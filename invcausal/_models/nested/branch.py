@@ -1,31 +1,17 @@
-"""Depth-first branch and bound: is any set of a cell accepted by the linear test?
-
-A cell is an interval of sets, written as a state for each variable.
-"""
+"""The depth-first walk of branch and bound. A model's own kernel bounds each node on the way."""
 
 import math
 from typing import NamedTuple
 
 import numpy as np
 
-from invcausal._data.arrays import Bools, Floats, Ints
+from invcausal._data.arrays import Bools, Ints
 from invcausal._data.moments import POOLED, WITHIN
 from invcausal._linalg.factor import push
-from invcausal._linalg.jit import kernel, plain, routine
+from invcausal._linalg.jit import plain, routine
 from invcausal._linalg.vectors import fill
-from invcausal._models.cells import Quotas, mark_blocked
-from invcausal._models.linear.kurtosis import References
-from invcausal._models.linear.statistics import Allowances
-from invcausal._models.nested.bounds import Node, all_rejected
-
-OUT, FREE, IN = -1, 0, 1
-
-
-class StepCosts(NamedTuple):
-    """What the dearer steps cost, in nodes."""
-
-    row_pass: int
-    weighing: int
+from invcausal._models.cells import FREE, IN, OUT, Quotas, mark_blocked
+from invcausal._models.nested.bounds import Node
 
 
 class Path(NamedTuple):
@@ -33,6 +19,7 @@ class Path(NamedTuple):
 
     starts: Ints
     state: Ints  # by variable
+    depth: Ints  # how many decisions there are; -1 once every branch is pruned
     variables: Ints  # by depth
     pending: Bools  # by depth: the other branch is still to come
     member: Bools
@@ -45,7 +32,16 @@ def new_path(starts: Ints) -> Path:
     p = len(starts) - 1
     state, variables = np.zeros((2, p), np.int64)
     pending, member, blocked = np.zeros((3, p), np.bool_)
-    return Path(starts, state, variables, pending, member, blocked, np.empty((p + 2, p), np.int64))
+    return Path(
+        starts,
+        state,
+        np.zeros(1, np.int64),
+        variables,
+        pending,
+        member,
+        blocked,
+        np.empty((p + 2, p), np.int64),
+    )
 
 
 @routine
@@ -108,9 +104,66 @@ def _first_side(node: Node) -> int:
 
 
 @routine
-def _hand_back(path: Path, depth: int, nodes: int) -> tuple[int, int]:
-    """List the current cell and the branches still to come, deepest first."""
-    state, count = path.state, 0
+def _descend(node: Node, path: Path, variable: int, side: int, pending: bool) -> bool:
+    path.variables[path.depth[0]], path.pending[path.depth[0]] = variable, pending
+    path.depth[0] += 1
+    return _decide(node, path, variable, side)
+
+
+@routine
+def _keep_quotas(node: Node, path: Path, quotas: Quotas) -> bool:
+    """Put out the variables that no quota has room for."""
+    mark_blocked(quotas, path.member, path.blocked)
+    for j in range(len(path.state) - 1, -1, -1):
+        barred = path.blocked[j] and path.state[j] == FREE
+        if barred and not _descend(node, path, j, plain(OUT), False):
+            return False
+    return True
+
+
+@routine
+def enter(node: Node, path: Path, quotas: Quotas, cell: Ints) -> bool:
+    """Go to the first node of a cell. Returns whether the search can go on, as `advance` does."""
+    node.forward.depth[0] = node.backward.depth[0] = path.depth[0] = 0
+    node.spent[0] = node.spent[1] = 0
+    for j in range(len(node.free) - 1):
+        node.free[j] = 1.0
+    for variable in range(len(cell)):
+        path.state[variable], path.member[variable] = FREE, False
+        if cell[variable] != FREE:
+            _decide(node, path, variable, cell[variable])
+    return _keep_quotas(node, path, quotas)
+
+
+@routine
+def advance(node: Node, path: Path, quotas: Quotas, pruned: bool) -> bool:
+    """Go to the next node, once the current one has been bounded.
+
+    Returns False if every branch is pruned, at a single set that was not, and at a cell that needs
+    a new backward factor.
+    """
+    depth = path.depth
+    if pruned:
+        while depth[0] > 0 and not path.pending[depth[0] - 1]:
+            depth[0] -= 1
+            _release(node, path, path.variables[depth[0]])
+        depth[0] -= 1
+        if depth[0] < 0:
+            return False
+        variable = path.variables[depth[0]]
+        side = -path.state[variable]
+        _release(node, path, variable)
+    else:
+        variable, side = _choose(node, path), _first_side(node)
+        if variable < 0:
+            return False
+    return _descend(node, path, variable, side, not pruned) and _keep_quotas(node, path, quotas)
+
+
+@routine
+def open_cells(path: Path) -> int:
+    """List the current cell and the branches still to come, deepest first. Returns how many."""
+    state, depth, count = path.state, path.depth[0], 0
     for d in range(depth, -1, -1):
         if d < depth:
             state[path.variables[d]] *= -1
@@ -120,67 +173,4 @@ def _hand_back(path: Path, depth: int, nodes: int) -> tuple[int, int]:
             count += 1
         if d < depth:
             state[path.variables[d]] = FREE
-    return count, nodes
-
-
-@kernel
-def branch(
-    allowances: Allowances,
-    node: Node,
-    path: Path,
-    references: References,
-    memo: Floats,
-    quotas: Quotas,
-    cell: Ints,
-    log_p: float,
-    max_nodes: int,
-    costs: StepCosts,
-) -> tuple[int, int]:
-    """Search a cell for a set above `log_p`. Returns the count of open cells, and of nodes.
-
-    No open cell means that there is no such set. Otherwise the search stopped at the first of
-    `path.open_cells`: a single set that no bound rejects, a cell that needs a new backward factor,
-    or just the next one when the nodes ran out. After a pass through the rows, as many nodes
-    as it cost must come before the next.
-    """
-    node.forward.depth[0] = node.backward.depth[0] = 0
-    for j in range(len(node.free) - 1):
-        node.free[j] = 1.0
-    for variable in range(len(cell)):
-        path.state[variable], path.member[variable] = FREE, False
-        if cell[variable] != FREE:
-            _decide(node, path, variable, cell[variable])
-    depth, nodes, next_pass = plain(0), plain(0), 0
-    while True:
-        mark_blocked(quotas, path.member, path.blocked)
-        variable, side, forced = plain(-1), plain(OUT), True
-        for j in range(len(cell)):
-            if path.blocked[j] and path.state[j] == FREE:
-                variable = j
-        if variable < 0:
-            if nodes >= max_nodes:
-                return _hand_back(path, depth, nodes)
-            passes, weighings = references.measured[0], node.weighings[0]
-            pruned = all_rejected(node, allowances, references, memo, log_p, nodes >= next_pass)
-            nodes += 1 + (node.weighings[0] - weighings) * costs.weighing
-            if references.measured[0] > passes:
-                nodes += costs.row_pass
-                next_pass = nodes + costs.row_pass
-            if pruned:
-                while depth > 0 and not path.pending[depth - 1]:
-                    depth -= 1
-                    _release(node, path, path.variables[depth])
-                if depth == 0:
-                    return 0, nodes
-                depth -= 1
-                variable = path.variables[depth]
-                side = -path.state[variable]
-                _release(node, path, variable)
-            else:
-                variable, side, forced = _choose(node, path), _first_side(node), False
-                if variable < 0:
-                    return _hand_back(path, depth, nodes)
-        path.variables[depth], path.pending[depth] = variable, not forced
-        depth += 1
-        if not _decide(node, path, variable, side):
-            return _hand_back(path, depth, nodes)
+    return count

@@ -1,6 +1,9 @@
 """The two tasks of the bounded search: looking for an accepted set, and proving there is none."""
 
-from collections.abc import Sequence
+import math
+from abc import ABC, abstractmethod
+from collections import deque
+from collections.abc import Callable, Sequence
 from functools import cached_property
 from typing import NamedTuple
 
@@ -8,39 +11,24 @@ import numpy as np
 
 from invcausal._data.arrays import Bools, Floats, Ints
 from invcausal._data.moments import SEPARATE, WITHIN
-from invcausal._data.subsets import Subset, members
+from invcausal._data.subsets import members
 from invcausal._linalg.factor import new_factor
 from invcausal._linalg.sweep import Sweep, move_to, new_sweep
 from invcausal._linalg.tails import new_memo
-from invcausal._models.cells import Quotas
-from invcausal._models.linear.heavy_tails import tighten
-from invcausal._models.linear.kurtosis import new_references
-from invcausal._models.linear.model import LinearModel
-from invcausal._models.linear.statistics import PARTS
+from invcausal._models.cells import FREE, IN, OUT, Finding, Question, Quotas
 from invcausal._models.nested.bounds import BACKWARD_TOLERANCE, FORWARD_TOLERANCE, Node
-from invcausal._models.nested.branch import FREE, IN, OUT, StepCosts, branch, new_path
+from invcausal._models.nested.branch import Path, new_path
+from invcausal._models.nested.interval_bounds import bound_intervals
+from invcausal._models.nested.model import NestedModel
 from invcausal._models.nested.tabu import new_walk, tabu_search
 
 _CALL_WORK = 60_000
 _WALK_TOLERANCE = 1e-7
 _WALK_MOVES = 40
+_MOST_LEGS = 3
 
-
-class Question(NamedTuple):
-    """Is there a set in this cell, within the quotas, whose p-value is above alpha?"""
-
-    cell: Ints
-    quotas: Quotas
-    alpha: float
-
-
-class Finding(NamedTuple):
-    """What a task brings back."""
-
-    witness: Subset | None
-    open_cells: list[Ints]
-    work: float
-    nodes: int
+# A model's kernel, given its own state: (node, path, memo, quotas, cell, log_p, max_nodes).
+Branch = Callable[[Node, Path, Floats, Quotas, Ints, float, int], int]
 
 
 class Base(NamedTuple):
@@ -54,11 +42,13 @@ class Base(NamedTuple):
     stuck: Bools  # by variable: pinned in a fit whose bounds must follow exactly
 
 
-class Explorer:
-    """Tasks on one test. They share no state that could change their outcome."""
+class Explorer(ABC):
+    """The `Bounds` of a model of nested fits. Its tasks share no state that changes an outcome."""
 
-    def __init__(self, model: LinearModel) -> None:
-        self.model, self.allowances, self.starts = model, model.allowances, model.data.starts
+    tightening_work = math.inf  # for bounds that cannot be tightened
+
+    def __init__(self, model: NestedModel) -> None:
+        self.model, self.starts = model, model.data.starts
         self.grams, self.freedom = model.moments.grams, model.moments.freedom
         fits, columns, _ = self.grams.shape
         self.variables = len(self.starts) - 1
@@ -66,41 +56,37 @@ class Explorer:
         self.weighing_work = 500 + 0.7 * columns**2 + 0.012 * columns**3
         self.flip_work = fits * (30 + 0.15 * columns**2 + 4 * columns)
         self.move_work = self.flip_work + 1000 + (8 * fits + 40) * columns
-        self.pass_work = model.pass_work
-        self.tightening_work = 1e8 + 25 * model.data.values.size * (2 + 0.08 * columns)
         self.start_work = 2 * columns * self.flip_work
 
-    def tighten(self) -> None:
-        """Spend `tightening_work` on a lower bound for the kurtosis, which helps wide cells."""
-        rows = tighten(self.allowances.rows, self.model.data, self.model.moments)
-        self.allowances = self.allowances._replace(rows=rows)
+    @abstractmethod
+    def new_branch(self) -> Branch:
+        """The model's kernel for branch and bound, with room for one task."""
+
+    def tighten(self) -> None:  # noqa: B027
+        """Spend `tightening_work` on making later bounds tighter."""
 
     def prove(self, question: Question, cells: list[Ints], work: float, nodes: float) -> Finding:
         """Branch and bound on these cells, last first, until a witness turns up or work ends."""
         cells, spent, visited = list(cells), 0.0, 0
         log_p = self.model.to_log_p(question.alpha)
-        costs = StepCosts(
-            round(self.pass_work / self.node_work), round(self.weighing_work / self.node_work)
-        )
-        workspace = new_path(self.starts), new_references(self.allowances.rows), new_memo(10)
+        branch, path, memo = self.new_branch(), new_path(self.starts), new_memo(10)
         removed, node = np.zeros(0, bool), None
         while cells and spent < work and visited < nodes:
             cell = cells.pop()
             if not (cell == FREE).any():
-                witness, spent = self._confirm(cell == IN, question.alpha, spent)
-                visited += 1
-                if witness is not None:
-                    return Finding(witness, cells, spent, visited)
+                subset = members(cell == IN)
+                spent, visited = spent + self._test_work(len(subset)), visited + 1
+                if self.model.pvalue(sorted(subset)) > question.alpha:
+                    return Finding(subset, cells, spent, visited)
                 continue
             leaving = (cell == OUT) & self._base.stuck
             if node is None or not np.array_equal(leaving, removed):
                 node, removed = self.node_without(leaving), leaving
                 spent += self.start_work / 2 if leaving.any() else 0
             allowance = max(int(min((work - spent) / self.node_work, nodes - visited)), 1)
-            left, used = branch(
-                self.allowances, node, *workspace, question.quotas, cell, log_p, allowance, costs
-            )
-            cells.extend(workspace[0].open_cells[:left][::-1].copy())
+            left = branch(node, path, memo, question.quotas, cell, log_p, allowance)
+            used = int(node.spent[0])
+            cells.extend(path.open_cells[:left][::-1].copy())
             spent += _CALL_WORK + (used + np.count_nonzero(cell) / 3) * self.node_work
             visited += used
         return Finding(None, cells, spent, visited)
@@ -118,12 +104,16 @@ class Explorer:
             regular=base.regular,
             doubt=base.doubt,
             free=np.zeros(columns),
-            bound=np.empty((PARTS, 3)),
-            boxes=np.empty((3, fits - SEPARATE)),
+            bound=np.empty((len(self.model.log_shares), 3)),
+            rss=np.empty(2),
+            most_df=np.empty(2),
+            product=np.empty(2),
             vectors=np.empty((2, columns)),
             room=np.empty((columns + 7, columns + 3)),
             columns=np.empty(columns, np.int64),
-            weighings=np.zeros(1, np.int64),
+            least_rss=self.model.least_rss,
+            weighing_cost=round(self.weighing_work / self.node_work),
+            spent=np.zeros(2, np.int64),
         )
 
     def wander(
@@ -134,36 +124,51 @@ class Explorer:
         The seed only spreads the attempts, and is the same in every run.
         """
         rng, spent, moves, attempt = np.random.default_rng(seed), 0.0, 0, 0
-        walk, memo = new_walk(self.variables, self.grams.shape[1]), new_memo(10)
-        references, log_p = (
-            new_references(self.allowances.rows),
-            self.model.to_log_p(question.alpha),
-        )
+        model, memo = self.model, new_memo(10)
+        walk = new_walk(self.variables, model.log_shares, model.least_variance, model.least_rss)
+        log_p = model.to_log_p(question.alpha)
         movable = question.cell == FREE
         while spent < work:
             origin = origins[(seed + attempt) % len(origins)]
             if seed + attempt >= len(origins):
                 origin = origin ^ (rng.random(self.variables) < rng.uniform(0, 0.5) ** 2)
-            sweep, flips = self._sweep_at(_feasible(origin, question, rng))
-            passes = int(references.measured[0])
-            tenures = rng.integers(2, 4 + min(self.variables // 4, 8), _WALK_MOVES)
-            arrived, made = tabu_search(
-                self.allowances, walk, sweep, references, memo, question.quotas, movable, unwanted,
-                tenures, log_p,
-            )  # fmt: skip
-            spent += 3 * _CALL_WORK + flips * self.flip_work + made * self.move_work
-            spent += (references.measured[0] - passes) * self.pass_work
-            moves, attempt = moves + made, attempt + 1
-            if arrived:
-                witness, spent = self._confirm(sweep.member, question.alpha, spent)
-                if witness is not None:
-                    return Finding(witness, [], spent, moves)
+            start, discounts = _feasible(origin, question, rng), np.ones(len(model.log_shares))
+            attempt += 1
+            # The discounts need the rows, so they are taken only where a leg of the walk ends.
+            for _ in range(_MOST_LEGS):
+                sweep, flips = self._sweep_at(start)
+                tenures = rng.integers(2, 4 + min(self.variables // 4, 8), _WALK_MOVES)
+                made = tabu_search(
+                    walk, sweep, discounts, memo, question.quotas, movable, unwanted, tenures, log_p
+                )
+                start, used, subset = walk.best, discounts, members(walk.best)
+                reached, discounts = model.examine(sorted(subset))
+                moves += made
+                spent += 3 * _CALL_WORK + flips * self.flip_work + made * self.move_work
+                spent += self._test_work(len(subset))
+                if reached > log_p:
+                    return Finding(subset, [], spent, moves)
+                if np.allclose(discounts, used, rtol=0.05):
+                    break
         return Finding(None, [], spent, moves)
 
-    def _confirm(self, member: Bools, alpha: float, spent: float) -> tuple[Subset | None, float]:
-        subset = members(member)
-        spent += 3 * _CALL_WORK + len(subset) * self.node_work / 3 + self.pass_work
-        return (subset if self.model.pvalue(sorted(subset)) > alpha else None), spent
+    def intervals(self, question: Question, work: float) -> Floats:
+        """Cover the accepted sets with cells, as fine as the work allows, and bound each cell."""
+        cell_work = 300_000 + self.flip_work / len(self.grams) * 2 * self.variables
+        cell_work += 4 * self.model.pass_work(self.variables)
+        cells, single = deque([question.cell]), list[Ints]()
+        while cells and work > cell_work * (len(cells) + len(single)):
+            cell = cells.popleft()
+            if (cell == FREE).any():
+                finding = self.prove(question, [cell], work, 1)
+                cells += finding.open_cells
+                work -= finding.work + 200_000
+            else:
+                single.append(cell)
+        return bound_intervals(self.model, [*cells, *single], question.alpha)
+
+    def _test_work(self, size: int) -> float:
+        return 3 * _CALL_WORK + size * self.node_work / 3 + self.model.pass_work(size)
 
     def _sweep(self, member: Bools, tolerance: float) -> Sweep:
         sweep = new_sweep(self.grams, self.freedom, self.starts, tolerance)
@@ -209,7 +214,7 @@ class Explorer:
         if (variance * squares * FORWARD_TOLERANCE > 1).any():
             # Twice what the doubtful columns explain here, and ample room for what chance adds.
             clear, df = self._sweep(member, FORWARD_TOLERANCE), self.freedom - sweep.rank
-            rss = max(matrices[WITHIN, -1, -1], self.allowances.least_rss)
+            rss = max(matrices[WITHIN, -1, -1], self.model.least_rss)
             doubt[0] = max((sweep.rank - clear.rank).max(), 1)
             doubt[1] = 2 * abs(clear.matrices[WITHIN, -1, -1] / rss - 1)
             doubt[1] += 20 * doubt[0] / max(df[WITHIN], 1)

@@ -15,7 +15,8 @@ from typing import NamedTuple
 
 from invcausal._data.arrays import Floats, Ints
 from invcausal._data.moments import POOLED, WITHIN
-from invcausal._linalg.factor import Factor, subtract_rows
+from invcausal._linalg.cholesky import cholesky, subtract_rows
+from invcausal._linalg.factor import Factor
 from invcausal._linalg.jit import plain, routine
 from invcausal._linalg.vectors import dot
 
@@ -27,6 +28,13 @@ class Terms(NamedTuple):
     spread: float  # w'w
     overlap: float  # w'y
     gain: float  # y'y
+
+
+class Least(NamedTuple):
+    """What holds for every set of the interval."""
+
+    difference: float  # the two fits' RSS differ by at least this
+    product: float  # their residuals' difference has at least this product with w
 
 
 @routine
@@ -58,7 +66,7 @@ def extreme_terms(
 @routine
 def _best_multiple(
     terms: Terms, uu: float, uv: float, uw: float, vv: float, vw: float, ww: float
-) -> float:
+) -> Least:
     """The bound at a good t. In the ellipsoid's own axes, u is the linear function, and
     v - t * w / 2 the centre."""
     curvature = max(terms.difference - terms.spread, 0.0) + uw / 2
@@ -70,11 +78,12 @@ def _best_multiple(
         if not (pull > 0 and curvature > 0):
             break
         t = pull / (2 * curvature)
-    return min(least, terms.difference)
+    product = terms.difference - terms.overlap + (uv - math.sqrt(uu * max(vv, 0.0))) / 2
+    return Least(min(least, terms.difference), product)
 
 
 @routine
-def extreme_bound(terms: Terms, share: float) -> float:
+def extreme_bound(terms: Terms, share: float) -> Least:
     """The bound from the plain sum. A `share` below 1 shrinks its ellipsoid, to foresee others."""
     spread, overlap = terms.spread, terms.overlap
     return _best_multiple(terms, share**2 * spread, overlap, spread, terms.gain, overlap, spread)
@@ -83,7 +92,7 @@ def extreme_bound(terms: Terms, share: float) -> float:
 @routine
 def weighted_bound(
     forward: Factor, backward: Factor, free: Floats, terms: Terms, room: Floats, columns: Ints
-) -> float:
+) -> Least:
     """The bound on the intercepts' statistic from the largest set, with a weight on each column.
 
     The plain bound lets the columns that explain y line up with those that tell the environments
@@ -110,9 +119,8 @@ def weighted_bound(
         j, row, source = columns[i], room[i, :m], forward.grams[WITHIN, columns[i]]
         for k in range(len(source)):
             whole[k] = source[k]
-        subtract_rows(
-            whole[: len(source)], forward.rows[WITHIN], forward.depth[0], j, plain(0), 1.0
-        )
+        taken = forward.rows[WITHIN]
+        subtract_rows(whole[: len(source)], taken, plain(0), taken, j, forward.depth[0])
         for k in range(m):
             row[k] = whole[columns[k]] * scale[i] * scale[k]
         products[i], own = dot(row, contrast), 1 / max(inverse[j], 1 / left[j])
@@ -128,20 +136,17 @@ def weighted_bound(
         weights[i] = (near_w / near_y) ** 0.4
 
     # Cholesky's rows of the weighted matrix, bordered with the three vectors to solve for.
-    uu = uv = uw = vv = vw = ww = 0.0
     for i in range(m):
         row, later = room[i, i : m + 3], weights[i:]
         for k in range(m - i):
             row[k] *= (later[0] + later[k]) / 2
         row[-3], row[-1] = products[i], later[0] * products[i]
         row[-2] = later[0] * cross[columns[i]] * scale[i]
-        subtract_rows(row, room, i, i, i, 1.0)
-        if not row[0] > 1e-5 * later[0]:
-            return 0.0
-        unit = 1 / math.sqrt(row[0])
-        for k in range(len(row)):
-            row[k] *= unit
-        u, v, w = row[-3], row[-2], row[-1]
+    if cholesky(room, m, m + 3, 1e-5) < m:
+        return Least(0.0, 0.0)
+    uu = uv = uw = vv = vw = ww = 0.0
+    for i in range(m):
+        u, v, w = room[i, m], room[i, m + 1], room[i, m + 2]
         uu, uv, uw = uu + u * u, uv + u * v, uw + u * w
         vv, vw, ww = vv + v * v, vw + v * w, ww + w * w
     return _best_multiple(terms, uu, uv, uw, vv, vw, ww)

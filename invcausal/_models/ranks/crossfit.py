@@ -11,6 +11,7 @@ from sklearn.model_selection import PredefinedSplit, cross_val_predict
 
 from invcausal._data.arrays import Floats, Ints
 from invcausal._data.problem import Problem
+from invcausal._models.families import Family
 from invcausal._models.protocol import Chunk
 from invcausal._models.ranks.model import RankModel
 
@@ -22,8 +23,8 @@ class CrossFitModel(RankModel):
 
     linear = False
 
-    def __init__(self, data: Problem, regressor: Any, seed: int) -> None:
-        super().__init__(data)
+    def __init__(self, data: Problem, family: Family, regressor: Any, seed: int) -> None:
+        super().__init__(data, family)
         self.name, self._seed = type(regressor).__name__, seed
         self._regressor = clone(regressor)
         settings = self._regressor.get_params().items()
@@ -44,8 +45,7 @@ class CrossFitModel(RankModel):
         return 3.5e7
 
     def residuals(self, variables: Sequence[int]) -> tuple[Floats, Floats]:
-        shuffled = next(self._residuals(Chunk.of([variables]).fixed))[0]
-        return shuffled[np.argsort(self._order)], np.ones(self.data.rows)
+        return next(self._residuals(Chunk.of([variables]).fixed))[0], np.ones(self.data.rows)
 
     def _residuals(self, sets: Ints) -> Iterator[Floats]:
         values, folds = self.data.values[:, self._order], np.arange(self.data.rows) % _FOLDS
@@ -55,4 +55,4 @@ class CrossFitModel(RankModel):
             fitted = cross_val_predict(model, X, values[-1], cv=PredefinedSplit(folds))
             if not np.isfinite(fitted).all():
                 raise ValueError(f"{self.name} predicted values that are not finite.")
-            yield (values[-1] - fitted)[None] * self.moments.scale[-1]
+            yield (values[-1] - fitted)[None, np.argsort(self._order)] * self.moments.scale[-1]

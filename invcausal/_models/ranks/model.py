@@ -9,7 +9,13 @@ from scipy.special import kolmogorov, ndtr
 from invcausal._data.arrays import Floats, Ints
 from invcausal._linalg.factor import fit_sets, new_factor
 from invcausal._models.effects import most_columns
-from invcausal._models.ranks.statistics import kolmogorov_smirnov, location_and_scale, pack
+from invcausal._models.ranks.statistics import (
+    Design,
+    kolmogorov_smirnov,
+    location_and_scale,
+    new_design,
+    pack,
+)
 from invcausal._models.rowwise import RowwiseModel, log_of
 
 _BLOCK_CELLS = 1 << 16
@@ -19,20 +25,31 @@ class OrderModel(RowwiseModel):
     """Sorts each set's residuals once, and corrects for the environments by Bonferroni's rule."""
 
     @abstractmethod
-    def _smallest_pvalues(self, keys: Ints, bits: int) -> Floats:
-        """For each row of sorted keys, the smallest p-value of an environment."""
+    def _smallest_pvalues(self, design: Design, sets: Ints, keys: Ints, bits: int) -> Floats:
+        """For each set and its sorted keys, the smallest p-value of an environment."""
 
     def work(self, size: int, varying: int) -> float:
-        return 1000 + self.data.rows * (8 + len(self.data.values) / 10)
+        return 1000 + self.data.rows * (8 + len(self.data.values) / 10 + self._work_per_row(size))
+
+    def _work_per_row(self, size: int) -> float:
+        """Of the statistic itself."""
+        return 2 + size / 5
 
     def log_ps(self, sets: Ints) -> Floats:
-        environments, codes = len(self.data.sizes), self.data.codes
-        bits, smallest = (environments - 1).bit_length(), []
+        data, moments, environments = self.data, self.moments, len(self.data.sizes)
+        steps = most_columns(data, sets, np.empty(0, np.int64))
+        factor = new_factor(moments.grams[:1], moments.freedom[:1], steps)
+        sums = np.ascontiguousarray(data.sizes[:, None] * moments.means)
+        design = new_design(self.standardised, sums, data.edges, data.starts, factor)
+        bits, done, smallest = data.rows.bit_length(), 0, []
         for residuals in self._residuals(sets):
             keys = np.empty(residuals.shape, np.int64)
-            pack(residuals, codes, bits, keys)
+            pack(residuals, bits, keys)
             keys.sort()
-            smallest.append(self._smallest_pvalues(keys, bits))
+            smallest.append(
+                self._smallest_pvalues(design, sets[done : done + len(keys)], keys, bits)
+            )
+            done += len(keys)
         comparisons = environments if environments > 2 else 1
         return log_of(np.minimum(np.concatenate(smallest) * comparisons, 1.0))
 
@@ -52,9 +69,12 @@ class KSModel(OrderModel):
 
     name = "ks"
 
-    def _smallest_pvalues(self, keys: Ints, bits: int) -> Floats:
-        sizes, distance = self.data.sizes, np.empty(len(keys))
-        kolmogorov_smirnov(keys, bits, sizes, np.empty((2, len(sizes)), np.int64), distance)
+    def _work_per_row(self, size: int) -> float:
+        return len(self.data.sizes) * (1 + size / 10)
+
+    def _smallest_pvalues(self, design: Design, sets: Ints, keys: Ints, bits: int) -> Floats:
+        distance = np.empty(len(keys))
+        kolmogorov_smirnov(design, sets, keys, bits, distance)
         return kolmogorov(distance)
 
 
@@ -63,7 +83,7 @@ class RankModel(OrderModel):
 
     name = "rank"
 
-    def _smallest_pvalues(self, keys: Ints, bits: int) -> Floats:
-        sizes, z = self.data.sizes, np.empty(len(keys))
-        location_and_scale(keys, bits, sizes, np.empty((2, len(sizes))), z)
+    def _smallest_pvalues(self, design: Design, sets: Ints, keys: Ints, bits: int) -> Floats:
+        z = np.empty(len(keys))
+        location_and_scale(design, sets, keys, bits, z)
         return 4 * ndtr(-z)  # two tests, each two-sided

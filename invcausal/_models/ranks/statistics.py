@@ -1,86 +1,133 @@
-"""Kolmogorov-Smirnov and rank statistics of each environment against the rest, in one pass.
+"""Kolmogorov-Smirnov and rank statistics of each environment against the rest.
 
-Each residual becomes an integer that carries its environment in the low bits. numpy sorts those
-several times faster than numba can sort anything, and no permutation has to be followed.
+The residuals come from estimated slopes. Their error moves a whole environment's residuals where
+its variables are shifted, and under skewed noise ranks are far more sensitive to that than to the
+noise itself. So each environment's indicator is first regressed on the set's columns. What is left
+of it weights the rows, and then the slopes' error cancels (Koul's weighted empirical process).
+
+Each residual becomes an integer that carries its row in the low bits. numpy sorts those several
+times faster than numba can sort anything.
 """
 
 import math
+from typing import NamedTuple
+
+import numpy as np
 
 from invcausal._data.arrays import Floats, Ints
-from invcausal._linalg.jit import inlined, kernel
-from invcausal._linalg.vectors import dot
+from invcausal._data.moments import POOLED, RANK_TOLERANCE
+from invcausal._linalg.cholesky import solve
+from invcausal._linalg.factor import Factor, place
+from invcausal._linalg.jit import inlined, kernel, routine
+from invcausal._linalg.vectors import dot, fill
+
+
+class Design(NamedTuple):
+    """The columns that indicators are regressed on, and room to do so."""
+
+    values: Floats  # (columns, rows or more), centred
+    sums: Floats  # (environments, columns)
+    edges: Ints
+    starts: Ints
+    factor: Factor  # of the pooled fit
+    square: Floats  # the set's own part of its rows
+    vectors: Floats  # (3, columns), scratch
+    by_row: Floats  # (2, rows), scratch
+
+
+def new_design(values: Floats, sums: Floats, edges: Ints, starts: Ints, factor: Factor) -> Design:
+    """Room for the sets that the factor has room for."""
+    steps = len(factor.pivots)
+    scratch = np.empty((steps, steps)), np.empty((3, steps)), np.empty((2, edges[-1]))
+    return Design(values, sums, edges, starts, factor, *scratch)
 
 
 @kernel
-def pack(residuals: Floats, codes: Ints, bits: int, keys: Ints) -> None:
-    """Round each row of residuals to 2**-42 of its length, and append the environments."""
+def pack(residuals: Floats, bits: int, keys: Ints) -> None:
+    """Round each vector of residuals to about 2**-42 of its length, and append the rows."""
     for row in range(len(residuals)):
         residual, key = residuals[row], keys[row]
-        scale = 2.0 ** min(42, 61 - bits) / (math.sqrt(dot(residual, residual)) + 1e-100)
+        scale = 2.0 ** min(42, 62 - bits) / (math.sqrt(dot(residual, residual)) + 1e-100)
         for i in range(len(key)):
-            key[i] = int(residual[i] * scale) << bits | codes[i]
+            key[i] = int(residual[i] * scale) << bits | i
 
 
 @inlined
-def _end_of_tie(key: Ints, start: int, bits: int) -> int:
-    """Residuals one unit apart are tied: equal ones may have been rounded either way."""
-    stop = start + 1
-    while stop < len(key) and (key[stop] >> bits) - (key[stop - 1] >> bits) <= 1:
-        stop += 1
-    return stop
+def _is_tied(key: Ints, i: int, bits: int) -> bool:
+    """With the next. Residuals one unit apart are tied: equal ones may be rounded either way."""
+    return i + 1 < len(key) and (key[i + 1] >> bits) - (key[i] >> bits) <= 1
+
+
+@routine
+def _place_set(design: Design, variables: Ints) -> int:
+    factor = design.factor
+    steps = place(factor, design.starts, variables)
+    for i in range(steps):
+        for j in range(i, steps):
+            design.square[i, j] = factor.rows[POOLED, i, factor.pivots[j]]
+    return steps
+
+
+@routine
+def _regress_indicator(design: Design, steps: int, e: int) -> float:
+    """Put the slopes in `design.vectors[0]`. Returns the RSS, or 0 if nothing is left."""
+    slopes, sums, size = design.vectors[0], design.vectors[1], design.edges[e + 1] - design.edges[e]
+    for i in range(steps):
+        sums[i] = design.sums[e, design.factor.pivots[i]]
+    solve(design.square, sums, steps, slopes)
+    whole = size * (1 - size / design.edges[-1])
+    left = whole - dot(sums[:steps], slopes)
+    return left if left > 100 * RANK_TOLERANCE * whole else 0.0
 
 
 @kernel
-def kolmogorov_smirnov(keys: Ints, bits: int, sizes: Ints, seen: Ints, out: Floats) -> None:
-    """For each row of sorted keys, the largest scaled distance of an environment from the rest.
-
-    An environment's distance peaks just before or just after one of its own rows.
-    """
-    rows, mask = keys.shape[1], (1 << bits) - 1
-    for row in range(len(keys)):
-        key, below, widest = keys[row], seen[0], seen[1]
-        for e in range(len(sizes)):
-            below[e] = widest[e] = 0
-        start = 0
-        while start < rows:
-            stop = _end_of_tie(key, start, bits)
-            for i in range(start, stop):
-                e = key[i] & mask
-                behind = start * sizes[e] - below[e] * rows
-                below[e] += 1
-                widest[e] = max(widest[e], behind, below[e] * rows - stop * sizes[e])
-            start = stop
-        out[row] = 0.0
-        for e in range(len(sizes)):
-            out[row] = max(
-                out[row], widest[e] / math.sqrt(sizes[e] * (rows - sizes[e]) * 1.0 * rows)
-            )
+def kolmogorov_smirnov(design: Design, sets: Ints, keys: Ints, bits: int, out: Floats) -> None:
+    """For each set and its sorted keys, the largest scaled distance of an environment."""
+    edges, weights, mask = design.edges, design.by_row[0], (1 << bits) - 1
+    for index in range(len(sets)):
+        steps, key = _place_set(design, sets[index]), keys[index]
+        out[index] = 0.0
+        for e in range(len(edges) - 1):
+            squares = _regress_indicator(design, steps, e)
+            share = (edges[e + 1] - edges[e]) / edges[-1]
+            fill(weights, -share)
+            fill(weights[edges[e] : edges[e + 1]], 1 - share)
+            for step in range(steps):
+                column, slope = design.values[design.factor.pivots[step]], design.vectors[0, step]
+                for i in range(len(weights)):
+                    weights[i] -= slope * column[i]
+            total, widest = 0.0, 0.0
+            for i in range(len(key) if squares else 0):
+                total += weights[np.uint64(key[i] & mask)]
+                if abs(total) > widest and not _is_tied(key, i, bits):
+                    widest = abs(total)
+            out[index] = max(out[index], widest / math.sqrt(squares) if squares else 0.0)
 
 
 @kernel
-def location_and_scale(keys: Ints, bits: int, sizes: Ints, sums: Floats, out: Floats) -> None:
-    """For each row of sorted keys, the largest |z| of Wilcoxon's and Ansari-Bradley's tests."""
-    rows, mask = keys.shape[1], (1 << bits) - 1
-    for row in range(len(keys)):
-        key, location, scale = keys[row], sums[0], sums[1]
-        for e in range(len(sizes)):
-            location[e] = scale[e] = 0.0
-        start, total, squares = 0, 0.0, 0.0
-        while start < rows:
-            stop = _end_of_tie(key, start, bits)
-            score = (start + stop - rows) / 2  # the midrank, less its mean
-            for i in range(start, stop):
-                location[key[i] & mask] += score
-                scale[key[i] & mask] += abs(score)
-            total += (stop - start) * abs(score)
-            squares += (stop - start) * score * score
-            start = stop
-        largest, scale_squares = 0.0, squares - total * total / rows
-        for e in range(len(sizes)):
-            share = sizes[e] * (rows - sizes[e]) / (rows * (rows - 1.0))
-            if squares > 0:
-                largest = max(largest, location[e] ** 2 / (share * squares))
-            if scale_squares > 1e-12 * squares:
-                excess = scale[e] - sizes[e] * total / rows
-                largest = max(largest, excess**2 / (share * scale_squares))
-        out[row] = math.sqrt(largest)
+def location_and_scale(design: Design, sets: Ints, keys: Ints, bits: int, out: Floats) -> None:
+    """For each set and its sorted keys, the largest |z| of a test of location or of scale."""
+    edges, rows, mask = design.edges, keys.shape[1], (1 << bits) - 1
+    location, scale = design.by_row[0], design.by_row[1]
+    for index in range(len(sets)):
+        steps, key, start, total = _place_set(design, sets[index]), keys[index], 0, 0.0
+        for last in range(rows):
+            if not _is_tied(key, last, bits):
+                score = (start + last + 1 - rows) / 2  # the midrank, less its mean
+                for i in range(start, last + 1):
+                    location[key[i] & mask] = score
+                total, start = total + (last + 1 - start) * abs(score), last + 1
+        for i in range(rows):
+            scale[i] = abs(location[i]) - total / rows
+        largest, rounding = 0.0, 1e-12 * dot(location, location)
+        for scores in (location, scale):
+            squares, products = dot(scores, scores), design.vectors[2]
+            for step in range(steps):
+                products[step] = dot(scores, design.values[design.factor.pivots[step]])
+            for e in range(len(edges) - 1 if squares > rounding else 0):
+                left, own = _regress_indicator(design, steps, e), 0.0
+                for score in scores[edges[e] : edges[e + 1]]:
+                    own += score
+                own -= dot(design.vectors[0, :steps], products)
+                largest = max(largest, own * own / (left * squares / (rows - 1)) if left else 0.0)
+        out[index] = math.sqrt(largest)

@@ -102,13 +102,3 @@ class Objective(NamedTuple):
         errors[np.isnan(self.solve(GAMMAS).intercept)] = np.nan
         best = GAMMAS[errors <= np.nanmin(errors) * (1 + 1e-9)]
         return float(best[np.abs(best - 1).argmin()])
-
-
-def calmest_environment(moments: Moments) -> int:
-    """The one that varies least, as DRIG's baseline should, among those not far below the median
-    in size."""
-    whitener, freedom = whitening(moments.grams[POOLED]), moments.freedom[SEPARATE:]
-    variance = np.tensordot(moments.grams[SEPARATE:], whitener @ whitener.T) / np.maximum(
-        freedom, 1
-    )
-    return int(np.lexsort([variance, 2 * freedom < np.median(freedom)])[0])

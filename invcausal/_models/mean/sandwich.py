@@ -1,0 +1,128 @@
+"""The test of one set: two F statistics, each discounted by a variance that assumes nothing.
+
+Each part compares two nested fits. With w the difference of their residuals, the F statistic
+divides sum(w**2) by the mean squared residual. That is right only if the noise is as large where w
+is large as anywhere else. So the variance is taken again, as an average with weights w**2, and the
+larger of the two is used. The statistic is then at most Wald's with a sandwich variance, which has
+the same null law whatever the noise does.
+"""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from invcausal._data.arrays import Floats, Ints
+from invcausal._data.moments import POOLED, SEPARATE, WITHIN
+from invcausal._linalg.cholesky import subtract_rows
+from invcausal._linalg.factor import Factor, place, residual_weights
+from invcausal._linalg.jit import inlined, kernel, plain, routine
+from invcausal._linalg.vectors import dot
+from invcausal._models.mean.rows import BLOCK, Rows, add_leverage, combine, load, new_block
+from invcausal._models.nested.statistics import (
+    INTERCEPTS,
+    SLOPES,
+    Statistics,
+    add_placed_set,
+    lowest_log_p,
+)
+
+# Of alpha, for the intercepts and the slopes. A wrong set far more often shows in the intercepts.
+LOG_SHARES = np.log([0.75, 0.25])
+
+# Past this leverage a residual says too little of its row's noise to be scaled up any further.
+MOST_LEVERAGE = 0.75
+
+
+class Room(NamedTuple):
+    """Scratch for a pass through the rows."""
+
+    block: Floats
+    weights: Floats  # by column
+
+
+def new_room(columns: int) -> Room:
+    """Room for sets of up to so many columns, y included."""
+    return Room(new_block(columns), np.empty(columns))
+
+
+@routine
+def sandwich_variance(rows: Rows, factor: Factor, steps: int, part: int, room: Room) -> float:
+    """The noise's variance where one part's two fits differ, for the factor's first pivots.
+
+    A row's variance is the square of the larger fit's residual, had the row been left out (HC3).
+    That fit hides some of the noise in w, so a share of w**2 is added. It is 1/n in an environment
+    of n rows, much as Student's t would have it, and it rises to 1 where the leverage nears 1.
+    """
+    block, smaller, target = room.block, room.weights, len(room.weights) - 1
+    residual_weights(factor, POOLED if part == INTERCEPTS else WITHIN, steps, target, smaller)
+    squares, weighted = 0.0, 0.0
+    for e in range(len(rows.totals)):
+        larger = factor.rows[WITHIN if part == INTERCEPTS else SEPARATE + e]
+        offset = dot(smaller, rows.means[e]) if part == INTERCEPTS else 0.0
+        one_row, unit = 1 / (factor.freedom[SEPARATE + e] + 1), 1 / (rows.totals[e] + 1e-300)
+        for start in range(rows.edges[e], rows.edges[e + 1], BLOCK):
+            length, roots = min(BLOCK, rows.edges[e + 1] - start), rows.roots[start:]
+            first, leverage, residual = (
+                block[-1, :length],
+                block[-2, :length],
+                block[steps, :length],
+            )
+            combine(rows, e, start, smaller, offset, first)
+            for i in range(length):
+                leverage[i] = roots[i] * roots[i] * unit
+            add_leverage(rows, e, start, larger, factor.pivots[:steps], block, leverage)
+            load(rows, e, start, target, rows.roots, residual)
+            subtract_rows(residual, block, plain(0), larger, target, steps)
+            for i in range(length):
+                h, w = leverage[i], first[i] * roots[i] - residual[i]
+                left_out = residual[i] / (1 - (h if h < MOST_LEVERAGE else MOST_LEVERAGE))
+                hidden = h**4 if h**4 > one_row else one_row
+                squares += w * w
+                weighted += w * w * (left_out * left_out + hidden * w * w)
+    return weighted / squares if squares > 0 else 0.0
+
+
+@inlined
+def discount_for(rss: float, df: float, variance: float) -> float:
+    """The factor on an F statistic that puts `variance` in place of rss / df, if it is larger."""
+    return rss / (df * variance) if df * variance > rss else 1.0
+
+
+@routine
+def placed_log_p(
+    rows: Rows,
+    factor: Factor,
+    steps: int,
+    statistics: Statistics,
+    least_rss: float,
+    dispersion: float,
+    room: Room,
+    discounts: Floats,
+) -> float:
+    """The log p-value of the factor's first pivots. Each part's discount goes to `discounts`.
+
+    `dispersion` is the model's own variance, or 0 if it has to be estimated.
+    """
+    add_placed_set(statistics, 0.0, least_rss, factor, steps, len(room.weights) - 1)
+    for part in (INTERCEPTS, SLOPES):
+        rss, df = abs(statistics.rss[part, 0]) + least_rss, statistics.df2[part, 0]
+        assumed = df * dispersion if dispersion > 0 else rss
+        variance = sandwich_variance(rows, factor, steps, part, room)
+        discounts[part] = rss / assumed * discount_for(assumed, df, variance)
+    return lowest_log_p(statistics, discounts, plain(0))
+
+
+@kernel
+def examine_mean(
+    rows: Rows,
+    factor: Factor,
+    starts: Ints,
+    variables: Ints,
+    statistics: Statistics,
+    least_rss: float,
+    room: Room,
+    discounts: Floats,
+) -> float:
+    """`placed_log_p` for least squares on these variables."""
+    steps = place(factor, starts, variables)
+    return placed_log_p(rows, factor, steps, statistics, least_rss, 0.0, room, discounts)
