@@ -147,8 +147,9 @@ def mean_parts(X, y, env, family="gaussian"):
     parts = []
     for (smaller, _, fewer), (residual, leverage, rank) in pairwise(fits):
         w, df2 = smaller - residual, len(y) - rank
-        hidden = np.maximum(leverage**4, 1 / (groups @ groups.sum(axis=0)))
-        by_row = (residual / (1 - np.minimum(leverage, 0.75))) ** 2 + hidden * w**2
+        hidden = leverage**4 + groups @ (w**2 @ groups / groups.sum(axis=0)) / (w @ w + 1e-300)
+        power = np.clip(leverage / leverage.mean(), 1, 4)
+        by_row = residual**2 / (1 - np.minimum(leverage, 0.75)) ** power + hidden * w**2
         assumed = 1.0 if family == "binomial" else residual @ residual / max(df2, 1)
         parts.append((w @ w, rank - fewer, df2, assumed, w**2 @ by_row / (w @ w + 1e-300)))
     return parts

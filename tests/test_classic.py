@@ -111,4 +111,4 @@ def test_college_distance():
     raw = icp(X, y.map({True: "yes", False: "no"}), env, alpha=0.1, test="classic")
     assert (len(raw.accepted_sets), raw.parents) == (182, ("score", "fcollege"))
     assert "log odds of ba = yes" in raw.summary()
-    assert icp(X, y, env, alpha=0.1).parents == ("score",)
+    assert icp(X, y, env, alpha=0.1).parents == raw.parents

@@ -29,7 +29,10 @@ def parts():
 
 @pytest.mark.parametrize("kind", ["level", "slope", "spread"])
 def test_names_the_environment_and_the_kind(kind):
-    results = (icp(*sample(kind, seed, environments=10, rows=500)[:3]) for seed in range(40))
+    test = "linear" if kind == "spread" else "auto"
+    results = (
+        icp(*sample(kind, seed, environments=10, rows=500)[:3], test=test) for seed in range(40)
+    )
     diagnoses = [result.diagnose() for result in results if result.model_rejected]
     assert len(diagnoses) > 30
     assert np.mean([(d.environment, d.kind, d.rescued) == (1, kind, True) for d in diagnoses]) > 0.9
@@ -53,8 +56,9 @@ def test_effect_sizes_are_those_of_a_regression_with_an_interaction(parts):
     assert len(diagnosis.table) == 6 * len(diagnosis.sets) == 18
 
     text = " ".join(result.summary().split())
-    assert text.startswith("Model rejected: no set of variables is invariant. Environment y breaks")
-    assert "exploratory" in text
+    assert "The closest set is {a}" in text
+    assert diagnosis.cause.startswith("Environment y breaks")
+    assert "exploratory" in diagnosis.advice
     assert [ax.get_xlabel() for ax in diagnosis.plot().axes][1] == "b"
     assert pickle.loads(pickle.dumps(diagnosis)).summary() == diagnosis.summary()
 
@@ -102,7 +106,7 @@ def test_bike_demand_is_autocorrelated(shared_data):
     for env in ("env", "season"):
         result = icp(bikes[["temp", "atemp", "hum", "windspeed"]], bikes["cnt"], bikes[env])
         assert "autocorrelation of 0.7" in result.diagnose().cause
-        assert "autocorrelation" in result.summary()
+        assert "result.diagnose()" in result.summary()
 
 
 @pytest.mark.filterwarnings("ignore::invcausal.DataWarning")

@@ -14,7 +14,8 @@ from hypothesis import strategies as st
 from scipy import stats
 
 from benchmarks.graphs import marks_of, random_world
-from invcausal import DataWarning, context_variables, draw, jci, lcd
+from invcausal import DataWarning, context_variables, draw, jci, lcd, simulate
+from invcausal.estimators import DRIGRegressor
 from invcausal.simulate import Do, LinearSEM, Scale, Shift, random_data, score
 
 
@@ -111,10 +112,9 @@ def test_a_design_of_doses_and_combined_treatments():
 def test_context_variables():
     env = pd.Series(["b", "a", "a", "c", "b", "c"], index=list("uvwxyz"), name="site")
     frame = context_variables(env)
-    assert frame.to_dict("list") == {"site=a": [0, 1, 1, 0, 0, 0], "site=c": [0, 0, 0, 1, 0, 1]}
+    assert frame.to_dict("list") == {"site=b": [1, 0, 0, 0, 1, 0], "site=c": [0, 0, 0, 1, 0, 1]}
     assert frame.index.equals(env.index)
-    renamed = context_variables(env.map({"a": 3, "b": 2, "c": 1}))
-    assert renamed[["site=3", "site=1"]].to_numpy().tolist() == frame.to_numpy().tolist()
+    assert context_variables(env[::-1]).equals(frame[::-1])
     assert list(context_variables(["x", "y", "y", "y"])) == ["env=x"]
     assert context_variables(frame).equals(frame)
 
@@ -292,3 +292,14 @@ def test_sachs_from_the_raw_labels(shared_data):
     ax = draw(result)
     assert "The contexts' edges" in {text.get_text() for text in ax.texts}
     plt.close(ax.figure)
+
+
+@pytest.mark.filterwarnings("ignore::invcausal.DataWarning")
+@pytest.mark.parametrize("seed", range(10))
+def test_every_method_picks_the_same_baseline_whatever_is_copied_or_shuffled(seed):
+    data = simulate.random_data(5, rng=seed)
+    table, order = data.X.join(data.y), np.random.default_rng(seed).permutation(len(data.y))
+    baseline = jci(table, data.env).baseline
+    assert jci(table.assign(copy=2 * table["x1"]), data.env).baseline == baseline
+    assert jci(table.iloc[order, ::-1], data.env.iloc[order]).baseline == baseline
+    assert DRIGRegressor(1).fit(data.X, data.y, data.env).baseline_ == baseline

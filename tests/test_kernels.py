@@ -127,7 +127,7 @@ def test_fourth_moments_bound_the_sandwich_closely(seed, awkward):
         )
         bound /= moments.scale[-1] ** 2
         assert bound >= sandwich * (1 - 1e-9) or df1 == 0
-        if df1 and model.spaces.stretch.max() < 1.03:
+        if df1 and model.spaces.leverage.max() < 0.03:
             assert bound < 1.5 * sandwich
 
 

@@ -13,7 +13,7 @@ assert set() < set(result.parents) <= set(data.parents)
 assert broken.diagnose().environment == 3
 """,
     "college_distance": """
-assert (result.parents, result.likely_parents) == (("score",), ("score", "fcollege"))
+assert (result.parents, result.likely_parents) == (("score", "fcollege"),) * 2
 assert rejected.model_rejected and rejected.diagnose().kind == "level"
 assert "autocorrelation" in rejected.diagnose().summary()
 """,

@@ -32,7 +32,7 @@ def test_parents_found():
     assert words(result).startswith(f"Parents of yield: {', '.join(result.parents)}.")
     assert repr(result) == str(result) == result.summary()
     assert result.summary().isascii()
-    assert "900 rows, 6 environments, 5 variables; test 'linear' at alpha = 0.05" in words(result)
+    assert "900 rows, 6 environments, 5 variables; test 'mean' at alpha = 0.05" in words(result)
     assert (result.exact, result.undecided, result.conservative) == (True, (), False)
     graph = result.graph
     assert list(graph) == [*X.columns, "yield"]
@@ -44,7 +44,9 @@ def test_parents_found():
 
 
 def test_model_rejected():
-    result = icp(X, Y + np.random.default_rng(0).normal(size=900) * 9 * (ENV == 1), ENV)
+    result = icp(
+        X, Y + np.random.default_rng(0).normal(size=900) * 9 * (ENV == 1), ENV, test="linear"
+    )
     assert words(result).startswith("Model rejected")
     assert result.parents == result.likely_parents == result.undecided == result.parent_groups == ()
     assert (result.exact, result.confidence_intervals, len(result.accepted_sets)) == (True, {}, 0)
@@ -202,3 +204,18 @@ def test_demo(tmp_path):
     assert "Parents of y" in output
     assert "True parents" in output
     assert plt.imread(tmp_path / "invcausal_demo.png").std() > 0
+
+
+@pytest.mark.parametrize("shift", [0, 3])
+def test_printing_starts_no_search_and_no_figure_changes_the_answer(shift, monkeypatch):
+    data = simulate.random_data(17, rows=300, rng=3)
+    y = data.y + shift * (data.env == 1) * data.X["x1"]
+    result, fresh = (icp(data.X, y, data.env, progress=False) for _ in range(2))
+    with monkeypatch.context() as patch:
+        for name in ("scan", "bounds"):
+            patch.setattr(type(result._answer.model), name, None)
+        before = str(result), result._repr_html_(), result.parents, result.undecided
+    figures = result.minimal_sets, result.pvalues, result.confidence_intervals
+    result.diagnose()
+    assert (str(result), result._repr_html_(), result.parents, result.undecided) == before
+    assert (fresh.confidence_intervals, fresh.pvalues, fresh.minimal_sets) == figures[::-1]

@@ -1,5 +1,7 @@
 """The environment that serves as the baseline when the user names none."""
 
+from typing import NamedTuple
+
 import numpy as np
 
 from invcausal._data.arrays import Bools, Floats, Ints
@@ -8,35 +10,51 @@ from invcausal._data.moments import SEPARATE, WITHIN, Moments
 _RIDGE = 1e-6
 
 
+class Mechanisms(NamedTuple):
+    """What sets the environments apart. Each column is taken given all the other columns, so that
+    a change shows near its origin, and not in all its descendants."""
+
+    levels: Floats  # (environments, columns), in standard deviations of the noise
+    spreads: Floats  # the logarithms of those standard deviations
+    fixed: Ints  # by environment: how many variables it holds constant
+
+
 def default_baseline(
-    sizes: Ints, features: tuple[Floats, Floats] | None = None, unlikely: Bools | None = None
+    sizes: Ints, found: Mechanisms | None = None, unlikely: Bools | None = None
 ) -> int:
     """The environment whose mechanisms differ from the others' in the fewest places.
 
-    `features` comes from `mechanisms`, and without it all are equally far from each other. Those
-    that are `unlikely`, or less than half the usual size, come last. Of equals the largest wins,
-    then the calmest, as an intervention seldom takes noise away, and then the first label.
+    Those that are `unlikely`, less than half the usual size, or hold variables constant come last.
+    Of equals the largest wins, then the calmest, and then the first label.
     """
-    levels, spreads = features or np.empty((2, len(sizes), 0))
-    both, typical = np.hstack([levels, spreads]), np.median(sizes)
-    # The logarithm counts changes more than it weighs them.
-    distance = np.array([np.log1p(typical / 8 * (both - own) ** 2).sum() for own in both])
+    nothing = np.empty((len(sizes), 0))
+    levels, spreads, fixed = found or Mechanisms(nothing, nothing, 0 * sizes)
+    typical = np.median(sizes)
+
+    def changes(e: int) -> float:
+        """From environment e to the others. The logarithm counts more than it weighs."""
+        level, spread = ((own - own[e]) * np.sqrt(typical / 8) for own in (levels, spreads))
+        # An intervention seldom takes noise away, so a fall of the spread by more than
+        # about two standard errors counts twice.
+        return (
+            np.log1p(level**2).sum() + (np.log1p(spread**2) * np.where(spread < -0.7, 2, 1)).sum()
+        )
+
+    distance = np.array([changes(e) for e in range(len(sizes))])
     keys = (
         spreads.sum(axis=1).round(6),
         -sizes,
         distance.round(3),  # two environments are equally far from each other, but for rounding
+        fixed,
         2 * sizes < typical,
         np.zeros(len(sizes)) if unlikely is None else unlikely,
     )
     return int(np.lexsort(keys)[0])
 
 
-def mechanisms(moments: Moments, owners: Ints) -> tuple[Floats, Floats]:
-    """Each environment's level and log spread for each column, given all the other columns.
-
-    So a change shows near its origin, and not in all its descendants. `owners` gives each column's
-    variable. A variable that earlier ones determine is left out, as it would hide them.
-    """
+def mechanisms(moments: Moments, owners: Ints) -> Mechanisms:
+    """`owners` gives each column's variable. One that earlier ones determine is left out, as it
+    would hide them."""
     correlation, factor = moments.correlation(WITHIN)
     left = np.diag(np.linalg.cholesky(correlation + 1e-11 * np.eye(len(factor)))) ** 2
     kept = np.flatnonzero((np.bincount(owners, left > _RIDGE) > 0)[owners])
@@ -46,4 +64,6 @@ def mechanisms(moments: Moments, owners: Ints) -> tuple[Floats, Floats]:
     weights[:, kept] = precision / np.sqrt(np.diag(precision))[:, None]
     weights *= factor * np.sqrt(sizes.sum())
     squares = (weights @ moments.grams[SEPARATE:] * weights).sum(axis=2)
-    return moments.means @ weights.T, np.log(squares / sizes[:, None] + 0.01) / 2
+    varies = np.einsum("eii->ei", moments.grams[SEPARATE:])[:, kept] > 0
+    fixed = np.array([len(set(owners[kept]) - set(owners[kept[own]])) for own in varies])
+    return Mechanisms(moments.means @ weights.T, np.log(squares / sizes[:, None] + 0.01) / 2, fixed)

@@ -49,16 +49,10 @@ def _rejection(data: Problem, answer: Answer) -> str:
     advice = "Call result.diagnose() for the likely reason, and for what to try."
     if not isinstance(answer, Listed) or (closest := answer.closest) is None:
         return advice
-    from invcausal._icp.diagnosis.comparisons import compare_environments
-
-    found = compare_environments(answer.model, sorted(closest), answer.options.alpha)
-    sentence = (
+    return (
         f"The closest set is {{{_names(data, closest)}}}, with a p-value of "
-        f"{format_pvalue(answer.pvalues[-1])}."
+        f"{format_pvalue(answer.pvalues[-1])}. {advice}"
     )
-    if kind := found.kind[worst := found.strength.argmin()]:
-        sentence += f" Given it, environment {data.environments[worst]} differs most, in {kind}."
-    return f"{sentence} {advice}"
 
 
 def _incomplete(data: Problem, answer: Answer) -> str:

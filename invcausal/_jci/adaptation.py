@@ -47,8 +47,8 @@ def adapt(data: Problem, unlabelled: int, baseline: int | None, options: Options
     moments = compute_moments(joint)
     source = data.keep_environments(sources), merge_moments(moments, [[e] for e in sources])
     if baseline is None:
-        features = mechanisms(source[1], joint.owners)
-        baseline = sources[default_baseline(source[0].sizes, features)]
+        found = mechanisms(source[1], joint.owners)
+        baseline = sources[default_baseline(source[0].sizes, found)]
     system = System(joint, moments, indicator_contexts("env", data.environments, baseline))
     check_system(joint, moments)
     contexts = system.contexts._replace(codes=system.contexts.codes[sources])

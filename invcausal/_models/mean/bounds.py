@@ -19,7 +19,7 @@ from invcausal._linalg.jit import inlined, kernel, plain, routine
 from invcausal._linalg.tails import rejects
 from invcausal._linalg.vectors import dot, fill
 from invcausal._models.cells import Quotas
-from invcausal._models.mean.references import References, best_reference, measure, new_references
+from invcausal._models.mean.references import References, best_reference, measure
 from invcausal._models.mean.sandwich import LOG_SHARES
 from invcausal._models.mean.spaces import RIDGE_MARGIN, Spaces, spaces_of
 from invcausal._models.nested.bounds import MARGIN, Node, bound_nested_fits, weigh_intercepts
@@ -44,10 +44,12 @@ class Store(NamedTuple):
     space_cost: int  # of following a direction in one space
 
 
-def new_store(spaces: Spaces, reference_cost: int, space_cost: int) -> Store:
+def new_store(
+    spaces: Spaces, references: References, reference_cost: int, space_cost: int
+) -> Store:
     """An empty one."""
     held, vectors = np.empty(len(spaces.columns), np.bool_), np.empty((3, len(spaces.columns) + 1))
-    return Store(new_references(spaces), held, vectors, reference_cost, space_cost)
+    return Store(references, held, vectors, reference_cost, space_cost)
 
 
 @inlined
@@ -104,11 +106,13 @@ def _follow_near_end(
 
 
 @routine
-def _least_ratio_by_angle(spaces: Spaces, store: Store, slot: int, node: Node, part: int) -> float:
+def _least_ratio_by_angle(
+    spaces: Spaces, store: Store, slot: int, node: Node, part: int, margin: float
+) -> float:
     """The least that sum(w**2) can be, in units of its sandwich variance.
 
     Every w has at least a known product with the near end's. So a w at a wide angle to that one,
-    whose variance may be larger, is also longer.
+    whose variance may be larger, is also longer. `margin` is added to the root of a variance.
     """
     forward, backward, peak = node.forward, node.backward, store.references.peaks[part, slot]
     near, weighted, image_squares = _follow_near_end(spaces, store, slot, node, part)
@@ -118,17 +122,18 @@ def _least_ratio_by_angle(spaces: Spaces, store: Store, slot: int, node: Node, p
     for space in spaces_of(spaces, part):
         most += backward.cross[backward.depth[0], WITHIN + space, -1]
     squares, least = max(node.bound[part, 0] * node.rss[part], projection), math.inf
+    worst = (math.sqrt(peak) + margin) ** 2
     for _ in range(100):
         hidden = spaces.hidden[part] * squares
-        if squares / (peak + hidden) >= least:
+        if squares / (worst + hidden) >= least:
             return least
         sine = math.sqrt(max(1 - projection / min(_STEP * squares, most), 0.0))
         variance = min(along + 2 * across * sine + max(peak - along, 0.0) * sine * sine, peak)
-        least = min(least, squares / (variance + hidden))
+        least = min(least, squares / ((math.sqrt(variance) + margin) ** 2 + hidden))
         squares *= _STEP
         if squares > most:
             return least
-    return min(least, squares / (peak + spaces.hidden[part] * squares))
+    return min(least, squares / (worst + spaces.hidden[part] * squares))
 
 
 @inlined
@@ -157,10 +162,14 @@ def _part_rejects_all(
     for attempt in range(2):
         slot = best_reference(references, part, store.held)
         if slot >= 0:
-            ratio = squares / (references.peaks[part, slot] + hidden)
+            gained = references.rss[part, slot]
+            for space in spaces_of(spaces, part):
+                gained += node.backward.cross[node.backward.depth[0], WITHIN + space, -1]
+            margin = math.sqrt(references.outlying[part] * max(gained, 0.0))
+            ratio = squares / ((math.sqrt(references.peaks[part, slot]) + margin) ** 2 + hidden)
             aimed = node.doubt[0] == 0 and node.product[part] > 0
             if aimed and not _rejects(node, part, memo, ratio, log_p):
-                ratio = max(ratio, _least_ratio_by_angle(spaces, store, slot, node, part))
+                ratio = max(ratio, _least_ratio_by_angle(spaces, store, slot, node, part, margin))
             if _rejects(node, part, memo, ratio, log_p):
                 return True
             excess = references.rss[part, slot] / rss

@@ -16,7 +16,8 @@ from invcausal._linalg.factor import Factor, residual_weights
 from invcausal._linalg.jit import inlined, kernel, routine
 from invcausal._linalg.vectors import dot, fill
 from invcausal._models.mean.rows import Rows, load
-from invcausal._models.mean.spaces import Spaces, spaces_of
+from invcausal._models.mean.sandwich import HIGHEST_POWER
+from invcausal._models.mean.spaces import Spaces, spaces_of, stretch
 from invcausal._models.nested.statistics import INTERCEPTS, SLOPES
 
 _LENGTH = 504  # of a block of rows; a power of two would crowd the same cache sets
@@ -66,9 +67,9 @@ def new_terms(moments: FourthMoments) -> Terms:
 
 
 @kernel
-def _multiply_pairs(rows: Rows, e: int, start: int, stretch: Floats, out: Floats) -> None:
+def _multiply_pairs(rows: Rows, e: int, start: int, factors: Floats, out: Floats) -> None:
     """For some rows, each pair's product, each column but y, and a constant: all stretched."""
-    columns, pair, own = len(rows.scale), 0, stretch[start:]
+    columns, pair, own = len(rows.scale), 0, factors[start:]
     singles = out[len(out) - columns :]
     for j in range(columns):
         load(rows, e, start, j, rows.roots, singles[j])
@@ -94,17 +95,18 @@ def take_fourth_moments(spaces: Spaces) -> FourthMoments:
         np.zeros((environments, pairs, inner)),
         np.zeros((environments + 1, pairs)),
     )
+    most = stretch(spaces.leverage, HIGHEST_POWER)
     buffer = np.empty((pairs + columns) * _LENGTH)
     for e in range(environments):
         for start in range(edges[e], edges[e + 1], _LENGTH):
             length = min(_LENGTH, edges[e + 1] - start)
             block = buffer[: (pairs + columns) * length].reshape(-1, length)
-            _multiply_pairs(rows, e, start, spaces.stretch[INTERCEPTS], block)
+            _multiply_pairs(rows, e, start, most[INTERCEPTS], block)
             products = (block @ block.T)[:pairs]
             shared[:, :inner] += products[:, :inner]
             shared[:, inner + e * columns :][:, :columns] += products[:, pairs:]
             own_moments[0] += products.diagonal()
-            _multiply_pairs(rows, e, start, spaces.stretch[SLOPES], block)
+            _multiply_pairs(rows, e, start, most[SLOPES], block)
             products = block[:pairs] @ block[:pairs].T
             separate[e] += products[:, :inner]
             own_moments[1 + e] += products.diagonal()
@@ -172,7 +174,7 @@ def variance_bound(
             w[j] = terms.smaller[j] - r[j]
         squares -= factor.cross[steps, WITHIN + space, -1]
         table = moments.separate[space - 1] if space else moments.shared
-        intercepts = 2 * largest * math.sqrt(math.sqrt(len(spaces.rows.roots)))
+        intercepts = 4 * largest * math.sqrt(math.sqrt(len(spaces.rows.roots)))
         weighted += _weighted_squares(table, moments.norms[space], terms, steps, intercepts)
     for e in range(len(means) if part == INTERCEPTS else 0):
         own = terms.image[moments.separate.shape[2] + e * len(w) :]

@@ -142,7 +142,7 @@ class MeanModel(NestedModel):
     def _read_work(self) -> Floats:
         """Of one part's sandwich variance from the rows, by the set's number of columns."""
         columns = np.arange(len(self.data.values) + 1.0)
-        by_row = 0.7 + 0.3 * columns + 0.02 * columns**2
+        by_row = 3 + 0.3 * columns + 0.02 * columns**2
         return 500 + (self.data.rows + 50 * len(self.data.sizes)) * by_row
 
     @cached_property

@@ -4,6 +4,9 @@ If a set is invariant, the residuals of any subset of it hold its noise, and mor
 sandwich variance that is no less valid than the set's own, and they give it for every set that
 holds the subset. Such a residual r is a reference. Its meat is the Gram matrix weighted by r**2,
 and its peak is the largest variance in any direction.
+
+A set that is not invariant can fit an outlying row far worse than its subset does, and pass its own
+test for that. Such rows get a margin, so that the search and the test still agree.
 """
 
 from typing import NamedTuple
@@ -17,14 +20,20 @@ from invcausal._linalg.factor import Factor, residual_weights
 from invcausal._linalg.jit import routine, spliced
 from invcausal._linalg.vectors import fill
 from invcausal._models.mean.rows import BLOCK, add_gram, combine, new_block
-from invcausal._models.mean.spaces import RIDGE_MARGIN, Spaces, spaces_of
+from invcausal._models.mean.sandwich import HIGHEST_POWER
+from invcausal._models.mean.spaces import RIDGE_MARGIN, Spaces, spaces_of, stretch
 
 _MOST_SLOTS, _MOST_CELLS = 32, 4_000_000
+_OUTLYING = 3  # times the mean leverage of its environment: the usual mark of an outlying row
 
 
 class References(NamedTuple):
     """The references used last. Each part has its own slots, and fills its own spaces."""
 
+    stretch: Floats  # (parts, rows): the factor on a residual for its leverage
+    outlying: (
+        Floats  # by part: the variance that outlying rows may add, for each unit of RSS gained
+    )
     holds: Bools  # (parts, slots, columns): the subset
     rss: Floats  # (parts, slots); infinite for an empty slot
     peaks: Floats
@@ -37,11 +46,25 @@ class References(NamedTuple):
     trial: Floats
 
 
-def new_references(spaces: Spaces) -> References:
-    """An empty store."""
+def describe_leverage(spaces: Spaces) -> tuple[Floats, Floats]:
+    """`References.stretch` and `References.outlying`."""
+    leverage, edges = spaces.leverage, spaces.rows.edges
+    factors = stretch(
+        leverage, np.clip(leverage / leverage.mean(axis=1)[:, None], 1, HIGHEST_POWER)
+    )
+    usual = np.add.reduceat(leverage, edges[:-1], axis=1) / np.diff(edges)
+    excess = leverage - _OUTLYING * np.repeat(usual, np.diff(edges), axis=1)
+    # A row has at most its leverage's share of sum(w**2), and likewise of the RSS gained.
+    return factors, (factors**2 * leverage * excess).max(axis=1, initial=0)
+
+
+def new_references(spaces: Spaces, factors: Floats, outlying: Floats) -> References:
+    """An empty store, given `describe_leverage`."""
     environments, columns = spaces.rows.centers.shape
     slots = int(np.clip(_MOST_CELLS // spaces.grams.size, 1, _MOST_SLOTS))
     return References(
+        stretch=factors,
+        outlying=outlying,
         holds=np.zeros((2, slots, columns), np.bool_),
         rss=np.full((2, slots), np.inf),
         peaks=np.empty((2, slots)),
@@ -114,8 +137,9 @@ def measure(spaces: Spaces, references: References, part: int, factor: Factor, s
             for start in range(rows.edges[e], rows.edges[e + 1], BLOCK):
                 roots = references.roots[start : min(start + BLOCK, rows.edges[e + 1])]
                 combine(rows, e, start, weights, 0.0, roots)
-                for i, stretch in enumerate(spaces.stretch[part, start : start + len(roots)]):
-                    roots[i] *= stretch
+                own = references.stretch[part, start:]
+                for i in range(len(roots)):
+                    roots[i] *= own[i]
             add_gram(rows, e, spaces.columns, references.roots, references.block, meat)
             mean_square = max(mean_square, meat[width, width] / rows.totals[e])
             for i in range(0 if space else width + 1):

@@ -16,7 +16,7 @@ from invcausal._data.moments import POOLED, SEPARATE, WITHIN
 from invcausal._linalg.cholesky import subtract_rows
 from invcausal._linalg.factor import Factor, place, residual_weights
 from invcausal._linalg.jit import inlined, kernel, plain, routine
-from invcausal._linalg.vectors import dot
+from invcausal._linalg.vectors import dot, exp, log
 from invcausal._models.mean.rows import BLOCK, Rows, add_leverage, combine, load, new_block
 from invcausal._models.nested.statistics import (
     INTERCEPTS,
@@ -31,6 +31,7 @@ LOG_SHARES = np.log([0.75, 0.25])
 
 # Past this leverage a residual says too little of its row's noise to be scaled up any further.
 MOST_LEVERAGE = 0.75
+HIGHEST_POWER = 4.0
 
 
 class Room(NamedTuple):
@@ -46,20 +47,27 @@ def new_room(columns: int) -> Room:
 
 
 @routine
-def sandwich_variance(rows: Rows, factor: Factor, steps: int, part: int, room: Room) -> float:
+def sandwich_variance(
+    rows: Rows, factor: Factor, steps: int, part: int, df: float, room: Room
+) -> float:
     """The noise's variance where one part's two fits differ, for the factor's first pivots.
 
-    A row's variance is the square of the larger fit's residual, had the row been left out (HC3).
-    That fit hides some of the noise in w, so a share of w**2 is added. It is 1/n in an environment
-    of n rows, much as Student's t would have it, and it rises to 1 where the leverage nears 1.
+    `df` is the larger fit's residual degrees of freedom.
+
+    A row's variance is the square of the larger fit's residual, scaled up for its leverage h. As
+    in Cribari-Neto's HC4, it is divided by 1 - h to the power of h over the mean h, from 1 to 4.
+    The fit also hides some of the noise in w, so shares of w**2 are added. One is h**4, for a row
+    that the fit nearly passes through. The other is 1/n for an environment of n rows, as far as
+    that environment alone makes up w: it does the work of Student's t.
     """
     block, smaller, target = room.block, room.weights, len(room.weights) - 1
     residual_weights(factor, POOLED if part == INTERCEPTS else WITHIN, steps, target, smaller)
-    squares, weighted = 0.0, 0.0
+    squares, weighted, student, counted = 0.0, 0.0, 0.0, factor.freedom[POOLED] + 1
+    per_mean = counted / max(counted - df, 1.0)
     for e in range(len(rows.totals)):
         larger = factor.rows[WITHIN if part == INTERCEPTS else SEPARATE + e]
         offset = dot(smaller, rows.means[e]) if part == INTERCEPTS else 0.0
-        one_row, unit = 1 / (factor.freedom[SEPARATE + e] + 1), 1 / (rows.totals[e] + 1e-300)
+        own_squares, own_fourth, unit = 0.0, 0.0, 1 / (rows.totals[e] + 1e-300)
         for start in range(rows.edges[e], rows.edges[e + 1], BLOCK):
             length, roots = min(BLOCK, rows.edges[e + 1] - start), rows.roots[start:]
             first, leverage, residual = (
@@ -75,11 +83,14 @@ def sandwich_variance(rows: Rows, factor: Factor, steps: int, part: int, room: R
             subtract_rows(residual, block, plain(0), larger, target, steps)
             for i in range(length):
                 h, w = leverage[i], first[i] * roots[i] - residual[i]
-                left_out = residual[i] / (1 - (h if h < MOST_LEVERAGE else MOST_LEVERAGE))
-                hidden = h**4 if h**4 > one_row else one_row
-                squares += w * w
-                weighted += w * w * (left_out * left_out + hidden * w * w)
-    return weighted / squares if squares > 0 else 0.0
+                power = h * per_mean if h * per_mean > 1 else 1.0
+                power = power if power < HIGHEST_POWER else HIGHEST_POWER
+                stretch = exp(-power * log(1 - (h if h < MOST_LEVERAGE else MOST_LEVERAGE)))
+                own_squares, own_fourth = own_squares + w * w, own_fourth + w**4
+                weighted += w * w * (stretch * residual[i] ** 2 + h**4 * w * w)
+        squares += own_squares
+        student += own_squares * own_fourth / (factor.freedom[SEPARATE + e] + 1)
+    return (weighted + student / squares) / squares if squares > 0 else 0.0
 
 
 @inlined
@@ -107,7 +118,7 @@ def placed_log_p(
     for part in (INTERCEPTS, SLOPES):
         rss, df = abs(statistics.rss[part, 0]) + least_rss, statistics.df2[part, 0]
         assumed = df * dispersion if dispersion > 0 else rss
-        variance = sandwich_variance(rows, factor, steps, part, room)
+        variance = sandwich_variance(rows, factor, steps, part, df, room)
         discounts[part] = rss / assumed * discount_for(assumed, df, variance)
     return lowest_log_p(statistics, discounts, plain(0))
 

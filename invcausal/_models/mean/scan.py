@@ -81,15 +81,16 @@ def _learn(
     """Make one discount of set `s` bounded or exact."""
     spaces, factor = discounts.spaces, discounts.factors[part]
     steps = place_member(factor, batch, fixed, s, discounts.members)
+    df = statistics.df2[part, s]
     if wanted == _BOUNDED and len(discounts.moments.norms):
         variance = variance_bound(spaces, discounts.moments, discounts.terms, factor, steps, part)
         discounts.known[part] = _BOUNDED
     else:
-        variance = sandwich_variance(spaces.rows, factor, steps, part, discounts.room)
+        variance = sandwich_variance(spaces.rows, factor, steps, part, df, discounts.room)
         discounts.known[part] = _EXACT
         discounts.read[0] += discounts.read_work[steps]
     rss = abs(statistics.rss[part, s]) + spaces.least_rss
-    discounts.least[part] = discount_for(rss, statistics.df2[part, s], variance)
+    discounts.least[part] = discount_for(rss, df, variance)
 
 
 @inlined

@@ -28,7 +28,7 @@ class Spaces(NamedTuple):
     grams: Floats  # (spaces, columns, columns), without y, and made positive definite
     factors: Floats  # their Cholesky rows
     columns: Ints  # 0, 1, ..., without y
-    stretch: Floats  # (parts, rows): the most that a residual is scaled up for its leverage
+    leverage: Floats  # (parts, rows)
     hidden: Floats  # by part: the noise hidden in w adds at most this times sum(w**2)
     least_rss: float
 
@@ -62,7 +62,13 @@ def describe_spaces(rows: Rows, moments: Moments, least_rss: float) -> Spaces:
     _add_leverages(spaces, new_block(len(columns)), leverage)
     leverage *= RIDGE_MARGIN
     leverage += np.repeat(1 / sizes, sizes)
+    np.minimum(leverage, 1, out=leverage)
     # No entry of w has more than its leverage's share of sum(w**2).
-    highest = np.minimum(np.maximum.reduceat(leverage, rows.edges[:-1], axis=1), 1)
-    hidden = (np.maximum(highest**4, 1 / sizes) * highest).max(axis=1)
-    return spaces._replace(stretch=1 / (1 - np.minimum(leverage, MOST_LEVERAGE)), hidden=hidden)
+    highest = np.maximum.reduceat(leverage, rows.edges[:-1], axis=1)
+    spaces.hidden[:] = ((highest**4 + 1 / sizes) * highest).max(axis=1)
+    return spaces
+
+
+def stretch(leverage: Floats, power: Floats | float) -> Floats:
+    """The factor on a residual, for which `sandwich_variance` divides its square by a power."""
+    return (1 - np.minimum(leverage, MOST_LEVERAGE)) ** (-power / 2)
