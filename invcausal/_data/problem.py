@@ -35,6 +35,10 @@ class Problem:
     edges: Ints  # environment e owns rows edges[e]:edges[e + 1]
     source_rows: Ints  # where each row stood in the input
 
+    def __post_init__(self) -> None:
+        # Kernels are compiled for one memory order, and read along the rows.
+        object.__setattr__(self, "values", np.ascontiguousarray(self.values))
+
     @property
     def target(self) -> Hashable:
         """The outcome's name."""
