@@ -41,9 +41,8 @@ def test_whole_graphs_compare_directed_edges_between_observed_nodes():
     )
 
 
-def test_a_graph_with_a_target_is_scored_on_its_certain_edges_into_it():
+def test_a_graph_with_a_target_is_scored_on_its_edges_into_it():
     found = nx.DiGraph([("a", "y"), ("a", "b")], target="y")
-    found.add_edges_from([("b", "y"), ("c", "y")], tier="likely")
     assert score(found, SEM) == Score(found=(("a", "y"),), missed=(("b", "y"),), false=())
     assert score(found, ["a", "b"]) == Score(found=("a",), missed=("b",), false=())
 

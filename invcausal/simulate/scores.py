@@ -69,8 +69,7 @@ def score(
     Parameters
     ----------
     found : iterable of names, result with ``parents``, or networkx.DiGraph
-        A graph's edges with ``tier == "likely"`` are not counted as reported. If it has
-        ``graph["target"]``, only edges into that node count, on both sides.
+        If a graph has ``graph["target"]``, only edges into that node count, on both sides.
     truth : iterable of names, Sample, LinearSEM or networkx.DiGraph
         Hidden nodes and their edges count on neither side.
 
@@ -140,10 +139,8 @@ def _edges(
         )
     return [
         (cause, effect)
-        for cause, effect, tier in graph.edges(data="tier")
-        if tier != "likely"
-        and (target is None or effect == target)
-        and hidden.isdisjoint((cause, effect))
+        for cause, effect in graph.edges
+        if (target is None or effect == target) and hidden.isdisjoint((cause, effect))
     ]
 
 
