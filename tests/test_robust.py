@@ -90,12 +90,29 @@ def test_gamma_is_chosen_for_continuous_anchors_and_not_for_two_environments():
 @given(seeds, st.sampled_from([0, 0.5, 1, 1.3]))
 def test_drig(seed, gamma):
     X, y, env = arrays(seed)
-    table = np.column_stack([X, y])
-    mixed = (1 - gamma) * np.cov(table[env == 0].T, bias=True) + gamma * np.cov(table.T, bias=True)
-    expected = np.linalg.solve(mixed[:-1, :-1], mixed[:-1, -1])
-    assert DRIGRegressor(gamma, baseline=0).fit(X, y, env).coef_ == pytest.approx(
-        expected, abs=1e-8
-    )
+    x0, y0 = X[env == 0].mean(axis=0), y[env == 0].mean()
+
+    def objective(coef):
+        """The paper's: the observational risk, and gamma times the others' excess over it."""
+        risks = [np.mean((y - y0 - (X - x0) @ coef)[env == e] ** 2) for e in range(4)]
+        return risks[0] + gamma * np.average(np.subtract(risks, risks[0]), weights=np.bincount(env))
+
+    model = DRIGRegressor(gamma, baseline=0).fit(X, y, env)
+    # The objective is quadratic, so central differences give its slopes exactly.
+    slopes = [objective(model.coef_ + step) - objective(model.coef_ - step) for step in np.eye(4)]
+    assert slopes == pytest.approx(np.zeros(4), abs=1e-8)
+    assert model.predict([x0]) == pytest.approx([y0])
+
+
+def test_drig_chooses_gamma_by_the_errors_of_fits_without_each_environment():
+    X, y, env = arrays(0, kind="shift")
+    gammas = np.array([0, 0.5, 1.2])
+    errors = DRIGRegressor(1, baseline=0).fit(X, y, env)._problem.left_out_errors(gammas)
+    for e, own in enumerate(errors, start=1):
+        rest = X[env != e], y[env != e], env[env != e]
+        fits = [DRIGRegressor(gamma, baseline=0).fit(*rest) for gamma in gammas]
+        expected = [np.mean((y - fit.predict(X))[env == e] ** 2) for fit in fits]
+        assert own * np.ptp(y) ** 2 == pytest.approx(expected)
 
 
 def test_drig_finds_the_effect_from_changes_of_variance_and_refuses_a_saddle():

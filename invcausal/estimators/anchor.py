@@ -129,15 +129,16 @@ def _sliced(data: Problem, problem: Objective) -> Problem:
 class DRIGRegressor(_GammaRegressor):
     r"""DRIG (Shen, Bühlmann and Taeb 2023), which guards against shifts of the mean and variance.
 
-    .. math:: (1 - \gamma) \text{Var}_0(r) + \gamma \text{Var}(r)
+    .. math:: (1 - \gamma) \text{mean}_0(r^2) + \gamma \text{mean}(r^2)
 
-    The first variance of the residual r is the baseline's, and the second that of all rows.
+    The first mean is over the baseline's rows, and the second over all. The residual r is that of
+    data centred at the baseline's mean, so the fit passes through that point.
 
     Parameters
     ----------
     gamma : "auto" or float
-        0 fits the baseline alone, 1 is least squares, and larger values approach the causal
-        Dantzig. "auto" is as for `AnchorRegressor`, among the values that leave a minimum.
+        0 fits the baseline alone, 1 is least squares through its mean, and larger values approach
+        the causal Dantzig. "auto" is as for `AnchorRegressor`, among those that leave a minimum.
     baseline : label, optional
         The observational environment. By default, the one whose mechanisms differ from the
         others' in the fewest places, as in `jci`.

@@ -1,7 +1,8 @@
 """Anchor regression and DRIG: least squares, with one part of the error weighted by gamma.
 
 Both minimise r'(T + (gamma - 1) P) r over the residual's weights r = (-v, 1). T is the Gram matrix
-of [X, y], and P the part of it that the environments' differences explain.
+of [X, y], and P the part of it that the environments' differences explain. Anchor regression
+takes them about the mean of all rows, and DRIG about that of the baseline.
 """
 
 from collections.abc import Iterator, Sequence
@@ -22,7 +23,7 @@ class Pool(NamedTuple):
     """The moments of some environments together, for the columns [X, anchors, y]."""
 
     rows: float
-    mean: Floats
+    mean: Floats  # the point that `total` is taken about, and that the fit passes through
     total: Floats
     within: Floats
 
@@ -42,6 +43,14 @@ class Objective(NamedTuple):
 
     def pool(self, without: int | None = None) -> Pool:
         """All environments, or all but one."""
+        pool = self._centred_pool(without)
+        if self.baseline is None:
+            return pool
+        mean = self.moments.means[self.baseline]
+        shift = (pool.mean - mean) * (np.diag(pool.total) > 0)
+        return pool._replace(mean=mean, total=pool.total + pool.rows * np.outer(shift, shift))
+
+    def _centred_pool(self, without: int | None) -> Pool:
         grams, rows = self.moments.grams, float(self.moments.freedom[POOLED] + 1)
         if without is None:
             return Pool(rows, np.zeros(len(grams[0])), grams[POOLED], grams[WITHIN])
@@ -83,9 +92,10 @@ class Objective(NamedTuple):
     def solve(self, gammas: Sequence[float] | Floats) -> Linear:
         """The predictor for each gamma."""
         moments, x = self.moments, self.columns[:-1]
-        weights = self.weights(self.pool(), np.asarray(gammas, float))
+        weights = self.weights(pool := self.pool(), np.asarray(gammas, float))
         coef = -weights[:, x] * moments.scale[x] / moments.scale[-1]
-        return Linear(coef, moments.center[-1] - coef @ moments.center[x])
+        center = moments.center + pool.mean / moments.scale
+        return Linear(coef, center[-1] - coef @ center[x])
 
     def left_out_errors(self, gammas: Floats) -> Iterator[Floats]:
         """Each environment's mean squared error, at each gamma, when it is left out of the fit."""
