@@ -74,9 +74,46 @@ def test_an_intervention_on_the_target_rejects_the_model():
     assert result.summary().startswith("Model rejected")
 
 
+def soils(seed, effects):
+    """The environments move the soil and x, and something hidden confounds x with y."""
+    rng, env = np.random.default_rng(seed), np.repeat([0, 1, 2], 1000)
+    soil = np.where(rng.random(3000) < 0.7, env, rng.integers(3, size=3000))
+    hidden = rng.normal(size=3000)
+    x = hidden + rng.normal(size=3000) * (1 + env)
+    y = x + np.array(effects)[soil] - 2 * hidden + rng.normal(size=3000)
+    return {"soil": np.array(["clay", "loam", "sand"])[soil], "x": x}, y, env
+
+
+def test_each_level_has_an_effect_whatever_its_name():
+    X, y, env = soils(0, [0, 4, -1])
+    result = hidden_icp(X, y, env)
+    assert result.parents == ("soil", "x")
+    assert result.coef == pytest.approx([np.nan, 1], abs=0.1, nan_ok=True)
+    assert result.level_coef["soil"] == pytest.approx({"clay": -1, "loam": 3, "sand": -2}, abs=0.6)
+    ends = result.level_intervals["soil"]
+    assert result.confidence_intervals["soil"] == (ends["sand"][0], ends["loam"][1])
+    assert "soil = loam" in result.summary()
+    assert len(result.plot().axes[1].get_yticks()) == 4
+    plt.close("all")
+
+    renamed = hidden_icp(X | {"soil": np.where(X["soil"] == "clay", "z", X["soil"])}, y, env)
+    assert renamed.level_intervals["soil"]["z"] == pytest.approx(ends["clay"])
+    X, y, env = soils(0, [0, 0.5, 0])
+    names = X["soil"], np.where(X["soil"] == "clay", "z", X["soil"])
+    first, second = (hidden_icp(X | {"soil": own}, y, env).pvalues["soil"] for own in names)
+    assert 0 < first == pytest.approx(second, rel=1e-6, abs=0)
+    assert first < 1
+
+
+def test_levels_with_no_effect_are_covered_and_not_claimed():
+    results = [hidden_icp(*soils(seed, [0, 0, 0])) for seed in range(200)]
+    ends = np.array([result.level_intervals["soil"]["loam"] for result in results])
+    assert np.isfinite(ends).all()
+    assert_at_most(ends.prod(axis=1) > 0)
+    assert_at_most(["soil" in result.parents for result in results])
+
+
 def test_refusals():
     data = confounded(0, 2, 30)
-    with pytest.raises(ValueError, match="'soil' with more than two levels"):
-        hidden_icp(data.X.assign(soil=np.resize(list("abc"), 60)), data.y, data.env)
     with pytest.raises(ValueError, match="60 rows and 70 columns"):
         hidden_icp(np.random.default_rng(0).normal(size=(60, 70)), data.y, data.env)

@@ -6,9 +6,10 @@ import numpy as np
 from scipy.linalg import eigh
 from scipy.special import chdtrc
 
-from invcausal._data.arrays import Floats
+from invcausal._data.arrays import Floats, Ints
 from invcausal._data.moments import Moments
 from invcausal._data.problem import Problem
+from invcausal._models.effects import list_effects
 
 # A direction is identified if the environments move it this many times more than chance would.
 _LEAST_STRENGTH = 10.0
@@ -18,10 +19,12 @@ _ROWS_PER_MOMENT = 10
 
 
 class Estimate(NamedTuple):
-    """Coefficients in the data's units."""
+    """Effects in the data's units: one for a column, or one for each of more than two levels."""
 
+    owners: Ints  # each effect's variable
     coefficients: Floats
-    errors: Floats  # infinite where the environments do not identify a coefficient
+    errors: Floats  # infinite where the environments do not identify an effect
+    pvalues: Floats  # for each variable, that it has no effect
     model_pvalue: float
 
 
@@ -61,18 +64,29 @@ def causal_dantzig(data: Problem, moments: Moments, intercept: bool) -> Estimate
     influence -= intercept * centring[:, None] * residuals
 
     strength, directions = eigh(normal[:, :-1], (len(sizes) - 1) * chance[:, :-1])
-    loadings = (whitener @ directions) ** 2 / np.maximum(strength - 1, 0.1)
-    weak = loadings[:, strength < _LEAST_STRENGTH].sum(axis=1) > _MOST_WEAK_SHARE * loadings.sum(
-        axis=1
-    )
-    weak |= (axes[:, ~kept] ** 2).sum(axis=1) > 1e-8
-    errors = np.linalg.norm(whitener @ influence, axis=1)
-    units = moments.scale[:-1] / moments.scale[-1]
+    effects = list_effects(data, moments)
+    contrasts = effects.contrasts[:, :-1] @ whitener
+    loadings = (contrasts @ directions) ** 2 / np.maximum(strength - 1, 0.1)
+    weak_part = loadings[:, strength < _LEAST_STRENGTH].sum(axis=1)
+    weak = weak_part > _MOST_WEAK_SHARE * loadings.sum(axis=1)
+    weak |= ((effects.contrasts[:, :-1] @ axes[:, ~kept]) ** 2).sum(axis=1) > 1e-8
+    estimates, covariance = contrasts @ slopes, contrasts @ (influence @ influence.T) @ contrasts.T
+    identified = [np.flatnonzero((effects.owners == j) & ~weak) for j in range(len(data.names))]
     return Estimate(
-        whitener @ slopes * units,
-        np.where(weak, np.inf, errors * units),
+        effects.owners,
+        estimates * effects.units,
+        np.where(weak, np.inf, np.sqrt(np.abs(np.diag(covariance))) * effects.units),
+        np.array([_wald(estimates[own], covariance[np.ix_(own, own)]) for own in identified]),
         _overidentification(parts, slopes),
     )
+
+
+def _wald(estimates: Floats, covariance: Floats) -> float:
+    """The p-value for these effects all being zero. Those of all levels are linearly dependent."""
+    if not len(estimates):
+        return 1.0
+    solution, _, rank, _ = np.linalg.lstsq(covariance, estimates, 1e-10)
+    return float(chdtrc(rank, estimates @ solution))
 
 
 def _overidentification(parts: list[Floats], slopes: Floats) -> float:

@@ -2,15 +2,17 @@
 
 from collections.abc import Hashable
 from dataclasses import dataclass
+from itertools import pairwise
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
-from scipy.special import ndtr, ndtri
+from scipy.special import ndtri
 
 from invcausal._data.arrays import Floats
 from invcausal._data.degeneracy import check_columns
 from invcausal._data.messages import count, listing
 from invcausal._data.moments import compute_moments
+from invcausal._data.problem import offsets
 from invcausal._data.reading import read_problem
 from invcausal._data.validators import read_alpha
 from invcausal._icp.dantzig import Estimate, causal_dantzig
@@ -31,12 +33,28 @@ class HiddenICPResult(Reported):
     variables: tuple[Hashable, ...]
     target: Hashable
     alpha: float
+    _levels: tuple[tuple[Hashable, ...], ...]
     _estimate: Estimate
 
     @property
     def coef(self) -> Floats:
-        """The estimates, in column order. Ignore one whose interval is infinite."""
-        return self._estimate.coefficients.copy()
+        """The estimates, in column order. Ignore one whose interval is infinite.
+
+        A variable of more than two levels has NaN here, and its estimates in `level_coef`.
+        """
+        owners = self._estimate.owners
+        first = np.searchsorted(owners, range(len(self.variables)))
+        return np.where(np.bincount(owners) > 1, np.nan, self._estimate.coefficients[first])
+
+    @property
+    def level_coef(self) -> dict[Hashable, dict[Hashable, float]]:
+        """For a variable of more than two levels, each one's difference from the average row."""
+        return self._by_level(self._estimate.coefficients.tolist())
+
+    @property
+    def level_intervals(self) -> dict[Hashable, dict[Hashable, tuple[float, float]]]:
+        """The intervals of `level_coef`."""
+        return self._by_level(self._ends())
 
     @property
     def model_pvalue(self) -> float:
@@ -50,15 +68,19 @@ class HiddenICPResult(Reported):
 
     @property
     def confidence_intervals(self) -> dict[Hashable, tuple[float, float]]:
-        """At level ``1 - alpha`` each; infinite for an effect that is not identified."""
-        reach = -ndtri(self.alpha / 2) * self._estimate.errors
-        ends = zip((self.coef - reach).tolist(), (self.coef + reach).tolist(), strict=True)
-        return dict(zip(self.variables, ends, strict=True))
+        """At level ``1 - alpha`` each; infinite for an effect that is not identified.
+
+        That of a variable of more than two levels spans its `level_intervals`.
+        """
+        return {
+            name: (min(low for low, _ in own), max(high for _, high in own))
+            for name, own in zip(self.variables, self._by_variable(self._ends()), strict=True)
+        }
 
     @property
     def pvalues(self) -> dict[Hashable, float]:
         """For no effect, times the number of variables. All are 1 if the model is rejected."""
-        pvalues = 2 * len(self.variables) * ndtr(-np.abs(self.coef / self._estimate.errors))
+        pvalues = len(self.variables) * self._estimate.pvalues
         pvalues = np.clip(pvalues, float(self.model_rejected), 1)
         return dict(zip(self.variables, pvalues.tolist(), strict=True))
 
@@ -85,8 +107,30 @@ class HiddenICPResult(Reported):
         """The graph beside a forest plot of the intervals. `truth` is as for `draw`."""
         from invcausal._plotting.intervals import plot_with_intervals
 
-        intervals = {} if self.model_rejected else self.confidence_intervals
+        intervals: dict[Hashable, tuple[float, float]] = {}
+        by_level = self.level_intervals
+        for name, ends in ({} if self.model_rejected else self.confidence_intervals).items():
+            if name in by_level:
+                intervals |= {(name, level): own for level, own in by_level[name].items()}
+            else:
+                intervals[name] = ends
         return plot_with_intervals(self.graph, intervals, alpha=self.alpha, truth=truth)
+
+    def _ends(self) -> list[tuple[float, float]]:
+        """Each effect's interval."""
+        coef, reach = self._estimate.coefficients, -ndtri(self.alpha / 2) * self._estimate.errors
+        return list(zip((coef - reach).tolist(), (coef + reach).tolist(), strict=True))
+
+    def _by_variable(self, effects: list[Any]) -> list[list[Any]]:
+        """A list with an item for each effect, as a list for each variable."""
+        edges = offsets(np.bincount(self._estimate.owners))
+        return [effects[start:stop] for start, stop in pairwise(edges)]
+
+    def _by_level(self, effects: list[Any]) -> dict[Hashable, dict[Hashable, Any]]:
+        parts = zip(self.variables, self._levels, self._by_variable(effects), strict=True)
+        return {
+            name: dict(zip(levels, own, strict=True)) for name, levels, own in parts if len(own) > 1
+        }
 
     def _headline(self) -> str:
         if self.model_rejected:
@@ -96,36 +140,43 @@ class HiddenICPResult(Reported):
         return f"Parents of {self.target}: {listing(self.parents, 30, quote=False)}"
 
     def _report(self) -> Report:
-        lead, parents = [self._headline() + "."], self.parents
-        unknown = [
-            n for n, e in zip(self.variables, self._estimate.errors, strict=True) if e == np.inf
-        ]
+        lead, errors = [self._headline() + "."], self._by_variable(self._estimate.errors.tolist())
+        unknown = [n for n, own in zip(self.variables, errors, strict=True) if min(own) == np.inf]
         if unknown and not self.model_rejected:
             lead.append(
                 f"The environments do not move {listing(unknown, quote=False)} enough, or not "
                 "separately, to identify an effect."
             )
-        intervals, pvalues = self.confidence_intervals, self.pvalues
-        estimates = dict(zip(self.variables, self.coef, strict=True))
-        rows = [
-            ["variable", "role", "estimate", "p-value", f"{100 - 100 * self.alpha:g}% interval"]
-        ]
-        rows += [
-            [
-                str(name),
-                "parent" * (name in parents),
-                "" if name in unknown else format_number(estimates[name]),
-                format_pvalue(pvalues[name]),
-                format_interval(*intervals[name]),
-            ]
-            for name in sorted(self.variables, key=pvalues.__getitem__)[:_MOST_ROWS]
-        ]
         note = (
             f"Causal Dantzig on {count(len(self.variables), 'variable')}; the model's p-value is "
             f"{format_pvalue(self.model_pvalue)}. It assumes linear effects, and environments that "
             f"add shifts or noise to X but spare {self.target} and the hidden variables."
         )
-        return Report(lead, [] if self.model_rejected else rows, [note])
+        return Report(lead, [] if self.model_rejected else self._table(), [note])
+
+    def _table(self) -> list[list[str]]:
+        pvalues, parents, estimate = self.pvalues, self.parents, self._estimate
+        cells = [
+            [format_number(coef) if error < np.inf else "", format_interval(*ends)]
+            for coef, error, ends in zip(
+                estimate.coefficients, estimate.errors, self._ends(), strict=True
+            )
+        ]
+        parts = zip(self.variables, self._levels, self._by_variable(cells), strict=True)
+        rows = [
+            ["variable", "role", "estimate", "p-value", f"{100 - 100 * self.alpha:g}% interval"]
+        ]
+        for name, levels, own in sorted(parts, key=lambda part: pvalues[part[0]])[:_MOST_ROWS]:
+            role, pvalue = "parent" * (name in parents), format_pvalue(pvalues[name])
+            coef, interval = own[0] if len(own) == 1 else ("", "")
+            label = f"{name} = {levels[1]}" if len(levels) == 2 else str(name)
+            rows.append([label, role, coef, pvalue, interval])
+            if len(own) > 1:
+                rows += [
+                    [f"{name} = {level}", "", coef, "", interval]
+                    for level, (coef, interval) in zip(levels, own, strict=True)
+                ]
+        return rows
 
 
 def hidden_icp(
@@ -140,7 +191,7 @@ def hidden_icp(
     Parameters
     ----------
     X, y, env
-        As for `icp`, but every variable must be numeric or have two levels.
+        As for `icp`.
     alpha : float
         The intervals' level is ``1 - alpha``, and so is that of `parents` as a whole.
     intercept : bool
@@ -162,16 +213,13 @@ def hidden_icp(
     array([2.])
     """
     alpha, data = read_alpha(alpha), read_problem(X, y, env)
-    if wide := data.named(np.flatnonzero(data.widths > 1)):
-        raise ValueError(
-            f"hidden_icp needs variables that can be shifted, but X has {listing(wide)} with more "
-            "than two levels."
-        )
-    if not 0 < len(data.names) < data.rows - len(data.sizes):
+    columns = len(data.owners)
+    if not 0 < columns < data.rows - len(data.sizes):
         raise ValueError(
             f"hidden_icp needs at least one column and more rows than columns; X has "
-            f"{count(data.rows, 'row')} and {count(len(data.names), 'column')}."
+            f"{count(data.rows, 'row')} and {count(columns, 'column')}."
         )
     moments = compute_moments(data)
     check_columns(data, moments)
-    return HiddenICPResult(data.names, data.target, alpha, causal_dantzig(data, moments, intercept))
+    estimate = causal_dantzig(data, moments, intercept)
+    return HiddenICPResult(data.names, data.target, alpha, data.levels, estimate)
