@@ -233,17 +233,31 @@ def test_a_dense_graph_ends_at_the_limit_whatever_the_workers():
 
 
 def test_bootstrap_tells_a_strong_edge_from_a_marginal_one():
-    graph = nx.DiGraph([("a", "y"), ("y", "b", {"weight": 0.04})])
+    graph = nx.DiGraph([("a", "y"), ("y", "b")])
     X, env = system(LinearSEM(graph).sample(1000, [{}, {"a": Shift(2)}], rng=0))
+    # In each environment, b becomes noise that follows y just enough to be significant.
+    for rows in X.groupby(env).groups.values():
+        a, y, b = (X.loc[rows, name].to_numpy() for name in "ayb")
+        _, _, noise, own = np.linalg.qr(np.column_stack([np.ones(len(a)), a, y, b]))[0].T
+        X.loc[rows, "b"] = own + noise * np.sign(noise @ y) * 4.4 / np.sqrt(len(X))
     plain = jci(X, env)
     result = plain.bootstrap(30, rng=0)
     edges = {frozenset(edge[:2]): edge[2] for edge in result.graph.edges(data=True)}
     assert (
         edges[frozenset("ay")]["stability"] == 1 >= edges[frozenset("ay")]["mark_stability"] > 0.6
     )
-    assert all(edge["stability"] < 1 for pair, edge in edges.items() if "b" in pair)
+    assert 0.2 < edges[frozenset("yb")]["stability"] < 0.9
     assert result.ancestors.edges["a", "y"]["stability"] > 0.6
     assert result.summary() == plain.bootstrap(30, rng=0, n_jobs=2).summary() != plain.summary()
+
+
+@pytest.mark.parametrize("baseline", [None, 0])
+def test_the_control_may_be_listed_with_no_targets(baseline):
+    X, env = system(LinearSEM(nx.DiGraph([("a", "y")])).sample(300, [{}, {"a": Shift(2)}], rng=0))
+    result = jci(X, env, baseline=baseline, targets={0: [], 1: ["a"]})
+    assert (result.baseline, result.targets) == (0, {"env=1": ("a",)})
+    with pytest.raises(ValueError, match="targets names 'typo'"):
+        jci(X, env, baseline=baseline, targets={"typo": []})
 
 
 def test_lcd_is_sound_with_an_oracle():

@@ -84,7 +84,8 @@ def jci(
     """
     options = read_options(alpha, test, max_size, max_tests, timeout, n_jobs, progress, "max_tests")
     assumed = read_assumptions(assumptions)
-    system = read_with_contexts(X, env, baseline, listed_targets(targets, ()))
+    acting = [context for context, columns in listed_targets(targets, ()).items() if columns]
+    system = read_with_contexts(X, env, baseline, acting)
     knowledge = read_knowledge(system, assumed, targets, forbidden)
     independence = choose_independence(system, assumed == "123", test)
     return JCIResult(assumed, independence, options, learn(independence, knowledge, options))

@@ -28,6 +28,8 @@ def read_knowledge(system: System, assumptions: str, targets: Any, forbidden: An
     barred[:p, p:] = assumptions != "0"
     barred[p:, p:] = assumptions == "123"
     for context, columns in listed_targets(targets, system.data.names).items():
+        if not columns and context in system.data.environments:
+            continue  # even the baseline may be said to act on nothing
         direct[
             context_node(system, context, "targets"), system.data.positions(columns, "targets")
         ] = True
