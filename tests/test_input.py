@@ -323,7 +323,6 @@ def test_the_empty_set_in_any_form():
         assert invariance_test(empty, Y, ENV).pvalue == expected < 1e-6
 
 
-def test_a_target_constant_within_environments_is_rejected_not_nan():
-    result = icp(X, ENV.to_numpy() ** 1.5, ENV)
-    assert result.model_rejected
-    assert result.model_pvalue == 0
+def test_a_target_constant_within_environments_is_refused():
+    with pytest.raises(ValueError, match=r"environments determine y .* constant in each"):
+        icp(X, ENV.to_numpy() ** 1.5, ENV)

@@ -1,4 +1,6 @@
-"""Constant and collinear columns, and targets that the columns determine."""
+"""Constant and collinear columns, and targets that the columns or environments determine."""
+
+from itertools import pairwise
 
 import numpy as np
 
@@ -11,9 +13,16 @@ from invcausal._data.problem import Problem
 # matrices hides once the noise is this small a share of y's variance, times the rows.
 _NOISE_PER_ROW = 1e-14
 
+# Telling a cut of y from a shift of it takes this many rows on each side.
+_LEAST_BESIDE_CUT = 50
+# Across a cut, rows lie about as far apart as on either side; across a shift, some three times.
+_MOST_THINNING = 1.3
+# A step between neighbouring values is this many times their mean step once in 20,000.
+_LONGEST_STEP = 10
+
 
 class NoNoiseError(ValueError):
-    """The target is constant, or a function of the other columns."""
+    """The target is constant, or a function of the other columns or of the environment."""
 
 
 def check_columns(data: Problem, moments: Moments) -> None:
@@ -21,6 +30,7 @@ def check_columns(data: Problem, moments: Moments) -> None:
     correlation, factor = moments.correlation(POOLED)
     if factor[-1] == 0:
         raise NoNoiseError(f"y ({data.target!r}) is constant, so there is nothing to explain.")
+    check_environments(data)
     constant = factor[:-1] == 0
     eigenvalues, vectors = np.linalg.eigh(correlation[:-1, :-1])
     null = eigenvalues < RANK_TOLERANCE
@@ -46,6 +56,49 @@ def check_columns(data: Problem, moments: Moments) -> None:
             )
     if constant.any():
         warn(f"X has constant columns, which cannot be found as parents: {_names(data, constant)}.")
+
+
+def check_environments(data: Problem) -> None:
+    """Refuse environments that were made from the target, as its values or as bins of it."""
+    low, high = (ends.reduceat(data.y, data.edges[:-1]) for ends in (np.minimum, np.maximum))
+    if len(low) > 1 and (low == high).all():
+        what = "which is constant in each"
+    elif _is_binned(data, low, high):
+        what = "whose range they cut into bins"
+    else:
+        return
+    raise NoNoiseError(
+        f"The environments determine y ({data.target!r}), {what}. Its mechanism cannot then be "
+        "the same in all of them. Define env without using the target."
+    )
+
+
+def _is_binned(data: Problem, low: Floats, high: Floats) -> bool:
+    """Whether y runs smoothly through most of the values at which its environments part.
+
+    A strong shift parts them too, but leaves a gap or thin tails between them.
+    """
+    order = np.argsort(low)
+    apart = np.maximum.accumulate(high[order])[:-1] < low[order][1:]
+    if not apart.any():
+        return False
+    groups = np.split(np.sort(data.y), np.cumsum(data.sizes[order])[:-1][apart])
+    smooth = [
+        _runs_through(below, above)
+        for below, above in pairwise(groups)
+        if min(len(below), len(above)) >= _LEAST_BESIDE_CUT
+    ]
+    return 2 * sum(smooth) > len(smooth)
+
+
+def _runs_through(below: Floats, above: Floats) -> bool:
+    """Whether sorted values are as dense where these two groups meet as they are to each side."""
+    quarter = min(len(below), len(above)) // 4
+    across = np.concatenate([below[-quarter:], above[:quarter]])
+    sides = np.ptp(below[-3 * quarter : -quarter]) + np.ptp(above[quarter : 3 * quarter])
+    step = np.ptp(across) / len(np.unique(across))
+    dense = np.ptp(across) <= _MOST_THINNING * sides / 2
+    return bool(dense and above[0] - below[-1] <= _LONGEST_STEP * step)
 
 
 def check_system(data: Problem, moments: Moments) -> None:

@@ -6,10 +6,12 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from invcausal._data.arrays import Floats
+from invcausal._data.column import Column
 from invcausal._data.labels import encode
 from invcausal._data.messages import listing
-from invcausal._data.table import Column, read_table
-from invcausal._data.variables import numbers_in, require_finite
+from invcausal._data.missing import naming_missing, require_finite
+from invcausal._data.table import Table, read_table
+from invcausal._data.variables import numbers_in
 
 
 class Encoding(NamedTuple):
@@ -48,6 +50,10 @@ class Encoding(NamedTuple):
                 f"X has the columns {listing(table.names)}, but the fit had {listing(self.names)}. "
                 "Give the same ones in the same order."
             )
+        with naming_missing({"X": table}):
+            return self._combine_columns(table, coef)
+
+    def _combine_columns(self, table: Table, coef: Floats) -> Floats:
         total, start = np.zeros(table.rows), 0
         for column, levels in zip(table.columns, self.levels, strict=True):
             width, where = max(len(levels) - 1, 1), f" in column {column.name!r}"
@@ -57,7 +63,7 @@ class Encoding(NamedTuple):
                 encode(column, "X", where)
                 raise ValueError(f"X has labels{where}, where the fit had numbers.")
             else:
-                require_finite(values, "X", where)
+                require_finite(values, "X")
                 total += coef[start] * values
             start += width
         return total

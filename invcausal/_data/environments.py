@@ -5,6 +5,7 @@ from typing import Any
 import numpy as np
 
 from invcausal._data.labels import Labels, encode, warn_of_near_duplicates
+from invcausal._data.missing import naming_missing
 from invcausal._data.table import Table, read_table
 
 
@@ -19,8 +20,9 @@ def read_labels(table: Table, role: str) -> Labels:
     """Encode the labels of one column, or the combinations of several."""
     parts = []
     for column in table.columns:
-        where = f" in column {column.name!r}" if table.named or len(table.names) > 1 else ""
-        parts.append(encode(column, role, where))
+        where = f" in column {column.name!r}" if table.named or len(table.columns) > 1 else ""
+        with naming_missing({role: table}):
+            parts.append(encode(column, role, where))
         warn_of_near_duplicates(parts[-1], role, where)
     if not parts:
         raise ValueError(f"{role} has no columns. Give one label for each row.")

@@ -8,13 +8,17 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from invcausal._data.arrays import Bools, Ints
-from invcausal._data.messages import count, listing, warn
-from invcausal._data.table import Column
+from invcausal._data.arrays import Ints
+from invcausal._data.column import Column, plain
+from invcausal._data.messages import listing, warn
+from invcausal._data.missing import MissingValuesError, is_unusable
 
 
 class Labels(NamedTuple):
-    """`levels[codes[i]]` is the label of row i. Levels are sorted, whatever the row order."""
+    """`levels[codes[i]]` is the label of row i.
+
+    Levels are in their declared order, or else sorted, whatever the order of the rows.
+    """
 
     levels: tuple[Hashable, ...]
     codes: Ints
@@ -32,37 +36,27 @@ def encode(column: Column, role: str, where: str = "") -> Labels:
                 f"{role} holds lists or other unhashable entries{where}. Each entry must be one "
                 "number or label, and all rows equally long."
             ) from None
-        levels: list[Any] = sorted(
-            unsorted, key=None if {*map(type, unsorted)} == {str} else _sort_key
+        texts = {*map(type, unsorted)} == {str}
+        levels: list[Any] = (
+            sorted(unsorted) if texts else sorted(map(plain, unsorted), key=_sort_key)
         )
+        if any(map(is_unusable, levels)):
+            raise MissingValuesError(f"{role} has missing values{where}.")
         position = {level: code for code, level in enumerate(levels)}
         codes = np.fromiter(map(position.__getitem__, items), np.int64, len(items))
-        missing = np.fromiter(map(_is_missing, levels), bool, len(levels))
     else:
         distinct = np.unique(values)
+        if not np.isfinite(distinct).all():
+            raise MissingValuesError(f"{role} has missing values{where}.")
         many = len(distinct) > 1000  # then sorting beats searching
         codes = (
             np.unique(values, return_inverse=True)[1] if many else np.searchsorted(distinct, values)
         )
         levels = list(distinct) if values.dtype.kind in "mM" else distinct.tolist()
-        missing = ~np.isfinite(distinct)
-    codes = codes if column.codes is None else codes[column.codes]
-    if missing.any():
-        raise missing_values(role, missing[codes], where)
-    return Labels(tuple(levels), codes)
-
-
-def missing_values(role: str, unusable: Bools, where: str, kind: str = "missing") -> ValueError:
-    """The error for entries that cannot be used."""
-    number = int(unusable.sum())
-    advice = (
-        "The column is empty; drop it"
-        if unusable.all() and role == "X"
-        else "Drop or impute those rows first"
-    )
-    return ValueError(
-        f"{role} has {count(number, f'{kind} value')}{where}. {advice} (no NaN or inf)."
-    )
+    if column.ordered:
+        declared = np.argsort(np.unique(codes, return_index=True)[1])
+        levels, codes = [levels[code] for code in declared], np.argsort(declared)[codes]
+    return Labels(tuple(levels), codes if column.codes is None else codes[column.codes])
 
 
 def warn_of_near_duplicates(labels: Labels, role: str, where: str = "") -> None:
@@ -88,15 +82,3 @@ def _spelling(level: Hashable) -> str:
 
 def _sort_key(level: Any) -> tuple[int, Any]:
     return (0, level) if isinstance(level, Real) else (1, str(level))
-
-
-def _is_missing(level: Any) -> bool:
-    if isinstance(level, str):
-        return not level.strip()
-    if isinstance(level, tuple):
-        return any(map(_is_missing, level))
-    if isinstance(level, float):
-        return not np.isfinite(level)
-    # pandas.NA compares to neither True nor False.
-    same = level == level
-    return level is None or not (isinstance(same, bool | np.bool_) and same)

@@ -1,9 +1,13 @@
 """Wording shared by errors, warnings and summaries."""
 
+import re
 import sys
 import warnings
 from collections.abc import Iterable
 from types import FrameType
+
+# Control codes, line separators, overrides of the writing direction, and lone surrogates.
+_UNPRINTABLE = re.compile(r"[\x00-\x1f\x7f-\x9f\u2028-\u202e\u2066-\u2069\ud800-\udfff]")
 
 
 class DataWarning(UserWarning):
@@ -16,7 +20,12 @@ def warn(message: str) -> None:
     frame: FrameType | None = sys._getframe()
     while frame and frame.f_globals.get("__name__", "").startswith("invcausal."):
         level, frame = level + 1, frame.f_back
-    warnings.warn(message, DataWarning, stacklevel=level)
+    warnings.warn(printable(message), DataWarning, stacklevel=level)
+
+
+def printable(text: str) -> str:
+    """The text with an escape sequence for each character that a terminal would act on."""
+    return _UNPRINTABLE.sub(lambda match: ascii(match[0])[1:-1], text)
 
 
 def count(number: int, noun: str) -> str:
@@ -28,4 +37,4 @@ def listing(items: Iterable[object], most: int = 8, quote: bool = True) -> str:
     """The first few items, and how many more there are."""
     shown = [repr(item) if quote else str(item) for item in items]
     rest = f" and {len(shown) - most:,} more" if len(shown) > most else ""
-    return ", ".join(shown[:most]) + rest
+    return printable(", ".join(shown[:most])) + rest

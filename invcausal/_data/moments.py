@@ -5,7 +5,8 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from invcausal._data.arrays import Floats, Ints
+from invcausal._data.arrays import Bools, Floats, Ints
+from invcausal._data.messages import listing
 from invcausal._data.problem import Problem
 
 # The fits, in the order of Moments.grams: one intercept for all rows; an intercept for each
@@ -18,6 +19,8 @@ RANK_TOLERANCE = 1e-10
 MOST_GRAM_CELLS = 200_000_000
 _BLOCK_CELLS = 1 << 17
 _FEW_ROWS = 150
+# Floats end near 1e308, and this leaves room for sums over rows and for wide intervals.
+_LARGEST = 1e250
 
 
 @dataclass(frozen=True, eq=False)
@@ -84,6 +87,7 @@ def compute_moments(data: Problem) -> Moments:
             "columns."
         )
     low, high = values.min(axis=1), values.max(axis=1)
+    _require_representable(data, low, high)
     scale = 1 / np.where(high > low, high - low, 1.0)
     rough = np.add.reduceat(values, data.edges[:-1], axis=1).T / sizes[:, None]
     center = sizes / data.rows @ rough
@@ -105,6 +109,24 @@ def compute_moments(data: Problem) -> Moments:
     separate *= varies[:, :, None] & varies[:, None, :]
     means *= high - low > 4 * np.finfo(float).eps * np.abs(center)
     return _pool(center, scale, means, grams, sizes)
+
+
+def _require_representable(data: Problem, low: Floats, high: Floats) -> None:
+    """Refuse units in which a column's moments, or its effect on the target, would overflow."""
+    names = [*(data.names[j] for j in data.owners), *[data.target] * (len(low) - len(data.owners))]
+
+    def refuse(columns: Bools, reason: str) -> None:
+        if columns.any():
+            named = listing(dict.fromkeys(names[c] for c in np.flatnonzero(columns)))
+            raise ValueError(f"The values of {named} {reason} for floating point. Rescale them.")
+
+    refuse(np.maximum(-low, high) > _LARGEST, "are too large")
+    varies = high > low
+    digits = np.log10(np.where(varies, high - low, 1.0))
+    refuse(digits < -np.log10(_LARGEST), "are too small")
+    if len(low) > len(data.owners):
+        apart = np.abs(digits - digits[-1]) > np.log10(_LARGEST)
+        refuse(varies & apart, f"differ too much in size from those of {data.target!r}")
 
 
 def select_moments(moments: Moments, columns: Sequence[int], kept: Sequence[int]) -> Moments:

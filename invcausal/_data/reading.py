@@ -5,12 +5,14 @@ from typing import Any
 
 import numpy as np
 
+from invcausal._data.column import Column
 from invcausal._data.environments import environment_table, read_environments
-from invcausal._data.labels import Labels
+from invcausal._data.labels import Labels, encode
 from invcausal._data.messages import listing, warn
+from invcausal._data.missing import naming_missing, require_finite
 from invcausal._data.problem import Outcome, Problem, offsets
-from invcausal._data.table import Column, Table, read_table, require_aligned
-from invcausal._data.variables import interpret, require_finite
+from invcausal._data.table import Table, read_table, require_aligned
+from invcausal._data.variables import interpret, numbers_in
 
 MOST_INDICATOR_CELLS = 500_000_000
 _STRETCH = 8192
@@ -32,9 +34,11 @@ def _with_target(X: Any, y: Any, groups: Table | None, anchors: Any) -> Problem:
         # Some libraries forget the length of a frame with no columns.
         predictors = predictors._replace(rows=response.rows, pandas_index=None)
     extra = None if anchors is None else read_table(anchors, "anchors")
-    tables = {"X": predictors, "y": response, "env": groups, "anchors": extra}
-    require_aligned({role: table for role, table in tables.items() if table is not None})
-    data = _assemble(predictors, groups, *_read_target(response, predictors), extra)
+    given = {"X": predictors, "y": response, "env": groups, "anchors": extra}
+    tables = {role: table for role, table in given.items() if table is not None}
+    require_aligned(tables)
+    with naming_missing(tables):
+        data = _assemble(predictors, groups, *_read_target(response, predictors), extra)
     if data.y.min() == data.y.max():
         raise ValueError(f"y ({data.target!r}) is constant, so there is nothing to explain.")
     return data
@@ -43,8 +47,10 @@ def _with_target(X: Any, y: Any, groups: Table | None, anchors: Any) -> Problem:
 def read_system(X: Any, groups: Table) -> Problem:
     """The same for a method that has no target, given `env` as a table."""
     variables = read_table(X, "X")
-    require_aligned({"X": variables, "env": groups})
-    return _assemble(variables, groups, None, None)
+    tables = {"X": variables, "env": groups}
+    require_aligned(tables)
+    with naming_missing(tables):
+        return _assemble(variables, groups, None, None)
 
 
 def _assemble(
@@ -101,8 +107,8 @@ def _assemble(
                 )
             else:
                 block[0][places[rows]] = variable[rows]
-    for role, name, block in zip(roles, names, blocks, strict=False):
-        require_finite(block, role, f" in column {name!r}")
+    for role, block in zip(roles, blocks, strict=False):
+        require_finite(block, role)
     return Problem(
         names=tuple(names),
         levels=levels,
@@ -119,7 +125,22 @@ def target_column(response: Table) -> Column:
     """The one column of y."""
     if len(response.names) != 1:
         raise ValueError(f"y has {len(response.names)} columns; it must have one.")
-    return next(response.columns)
+    return response.columns[0]
+
+
+def numeric_target(y: Any) -> Table:
+    """`y` for a method that predicts it as a number, to which categories of numbers are numbers."""
+    response = read_table(y, "y")
+    column = target_column(response)._replace(categorical=False)
+    if numbers_in(column, "y", "") is None:
+        with naming_missing({"y": response}):
+            levels = encode(column, "y").levels
+        if not all(isinstance(level, bool) for level in levels):
+            raise ValueError(
+                f"y has the labels {listing(levels)}, but a regression predicts numbers. Convert "
+                "them to numbers, or use a classifier."
+            )
+    return response._replace(columns=[column._replace(ordered=False)])
 
 
 def _read_target(response: Table, predictors: Table) -> tuple[Hashable, np.ndarray | Labels]:
@@ -133,7 +154,7 @@ def _read_target(response: Table, predictors: Table) -> tuple[Hashable, np.ndarr
     where = f" in column {target!r}" if response.named else ""
     outcome = interpret(column, "y", where)
     if not isinstance(outcome, Labels):
-        require_finite(outcome, "y", where)
+        require_finite(outcome, "y")
     if isinstance(outcome, Labels) and len(outcome.levels) > 2:
         raise ValueError(
             f"y has {len(outcome.levels)} classes{where}: {listing(outcome.levels)}. The target "

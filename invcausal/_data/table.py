@@ -1,39 +1,37 @@
 """Any table-like input as named one-dimensional arrays."""
 
 from collections import Counter
-from collections.abc import Hashable, Iterator, Mapping, Sequence
+from collections.abc import Hashable, Mapping, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
 
+from invcausal._data.column import Column, plain
 
-class Column(NamedTuple):
-    """One column as the user holds it. Missing entries are NaN, NaT or None."""
-
-    name: Hashable
-    entries: np.ndarray
-    categorical: bool = False  # declared so by its dtype
-    codes: np.ndarray | None = None  # if given, `entries` are distinct, and these pick each row's
-
-    @property
-    def values(self) -> np.ndarray:
-        """Each row's entry."""
-        return self.entries if self.codes is None else self.entries[self.codes]
+_STACK_THEM = (
+    "If there is one for each environment, stack them, for example with pandas.concat, and give "
+    "each row's environment in env."
+)
 
 
 class Table(NamedTuple):
-    """Columns, converted one at a time so that no second copy of the whole input is held."""
+    """Columns of one length, which share the input's memory wherever they can."""
 
-    names: Sequence[Hashable]
-    columns: Iterator[Column]
+    columns: Sequence[Column]
     rows: int
     named: bool
     pandas_index: Any = None
     series: bool = False
 
+    @property
+    def names(self) -> list[Hashable]:
+        return [column.name for column in self.columns]
+
 
 def read_table(data: Any, role: str) -> Table:
     """Read a frame, a series, a mapping of columns, an array or a list."""
+    if isinstance(data, Table):
+        return data
     if not isinstance(data, np.ndarray | list | tuple | Mapping) and (
         table := _from_frame(data, role)
     ):
@@ -43,8 +41,13 @@ def read_table(data: Any, role: str) -> Table:
     if isinstance(data, Mapping):
         return _from_mapping(data, role)
     array = _as_array(data, role)
-    columns = (Column(j, array[:, j]) for j in range(array.shape[1]))
-    return Table(range(array.shape[1]), columns, len(array), False)
+    return Table([Column(j, array[:, j]) for j in range(array.shape[1])], len(array), False)
+
+
+def require_one_table(data: Any, role: str) -> None:
+    """Refuse a list of tables, which other packages take in place of `env`."""
+    if isinstance(data, list | tuple) and data and _is_table(data[0]):
+        raise ValueError(f"{role} is a list of tables, but must be one table. {_STACK_THEM}")
 
 
 def require_aligned(tables: Mapping[str, Table]) -> None:
@@ -70,62 +73,57 @@ def _require_distinct(names: list[Hashable], role: str) -> None:
         raise ValueError(f"{role} has duplicate column names: {repeated}. Rename or drop them.")
 
 
-def _from_frame(data: Any, role: str) -> Table | None:
-    import narwhals.stable.v2 as nw  # here, so that a call on arrays does not pay for it
+def _is_table(data: Any) -> bool:
+    if isinstance(data, Mapping):
+        return any(map(np.ndim, data.values()))
+    if isinstance(data, list):
+        return bool(data) and isinstance(data[0], list)
+    return len(getattr(data, "shape", ())) == 2
 
-    def column(name: Hashable, series: Any) -> Column:
-        dtype, codes = series.dtype, None
-        categorical = isinstance(dtype, nw.Categorical | nw.Enum)
-        # The frame's own library numbers text far faster than Python can.
-        if series.implementation.is_pandas() and (categorical or _text_in_arrow(series)):
-            codes, distinct = series.to_native().factorize(use_na_sentinel=False)
-            series = nw.from_native(distinct.to_series(), series_only=True)
-        elif (categorical or dtype == nw.String) and series.implementation.is_polars():
-            text = series.cast(nw.String)
-            series = text.unique()
-            codes = text.replace_strict(
-                series.to_list(), range(len(series)), return_dtype=nw.Int64
-            ).to_numpy()
-        values = series.to_numpy()
-        if values.dtype == object and series.null_count():
-            values = np.where(series.is_null().to_numpy(), np.array(None), values)
-        return Column(name, values, categorical, codes)
+
+def _from_frame(data: Any, role: str) -> Table | None:
+    # Imported here, so that a call on arrays does not pay for narwhals.
+    import narwhals.stable.v2 as nw
+
+    from invcausal._data.series import read_series, wrap
 
     if nw.dependencies.is_pandas_like_dataframe(data):
         _require_distinct(list(data.columns), role)
-    native = nw.from_native(data, pass_through=True, allow_series=True)
+    elif hasattr(data, "column_names"):  # Arrow allows duplicates too
+        _require_distinct(list(data.column_names), role)
+    native = wrap(data)
     if isinstance(native, nw.LazyFrame):
         raise TypeError(f"{role} is a lazy frame. Collect it first.")
     if isinstance(native, nw.DataFrame):
-        columns = map(column, native.columns, native.iter_columns())
-        return Table(native.columns, columns, len(native), True, nw.maybe_get_index(native))
-    if isinstance(native, nw.Series):
-        named = getattr(data, "name", None) not in (None, "")
-        only = column(data.name if named else 0, native)
-        return Table(
-            [only.name], iter([only]), len(native), named, nw.maybe_get_index(native), True
-        )
-    return None
-
-
-def _text_in_arrow(series: Any) -> bool:
-    """Text held as Python objects is left out, as pandas 2 compares it only up to a NUL."""
-    native = series.to_native().dtype
-    return native.name in ("str", "string") and native.storage != "python"
+        pairs = zip(native.columns, native.iter_columns(), strict=True)
+        columns = [read_series(plain(name), series, role) for name, series in pairs]
+        return Table(columns, len(native), True, nw.maybe_get_index(native))
+    if not isinstance(native, nw.Series):
+        return None
+    # A bare array or index has only the name and row labels that wrapping gave it.
+    bare = not nw.dependencies.is_into_series(data)
+    named = not bare and getattr(data, "name", None) not in (None, "")
+    only = read_series(plain(data.name) if named else 0, native, role)
+    return Table([only], len(native), named, None if bare else nw.maybe_get_index(native), True)
 
 
 def _from_mapping(data: Mapping[Hashable, Any], role: str) -> Table:
-    tables = {f"{role}[{name!r}]": read_table(column, role) for name, column in data.items()}
-    if not tables or any(len(table.names) != 1 for table in tables.values()):
-        raise ValueError(f"{role} is a mapping, so it must hold one column under each name.")
-    require_aligned(tables)
-    parts = list(tables.values())
-    columns = (next(t.columns)._replace(name=n) for n, t in zip(data, parts, strict=True))
-    index = next((t.pandas_index for t in parts if t.pandas_index is not None), None)
-    return Table(list(data), columns, parts[0].rows, True, index)
+    names = list(map(plain, data))
+    parts = [read_table(data[key], f"{role}[{plain(key)!r}]") for key in data]
+    if not parts or any(len(part.columns) != 1 for part in parts):
+        advice = f" It holds tables. {_STACK_THEM}" if parts else ""
+        raise ValueError(
+            f"{role} is a mapping, so it must hold one column under each name.{advice}"
+        )
+    pairs = list(zip(names, parts, strict=True))
+    require_aligned({f"{role}[{name!r}]": part for name, part in pairs})
+    columns = [part.columns[0]._replace(name=name) for name, part in pairs]
+    index = next((part.pandas_index for part in parts if part.pandas_index is not None), None)
+    return Table(columns, parts[0].rows, True, index)
 
 
 def _as_array(data: Any, role: str) -> np.ndarray:
+    require_one_table(data, role)
     if isinstance(data, np.ma.MaskedArray):
         data = np.where(np.ma.getmaskarray(data), np.array(None), data.data)
     # numpy would turn the numbers of a mixed list into text.
@@ -136,5 +134,7 @@ def _as_array(data: Any, role: str) -> np.ndarray:
             f"row, not {type(data).__name__}."
         )
     if array.ndim > 2:
-        raise ValueError(f"{role} has {array.ndim} dimensions; it must have one or two.")
+        raise ValueError(
+            f"{role} has {array.ndim} dimensions, so it holds several tables. {_STACK_THEM}"
+        )
     return array[:, None] if array.ndim == 1 else array

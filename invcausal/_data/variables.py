@@ -7,8 +7,8 @@ from numbers import Real
 
 import numpy as np
 
-from invcausal._data.labels import Labels, encode, missing_values, warn_of_near_duplicates
-from invcausal._data.table import Column
+from invcausal._data.column import Column
+from invcausal._data.labels import Labels, encode, warn_of_near_duplicates
 
 MOST_TEXT_LEVELS = 50
 
@@ -50,14 +50,6 @@ def interpret(column: Column, role: str, where: str = "") -> np.ndarray | Labels
 def _holds_numbers(values: np.ndarray) -> bool:
     kinds = set(map(type, values.tolist())) - {type(None)}
     return kinds != {bool} and all(issubclass(kind, Real | Decimal) for kind in kinds)
-
-
-def require_finite(values: np.ndarray, role: str, where: str) -> None:
-    """Refuse NaN and infinity."""
-    if not np.isfinite(values).all():
-        if np.isnan(values).any():
-            raise missing_values(role, np.isnan(values), where)
-        raise missing_values(role, np.isinf(values), where, "infinite")
 
 
 def _require_text_categories(labels: Labels, role: str, where: str) -> None:

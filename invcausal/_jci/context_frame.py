@@ -26,8 +26,8 @@ def context_variables(
     env : series, array, list or data frame
         Each row's label. A frame is taken to hold contexts already, and is only checked.
     baseline : label, optional
-        The environment that gets no indicator. By default the largest, and of several the first in
-        sorted order: `jci`'s rule, with no variables to go by.
+        The environment that gets no indicator. By default the largest, and of several the first
+        label: `jci`'s rule, with no variables to go by.
     design : mapping or pandas.DataFrame, optional
         The contexts' values in each environment, in place of indicators: a frame indexed by
         label, or ``{label: {context: value}}``, where a context left out is 0.

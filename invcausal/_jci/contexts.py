@@ -7,13 +7,14 @@ import numpy as np
 
 from invcausal._data.arrays import Ints
 from invcausal._data.baseline import default_baseline, mechanisms
+from invcausal._data.column import Column
 from invcausal._data.environments import environment_table
 from invcausal._data.labels import encode
 from invcausal._data.messages import listing
 from invcausal._data.moments import Moments, compute_moments
 from invcausal._data.problem import Problem, environment_position
 from invcausal._data.reading import read_system
-from invcausal._data.table import Column, Table
+from invcausal._data.table import Table
 
 MOST_CONTEXTS, MOST_VARIABLES = 100, 1000
 

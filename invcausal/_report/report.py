@@ -5,6 +5,8 @@ from abc import ABC, abstractmethod
 from html import escape
 from typing import NamedTuple
 
+from invcausal._data.messages import printable
+
 _WIDTH = 88
 
 
@@ -16,7 +18,7 @@ class Report(NamedTuple):
     notes: list[str]
 
     def text(self) -> str:
-        rows = [[" ".join(cell.split()) for cell in row] for row in self.table]
+        rows = [[printable(" ".join(cell.split())) for cell in row] for row in self.table]
         widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
         lines = ["  ".join(map(str.ljust, row, widths)).rstrip() for row in rows]
         parts = [map(_wrap, self.lead), lines, map(_wrap, self.notes)]
@@ -58,12 +60,13 @@ def format_pvalue(pvalue: float) -> str:
 
 
 def _wrap(sentence: str) -> str:
-    return textwrap.fill(sentence, _WIDTH, break_long_words=False, break_on_hyphens=False)
+    lines = textwrap.wrap(sentence, _WIDTH, break_long_words=False, break_on_hyphens=False)
+    return "\n".join(map(printable, lines))
 
 
 def _markup(text: str) -> str:
     # A dollar sign in an element of its own cannot open a formula in a notebook.
-    return escape(text).replace("$", "<span>$</span>")
+    return escape(printable(text)).replace("$", "<span>$</span>")
 
 
 def _html_row(tag: str, cells: list[str]) -> str:

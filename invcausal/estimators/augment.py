@@ -8,6 +8,7 @@ import numpy as np
 import pandas as pd
 
 from invcausal._data.arrays import Ints
+from invcausal._data.series import wrap
 from invcausal._data.table import Table, require_aligned
 from invcausal._data.validators import read_count
 
@@ -69,6 +70,8 @@ def augment(
 
 
 def _wrap(data: Any) -> Any:
+    if hasattr(data, "column_names"):  # a record batch becomes a table
+        return wrap(data)
     wrapped = nw.from_native(data, pass_through=True, allow_series=True, eager_only=True)
     if isinstance(wrapped, nw.DataFrame | nw.Series | np.ndarray):
         return wrapped
@@ -82,7 +85,7 @@ def _unwrap(data: Any) -> Any:
 
 def _extent(data: Any) -> Table:
     index = None if isinstance(data, np.ndarray) else nw.maybe_get_index(data)
-    return Table([], iter([]), len(data), False, index)
+    return Table([], len(data), False, index)
 
 
 def _transformed(given: Any, transform: Callable[[Any], Any]) -> Any:

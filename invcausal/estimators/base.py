@@ -4,6 +4,7 @@ import warnings
 from collections.abc import Mapping, Sequence
 from typing import Any
 
+import narwhals.stable.v2 as nw
 import numpy as np
 import pandas as pd
 from scipy.sparse import issparse
@@ -14,14 +15,16 @@ from sklearn.utils import Tags, check_array, column_or_1d
 from sklearn.utils.validation import check_is_fitted, validate_data
 
 from invcausal._data.arrays import Floats
+from invcausal._data.column import Column
 from invcausal._data.encoding import Encoding
 from invcausal._data.labels import encode
 from invcausal._data.messages import listing, warn
+from invcausal._data.missing import naming_missing
 from invcausal._data.moments import compute_moments
 from invcausal._data.problem import Problem
-from invcausal._data.reading import read_pooled, read_problem
-from invcausal._data.table import Table, read_table
-from invcausal._data.variables import require_finite
+from invcausal._data.reading import numeric_target, read_pooled, read_problem, target_column
+from invcausal._data.series import wrap
+from invcausal._data.table import Table, read_table, require_one_table
 from invcausal._irm.losses import LogisticLoss, Loss, SquaredLoss
 from invcausal._irm.newton import minimise
 from invcausal._linalg.basis import Linear
@@ -39,7 +42,8 @@ class LinearEstimator(BaseEstimator):
         # So that a failed fit cannot pair old weights with new names.
         self.__dict__.pop("coef_", None)
         X = self._checked(X, reset=True, y=y)
-        y = np.asarray(y) if not (hasattr(y, "shape") or isinstance(y, list | tuple)) else y
+        if not (hasattr(y, "shape") or hasattr(y, "type") or isinstance(y, list | tuple)):
+            y = np.asarray(y)
         y = self._target(
             column_or_1d(y, warn=True) if isinstance(y, np.ndarray) and y.ndim > 1 else y
         )
@@ -56,12 +60,13 @@ class LinearEstimator(BaseEstimator):
         self.columns_ = self._encoding.columns
         return data
 
-    def _target(self, y: Any) -> Any:
-        return y
+    def _target(self, y: Any) -> Table:
+        return numeric_target(y)
 
     def _checked(self, X: Any, reset: bool, y: Any = "no_validation") -> Any:
         """Leave shapes and feature names to scikit-learn, and the values to our own reader."""
-        header = X
+        require_one_table(X, "X")
+        header = X = nw.to_native(wrap(X), pass_through=True)
         if hasattr(X, "collect") or (_has_names(X) and not hasattr(X, "columns")):
             header = pd.DataFrame(columns=read_table(X, "X").names)  # refuses a lazy frame
         elif not (_has_names(X) or isinstance(X, np.ma.MaskedArray)):
@@ -116,14 +121,12 @@ class Regressor(RegressorMixin, LinearEstimator):
 class Classifier(ClassifierMixin, LinearEstimator):
     """A linear model of the log-odds of the second of two classes."""
 
-    def _target(self, y: Any) -> Any:
+    def _target(self, y: Any) -> Table:
         table = read_table(y, "y")
-        if len(table.names) != 1:
-            return y  # for the reader to refuse
-        values = (column := next(table.columns)).values
-        if values.dtype.kind == "f":
-            require_finite(values, "y", "")
-        labels = encode(column, "y")
+        # scikit-learn's metrics take the classes as sorted, whatever order a dtype declares.
+        column = target_column(table)._replace(ordered=False)
+        with naming_missing({"y": table}):
+            labels = encode(column, "y")
         if len(labels.levels) != 2:
             fractions = any(isinstance(level, float) and level % 1 for level in labels.levels)
             raise ValueError(
@@ -131,7 +134,7 @@ class Classifier(ClassifierMixin, LinearEstimator):
                 f"{'is continuous' if fractions else f'has {len(labels.levels)} class(es)'}: "
                 f"{listing(labels.levels)}."
             )
-        first = values[np.unique(labels.codes, return_index=True)[1]]
+        first = column.values[np.unique(labels.codes, return_index=True)[1]]
         self.classes_ = pd.Series(first).infer_objects().to_numpy()
         return in_place_of(table, labels.codes)
 
@@ -157,12 +160,9 @@ class Classifier(ClassifierMixin, LinearEstimator):
         return tags
 
 
-def in_place_of(response: Table, values: np.ndarray) -> Any:
-    """Other values for y, under its name and index if it has them."""
-    if not response.named and response.pandas_index is None:
-        return values
-    name = response.names[0] if response.named else None
-    return pd.Series(values, response.pandas_index, name=name)
+def in_place_of(response: Table, values: np.ndarray) -> Table:
+    """Other values for y, under its name and index."""
+    return response._replace(columns=[Column(response.names[0], values)])
 
 
 def _has_names(X: Any) -> bool:

@@ -57,7 +57,13 @@ class GroupDRORegressor(Regressor):
             compute_moments(data), read_flag("fit_intercept", self.fit_intercept)
         )
         best = solve_minimax(risks._replace(s=0 * risks.s) if maximin else risks, tolerance)
-        unit = float(basis.unit / basis.moments.scale[-1]) ** 2
+        size = float(basis.unit / basis.moments.scale[-1])
+        if not 1e-150 < size < 1e150:
+            raise ValueError(
+                f"y's values are of size {size:.0e}, so floating point cannot hold its squared "
+                "error. Rescale them."
+            )
+        unit = size**2
         self.objective_, self.gap_ = (-unit if maximin else unit) * best.risk, unit * best.gap
         self.weights_ = dict(zip(data.environments, best.weights.tolist(), strict=True))
         self._store(basis.linear(best.v), best.gap <= tolerance)

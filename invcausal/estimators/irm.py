@@ -2,6 +2,7 @@
 
 from typing import Any, Self
 
+from invcausal._data.degeneracy import check_environments
 from invcausal._data.messages import warn
 from invcausal._data.moments import compute_moments
 from invcausal._data.validators import is_auto, read_choice, read_flag, read_penalty
@@ -58,7 +59,9 @@ class IRMRegressor(Regressor):
 
     def fit(self, X: Any, y: Any, env: Any = None) -> Self:
         """Fit to rows whose environments `env` labels."""
-        moments = compute_moments(self._read(X, y, env))
+        data = self._read(X, y, env)
+        check_environments(data)
+        moments = compute_moments(data)
         loss = SquaredLoss(
             moments,
             read_flag("fit_intercept", self.fit_intercept),
@@ -109,6 +112,7 @@ class IRMClassifier(Classifier):
             self._read(X, y, env),
             (read_flag("fit_intercept", self.fit_intercept), read_penalty("ridge", self.ridge)),
         )
+        check_environments(data)
         if squared:
             data.y[:] = 2 * data.y - 1
         moments = compute_moments(data)

@@ -6,6 +6,7 @@ from typing import Any, Self
 import numpy as np
 
 from invcausal._budget import Options, read_options
+from invcausal._data.degeneracy import check_environments
 from invcausal._data.messages import warn
 from invcausal._data.problem import Problem, offsets
 from invcausal._data.subsets import Subset
@@ -50,6 +51,7 @@ class _InvariantSubset(LinearEstimator):
         data, classifies = self._read(X, y, env), isinstance(self, Classifier)
         chosen, self.pvalue_, self.exact_ = list(range(len(data.names))), 1.0, True
         if env is not None:
+            check_environments(data)
             choice, listed = narrowed(
                 choose_model(data, self.test, "binomial" if classifies else "gaussian")
             )
