@@ -156,6 +156,7 @@ BAD_CALLS = [
     ((X, hole(Y, np.nan), ENV), "y has 2 missing values"),
     ((X, Y, hole(ENV, np.nan, float)), "env has 2 missing values"),
     ((X, Y, hole(ENV.astype(str), None)), "env has 2 missing values"),
+    ((X, Y, [None] * ROWS), "env has 900 missing values. Check .* right column for env"),
     ((X, Y, [None, *ENV[1:]]), "env has 1 missing value"),
     ((X, Y, [(0, np.nan)] + [(e, 1) for e in ENV[1:]]), "env has 1 missing value"),
     ((X, Y, hole(pd.to_datetime(ENV, unit="D"), pd.NaT)), "env has 2 missing values"),
@@ -178,6 +179,7 @@ BAD_CALLS = [
     ((X, cycle("a", "b", "c"), ENV), "y has 3 classes: 'a', 'b', 'c'"),
     ((X[[]], Y, ENV), "X has no columns"),
     ((X[:0], Y[:0], ENV[:0]), "no rows"),
+    ((pl.DataFrame(schema={"k": pl.String}), [], []), "no rows"),
     ((np.zeros((ROWS, 2, 2)), Y, ENV), "X has 3 dimensions"),
     (([[1, 2], [3]] * 450, Y, ENV), "all rows equally long"),
 ]
@@ -239,6 +241,21 @@ def test_near_duplicate_labels_are_named_at_the_callers_line():
 def test_near_duplicate_levels_are_named(twin):
     with pytest.warns(DataWarning, match="in column 'extra' that differ only in case"):
         icp(with_column(cycle("caf\u00e9", twin, "A+", "A-")), Y, ENV)
+
+
+@pytest.mark.parametrize("stray", ["<b>Oslo</b>", "\x1b[32mOslo\x1b[0m", "Oslo\nnote", "**Oslo**"])
+def test_stray_text_around_a_label_is_named(stray):
+    labels = [stray, *cycle("Oslo", "Bergen")[1:]]
+    with pytest.warns(DataWarning, match="env has labels that occur once .*'Oslo'"):
+        invariance_test(X, Y, labels)
+    with pytest.warns(DataWarning, match="in column 'extra' that occur once .*'Oslo'"):
+        invariance_test(with_column(labels), Y, ENV)
+
+
+def test_a_longer_number_is_another_label():
+    labels = ["site12", *cycle("site1", "site2")[1:]]
+    codes = np.unique(labels, return_inverse=True)[1]
+    assert invariance_test(X, Y, labels).pvalue == invariance_test(X, Y, codes).pvalue
 
 
 def test_env_left_in_x_is_pointed_out():

@@ -1,5 +1,6 @@
 """Labels, of environments or of a categorical column, as integer codes."""
 
+import re
 import unicodedata
 from collections import defaultdict
 from collections.abc import Hashable
@@ -12,6 +13,10 @@ from invcausal._data.arrays import Ints
 from invcausal._data.column import Column, plain
 from invcausal._data.messages import listing, warn
 from invcausal._data.missing import MissingValuesError, is_unusable
+
+# A label counts as common from this many rows, and as a word from this many characters.
+_COMMON_ROWS, _WORD_LENGTH = 10, 3
+_MOST_COMPARISONS = 100_000
 
 
 class Labels(NamedTuple):
@@ -60,9 +65,10 @@ def encode(column: Column, role: str, where: str = "") -> Labels:
 
 
 def warn_of_near_duplicates(labels: Labels, role: str, where: str = "") -> None:
-    """Warn of labels that differ only in case, spaces, Unicode form or a final stop."""
-    texts = any(issubclass(kind, str) for kind in set(map(type, labels.levels)))
-    keys = list(map(_spelling, labels.levels)) if texts else []
+    """Warn of labels that differ only in spelling, and of stray text around a common one."""
+    if not any(issubclass(kind, str) for kind in set(map(type, labels.levels))):
+        return
+    keys = list(map(_spelling, labels.levels))
     if len(set(keys)) < len(keys):
         spellings = defaultdict(list)
         for key, level in zip(keys, labels.levels, strict=True):
@@ -72,6 +78,26 @@ def warn_of_near_duplicates(labels: Labels, role: str, where: str = "") -> None:
             f"{role} has labels{where} that differ only in case, spaces or the like: "
             f"{listing(groups)}. They are kept apart; merge them if they mean the same."
         )
+    elif strays := _strays(labels):
+        warn(
+            f"{role} has labels{where} that occur once and contain a common one: "
+            f"{listing(strays)}. They are kept apart; merge them if they mean the same."
+        )
+
+
+def _strays(labels: Labels) -> list[list[str]]:
+    """Pairs such as '<b>Oslo</b>' and 'Oslo'. A longer number, as in 'site12', is another label."""
+    sizes = np.bincount(labels.codes)
+    lone, common = np.flatnonzero(sizes == 1), np.flatnonzero(sizes >= _COMMON_ROWS)
+    if not 0 < len(lone) * len(common) <= _MOST_COMPARISONS:
+        return []
+    texts = list(map(str, labels.levels))
+    return [
+        [texts[rare], word]
+        for word in (texts[usual] for usual in common if len(texts[usual]) >= _WORD_LENGTH)
+        for rare in lone
+        if word in texts[rare] and re.search(rf"(?<!\d){re.escape(word)}(?!\d)", texts[rare])
+    ]
 
 
 def _spelling(level: Hashable) -> str:

@@ -54,7 +54,7 @@ def naming_missing(tables: Mapping[str, Table]) -> Iterator[None]:
 
 
 def _describe(tables: Mapping[str, Table]) -> str:
-    findings, empty, incomplete = [], [], set()
+    findings, empty, blank, incomplete = [], [], [], set()
     for role, table in tables.items():
         found = []
         for column in table.columns:
@@ -62,18 +62,22 @@ def _describe(tables: Mapping[str, Table]) -> str:
                 continue
             named = table.named or len(table.columns) > 1 or role == "X"
             found.append(_amount(column, rows) + (f" in column {column.name!r}" if named else ""))
-            if rows.all() and role == "X":
+            if not rows.all():
+                incomplete.add(role)
+            elif role == "X":
                 empty.append(column.name)
             else:
-                incomplete.add(role)
+                blank.append(role)
         if found:
             findings.append(f"{role} has {listing(found, _MOST_NAMED, quote=False)}")
 
     advice = []
-    if len(empty) == 1 and not incomplete:
+    if len(empty) == 1 and not (blank or incomplete):
         advice.append("The column is empty; drop it")
     elif empty:
         advice.append(f"Drop the columns that are empty: {listing(empty, _MOST_NAMED)}")
+    if blank:
+        advice.append(f"Check that you passed the right column for {listing(blank, quote=False)}")
     if incomplete - {"env"}:
         advice.append("Drop or impute those rows first")
     if "env" in incomplete:

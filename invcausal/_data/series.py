@@ -37,7 +37,7 @@ def read_series(name: Hashable, series: Any, role: str) -> Column:
     numbered = categorical or (
         dtype == nw.String and (library.is_polars() or (library.is_pandas() and _in_arrow(series)))
     )
-    if not numbered or series.is_null().any():
+    if not numbered or series.is_empty() or series.is_null().any():
         return Column(name, _entries(series, categorical), categorical)
     entries, codes, ordered = _numbered(series)
     used = np.bincount(codes, minlength=len(entries)) > 0
