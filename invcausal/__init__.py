@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING, Any
 if TYPE_CHECKING:
     from invcausal import estimators, simulate
     from invcausal._data.messages import DataWarning
+    from invcausal._discover.call import discover
     from invcausal._icp.call import icp
     from invcausal._icp.hidden import hidden_icp
     from invcausal._icp.result import ICPResult
@@ -17,7 +18,6 @@ if TYPE_CHECKING:
     from invcausal._jci.lcd import lcd
     from invcausal._jci.result import JCIResult
     from invcausal._plotting.draw import draw
-    from invcausal._shifts.discover import discover
 
 __version__ = "0.2.0"
 __all__ = [
@@ -45,7 +45,7 @@ _HOMES = {
     "IRMResult": "_irm.result",
     "JCIResult": "_jci.result",
     "context_variables": "_jci.context_frame",
-    "discover": "_shifts.discover",
+    "discover": "_discover.call",
     "draw": "_plotting.draw",
     "hidden_icp": "_icp.hidden",
     "icp": "_icp.call",

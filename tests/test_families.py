@@ -93,7 +93,7 @@ def test_any_two_values_are_the_same_binary_target():
     X, y, env, *_ = sample("logistic", 0)
     clean = icp(X, y, env)
     assert (clean.family, clean.test) == ("binomial", "mean")
-    for form in (y > 0, 2 * y - 1, 1e9 + y, np.where(y, "yes", "no"), pd.Categorical(y, [1, 0])):
+    for form in (y > 0, 2 * y - 1, 1e9 + y, np.where(y, "yes", "no"), pd.Categorical(y, [0, 1])):
         result = icp(X, form, env)
         assert result.pvalues == pytest.approx(clean.pvalues)
         assert result.confidence_intervals["x1"] == pytest.approx(clean.confidence_intervals["x1"])

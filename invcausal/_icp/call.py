@@ -5,8 +5,9 @@ from typing import Any, Literal
 
 from invcausal._budget import read_options
 from invcausal._data.reading import read_problem
+from invcausal._data.validators import is_auto
 from invcausal._icp.result import ICPResult
-from invcausal._icp.search.tiers import ScreenOption, search
+from invcausal._icp.tiers import ScreenOption, find_tiers
 from invcausal._models.choice import TestOption, choose_model
 
 
@@ -32,6 +33,11 @@ def icp(
     environment. The parents are the columns that are in every accepted set. If no environment
     changes the mechanism of `y` itself and nothing hidden confounds it, they are all direct causes
     with probability at least ``1 - alpha``.
+
+    Real data seldom keep those assumptions exactly. So the shift model of `discover` is fitted too,
+    which lets environments change any mechanism at a price. It gives `likely_parents`, even if no
+    set is accepted. With the default test, a variable that it contradicts is `contested`, and is
+    kept out of `parents`.
 
     Parameters
     ----------
@@ -89,10 +95,10 @@ def icp(
         raise ValueError("X has no columns, so there are no candidate causes.")
     choice = choose_model(data, test, family, rng)
     columns: ScreenOption = None
-    if isinstance(screen, str) and screen == "auto":
+    if is_auto(screen):
         columns = "auto"
     elif isinstance(screen, Iterable):
         columns = data.positions(screen, "screen")
     elif screen is not None:
         raise ValueError(f"screen must be 'auto', None or a list of X's columns; got {screen!r}.")
-    return ICPResult(search(choice, options, columns), choice)
+    return ICPResult(find_tiers(choice, options, columns, checked=is_auto(test)), choice)

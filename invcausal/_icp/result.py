@@ -9,9 +9,9 @@ import numpy as np
 
 from invcausal._data.problem import Problem
 from invcausal._icp.search.answer import Answer
-from invcausal._icp.search.tiers import Tiers
 from invcausal._icp.sets import Conservative, SetFamily
 from invcausal._icp.summary import headline, summarise
+from invcausal._icp.tiers import Tiers
 from invcausal._models.choice import Choice
 from invcausal._models.effects import by_variable
 from invcausal._report.report import Report, Reported
@@ -48,18 +48,37 @@ class ICPResult(Reported):
 
     @property
     def parents(self) -> Names:
-        """The variables proved to be in every accepted set."""
-        return self._data.named(self._answer.certified)
+        """The variables that are in every accepted set, less those that are `contested`."""
+        return self._data.named(self._tiers.parents)
 
     @property
     def likely_parents(self) -> Names:
-        """`parents`, and those that follow if all true parents are also in `screen`."""
+        """`parents`, and those that the shift model supports. It carries no guarantee."""
         return self._data.named(self._tiers.likely)
 
     @property
+    def contested(self) -> dict[Hashable, str]:
+        """The variables in every accepted set that the shift model contradicts, with the reason."""
+        return {self.variables[j]: reason for j, reason in self._tiers.contested.items()}
+
+    @property
+    def probabilities(self) -> dict[Hashable, float]:
+        """Each variable's chance of being a parent under the shift model; none if `screen=None`."""
+        shifts = self._tiers.shifts
+        return (
+            dict(zip(self.variables, shifts.probabilities.tolist(), strict=True)) if shifts else {}
+        )
+
+    @property
+    def shifted(self) -> Names:
+        """The environments that seem to act on the target itself."""
+        shifts = self._tiers.shifts
+        return tuple(self._data.environments[e] for e in shifts.shifted) if shifts else ()
+
+    @property
     def screen(self) -> Names | None:
-        """The variables that passed the screen; None if none ran or it held no accepted set."""
-        return None if self._tiers.screen is None else self._data.named(self._tiers.screen)
+        """The variables that `likely_parents` were sought among; None if there is no such tier."""
+        return self._data.named(self._tiers.shifts.considered) if self._tiers.shifts else None
 
     @property
     def undecided(self) -> Names:
@@ -68,7 +87,7 @@ class ICPResult(Reported):
 
     @property
     def exact(self) -> bool:
-        """Whether `parents` is what testing every set would give."""
+        """Whether `parents` and `contested` are what testing every set would give."""
         return self._answer.exact
 
     @property
@@ -191,7 +210,7 @@ class ICPResult(Reported):
             undecided=self.undecided,
             intervals={name: ends for name, ends in intervals.items() if name not in many_levels},
             pvalues=self.pvalues if self.parents else {},
-            note="" if self.parents and self.exact else headline(self._data, self._answer),
+            note="" if self.parents and self.exact else headline(self._data, self._tiers),
         )
 
     def diagnose(self) -> "Diagnosis":

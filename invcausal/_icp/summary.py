@@ -1,6 +1,6 @@
 """An ICP result in words. It shows what the search found, and starts no other."""
 
-from collections.abc import Hashable, Iterable
+from collections.abc import Iterable
 
 import numpy as np
 
@@ -8,37 +8,37 @@ from invcausal._data.messages import count, listing
 from invcausal._data.problem import Problem
 from invcausal._data.subsets import Subset
 from invcausal._icp.search.answer import Answer, Listed
-from invcausal._icp.search.tiers import Tiers, too_wide
+from invcausal._icp.search.width import too_wide
+from invcausal._icp.tiers import Tiers
 from invcausal._models.effects import by_variable
-from invcausal._report.numbers import format_interval
+from invcausal._report.numbers import UNUSED, format_interval, format_probability
 from invcausal._report.report import Report, format_pvalue
 
 _MOST_ROWS = 15
 
 
-def headline(data: Problem, answer: Answer) -> str:
+def headline(data: Problem, tiers: Tiers) -> str:
     """Which of the four outcomes it is."""
+    answer = tiers.answer
     if answer.rejected:
         return "Model rejected: no set of variables is invariant"
     if not answer.exact:
         return f"Search incomplete: {count(len(answer.undecided), 'variable')} undecided"
-    if not answer.certified:
-        return "Nothing identifiable: no variable is in every accepted set"
-    return f"Parents of {data.target}: {_names(data, answer.certified, 30)}"
+    if not tiers.parents:
+        other = " uncontested" if tiers.contested else ""
+        return f"Nothing identifiable: no{other} variable is in every accepted set"
+    return f"Parents of {data.target}: {_names(data, tiers.parents, 30)}"
 
 
 def summarise(data: Problem, tiers: Tiers) -> Report:
     """The finding, a table of the variables, and how it was obtained."""
     answer = tiers.answer
-    lead, notes = [headline(data, answer) + "."], _notes(data, answer)
-    if answer.rejected:
-        return Report([*lead, _rejection(data, answer)], [], notes)
+    lead = [headline(data, tiers) + "."]
     if not answer.exact:
-        lead.append(_incomplete(data, answer))
-    if tiers.screen_rejected:
-        hint = "" if answer.found else " The model itself may not hold; see result.diagnose()."
-        lead.append(f"No set within the screen is accepted, so it adds nothing.{hint}")
-    return Report(lead + _lesser_findings(data, tiers), _table(data, tiers), notes)
+        lead.append(_incomplete(data, tiers))
+    lead += _from_shifts(data, tiers)
+    lead += [_rejection(data, answer)] if answer.rejected else _from_sets(data, answer)
+    return Report(lead, _table(data, tiers), _notes(data, answer))
 
 
 def _names(data: Problem, variables: Iterable[int], most: int = 12) -> str:
@@ -55,28 +55,39 @@ def _rejection(data: Problem, answer: Answer) -> str:
     )
 
 
-def _incomplete(data: Problem, answer: Answer) -> str:
-    proved = f"Certified parents of {data.target}: {_names(data, answer.certified, 30)}. "
+def _incomplete(data: Problem, tiers: Tiers) -> str:
+    answer = tiers.answer
+    proved = f"Certified parents of {data.target}: {_names(data, tiers.parents, 30)}. "
     if too_wide(searched := answer.model.data):
         advice = f"No parent can be certified among {len(searched.owners):,} columns; pass fewer."
     else:
         advice = (
             "To go further, raise max_nodes, give a timeout in seconds, or narrow the search "
-            "with max_size or screen."
+            "with max_size."
         )
-    return (
-        f"{proved if answer.certified else ''}Undecided: {_names(data, answer.undecided)}. {advice}"
-    )
+    return f"{proved if tiers.parents else ''}Undecided: {_names(data, answer.undecided)}. {advice}"
 
 
-def _lesser_findings(data: Problem, tiers: Tiers) -> list[str]:
-    answer, sentences = tiers.answer, []
-    if likely := tiers.likely - answer.certified:
+def _from_shifts(data: Problem, tiers: Tiers) -> list[str]:
+    sentences = [
+        f"Contested: {data.names[j]} is in every accepted set, but {reason}."
+        for j, reason in tiers.contested.items()
+    ]
+    if likely := tiers.likely - tiers.parents:
         sentences.append(
-            f"Likely parents{' too' if answer.certified else ''}: {_names(data, likely, 30)}. This "
-            f"assumes that every parent is among the {count(len(tiers.screen or ()), 'variable')} "
-            "that passed the screen."
+            f"Likely parents{' too' if tiers.parents else ''}: {_names(data, likely, 30)}. These "
+            "need the fewest changes of mechanism to explain the data, which is no guarantee."
         )
+    if tiers.shifts and (shifted := [data.environments[e] for e in tiers.shifts.shifted]):
+        sentences.append(
+            f"The mechanism of {data.target} itself seems to change in "
+            f"{count(len(shifted), 'environment')}: {listing(shifted, 12, quote=False)}."
+        )
+    return sentences
+
+
+def _from_sets(data: Problem, answer: Answer) -> list[str]:
+    sentences = []
     if answer.accepts(frozenset()):
         sentences.append(
             f"The empty set is accepted: {data.target} looks the same in all environments, so "
@@ -90,7 +101,8 @@ def _lesser_findings(data: Problem, tiers: Tiers) -> list[str]:
 
 def _roles(tiers: Tiers) -> dict[int, str]:
     kinds: list[tuple[str, Subset]] = [
-        ("parent", tiers.answer.certified),
+        ("parent", tiers.parents),
+        ("contested", frozenset(tiers.contested)),
         ("likely", tiers.likely),
         ("undecided", tiers.answer.undecided),
     ]
@@ -102,38 +114,45 @@ def _roles(tiers: Tiers) -> dict[int, str]:
 
 def _table(data: Problem, tiers: Tiers) -> list[list[str]]:
     answer, roles, most = tiers.answer, _roles(tiers), max(len(tiers.likely), _MOST_ROWS)
-    if answer.listed:
-        others = (
-            j for j in np.argsort(answer.pvalues[:-1], kind="stable").tolist() if j not in roles
-        )
-        shown = [*roles, *others][:most]
-        rows = _rows_with_figures(data, answer, roles, shown)
-    else:
-        shown = list(roles)[:most]
-        rows = [["variable", "role"], *([str(data.names[j]), roles[j]] for j in shown)]
+    shifts, figures = tiers.shifts, answer.listed and not answer.rejected
+    chances = np.zeros(len(data.names)) if shifts is None else shifts.probabilities
+    pvalues = answer.pvalues[:-1] if figures else np.ones(len(chances))
+    others = np.lexsort([-chances.round(2), pvalues]).tolist()
+    shown = [*roles, *(j for j in others if j not in roles and (figures or chances[j] > 0.1))][
+        :most
+    ]
+    rows = [["variable", "role", *(["probability"] if shifts else []), *_headers(answer, figures)]]
+    for j in shown:
+        name, levels = data.names[j], data.levels[j]
+        label = f"{name} = {levels[1]}" if len(levels) == 2 and figures else str(name)
+        start = [label, roles.get(j, ""), *([format_probability(chances[j])] if shifts else [])]
+        rows += _rows_with_figures(data, answer, j, start) if figures else [start]
     if hidden := len(data.names) - len(shown):
         rows.append([f"({hidden:,} more)", *[""] * (len(rows[0]) - 1)])
     return rows if shown else []
 
 
-def _rows_with_figures(
-    data: Problem, answer: Answer, roles: dict[int, str], shown: list[int]
-) -> list[list[str]]:
+def _headers(answer: Answer, figures: bool) -> list[str]:
     coverage = max(100 - 150 * answer.options.alpha, 0)
-    rows = [["variable", "role", "p-value", f"{coverage:.6g}% interval"]]
-    intervals = by_variable(data, answer.intervals) if answer.model.linear else []
-    for j in shown:
-        name: Hashable = data.names[j]
-        levels, ends = data.levels[j], intervals[j].tolist() if intervals else []
-        label = f"{name} = {levels[1]}" if len(levels) == 2 else str(name)
-        interval = format_interval(*ends[0]) if len(ends) == 1 else ""
-        rows.append([label, roles.get(j, ""), format_pvalue(answer.pvalues[j]), interval])
-        if len(ends) > 1 and j in roles:
-            rows += [
-                [f"{name} = {level}", "", "", format_interval(*own)]
-                for level, own in zip(levels[:_MOST_ROWS], ends, strict=False)
-            ]
-    return [row[: 4 if intervals else 3] for row in rows]
+    return ["p-value", f"{coverage:.6g}% interval"][: figures * (1 + answer.model.linear)]
+
+
+def _rows_with_figures(data: Problem, answer: Answer, j: int, start: list[str]) -> list[list[str]]:
+    """A variable's row, and one for each of its levels if it has many and a role."""
+    row = [*start, format_pvalue(answer.pvalues[j])]
+    if not answer.model.linear:
+        return [row]
+    if j not in answer.used:
+        return [[*row, UNUSED]]
+    ends = by_variable(data, answer.intervals)[j].tolist()
+    if len(ends) == 1:
+        return [[*row, format_interval(*ends[0])]]
+    levels = zip(data.levels[j][: _MOST_ROWS if start[1] else 0], ends, strict=False)
+    blank = [""] * (len(row) - 1)
+    return [
+        [*row, ""],
+        *([f"{data.names[j]} = {level}", *blank, format_interval(*own)] for level, own in levels),
+    ]
 
 
 def _notes(data: Problem, answer: Answer) -> list[str]:

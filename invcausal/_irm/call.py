@@ -3,6 +3,7 @@
 import warnings
 from typing import Any
 
+from invcausal._budget import Options
 from invcausal._data.degeneracy import check_columns
 from invcausal._data.encoding import Encoding
 from invcausal._data.moments import compute_moments
@@ -12,6 +13,7 @@ from invcausal._irm.losses import SquaredLoss
 from invcausal._irm.path import solve_irm
 from invcausal._irm.result import IRMResult
 from invcausal._irm.selection import equal_coefficients, select
+from invcausal._shifts.target import explain_target
 
 
 def irm(
@@ -57,7 +59,7 @@ def irm(
     >>> from invcausal import irm, simulate
     >>> data = simulate.chain_data("FEU", rng=0)
     >>> result = irm(data.X, data.y, data.env)
-    >>> result.parents, result.invariant
+    >>> result.selected, result.invariant
     (('x1', 'x2', 'x3', 'x4', 'x5'), True)
     """
     fixed = None if is_auto(penalty) else read_penalty("penalty", penalty)
@@ -74,4 +76,19 @@ def irm(
         warnings.warn(message, RuntimeWarning, stacklevel=2)
     chosen = select(data, loss, point.v, alpha)
     pvalue, encoding = equal_coefficients(data, moments, chosen), Encoding(data.names, data.levels)
-    return IRMResult(data.target, alpha, data.named(chosen), pvalue, encoding, loss, point, fixed)
+    parents: list[int] = []
+    if chosen and pvalue > alpha:
+        options = Options(alpha, n_jobs=1, progress=False)
+        shifts = explain_target(data, moments, options, options.budget(), keep=chosen)
+        parents = [j for j in chosen if j in shifts.supported]
+    return IRMResult(
+        data.target,
+        alpha,
+        data.named(chosen),
+        pvalue,
+        data.named(parents),
+        encoding,
+        loss,
+        point,
+        fixed,
+    )

@@ -43,12 +43,15 @@ class IRMResult(Reported):
         The variables whose coefficients are significant, and more than a remnant.
     pvalue : float
         For equal coefficients on `selected` in all environments.
+    parents : tuple
+        If that set is `invariant`, those of its variables that the shift model supports.
     """
 
     target: Hashable
     alpha: float
     selected: Names
     pvalue: float
+    parents: Names
     _encoding: Encoding
     _loss: SquaredLoss
     _point: Point
@@ -90,11 +93,6 @@ class IRMResult(Reported):
         return self.pvalue > self.alpha
 
     @property
-    def parents(self) -> Names:
-        """`selected` if that set is `invariant`, and otherwise none."""
-        return self.selected if self.invariant else ()
-
-    @property
     def path(self) -> PenaltyPath:
         """The fits at all the penalties that "auto" considers, or on the way to a given one."""
         penalties, points, _, pvalues, _ = map(np.array, zip(*self._points, strict=True))
@@ -122,33 +120,43 @@ class IRMResult(Reported):
         spread = np.sqrt(np.diag(moments.grams[POOLED])) / moments.scale
         marked = [name in self.selected for name in self._encoding.owners]
         return plot_path(
-            penalties, coef * spread[:-1] / spread[-1], self.columns, marked, self.penalty, ax
+            penalties, coef * spread[:-1] / spread[-1], self._labels, marked, self.penalty, ax
         )
+
+    @property
+    def _labels(self) -> list[str]:
+        """Each column's name, with its level if it has one."""
+        return [
+            str(owner) if column == owner else f"{owner} = {column[1]}"  # type: ignore[index]
+            for column, owner in zip(self.columns, self._encoding.owners, strict=True)
+        ]
 
     def _headline(self) -> str:
         if not self.selected:
             return "Nothing identifiable: no coefficient stands out"
         if not self.invariant:
             return "Not invariant: the selected variables' coefficients differ between environments"
+        if not self.parents:
+            return "Nothing identifiable: the shift model supports none of the selected variables"
         return f"Parents of {self.target}: {listing(self.parents, 30, quote=False)}"
 
     def _report(self) -> Report:
         lead = [self._headline() + "."]
         if self.parents:
             lead.append(
-                "These lack ICP's guarantee: an effect of the target is selected too, unless the "
-                "environments change how it relates to the target."
+                "These are the selected variables that the shift model supports. They lack ICP's "
+                "guarantee."
             )
         if self._fixed is None and self._point.pvalue <= CHECK_LEVEL:
             lead.append("No penalty passed IRM's own check. An environment may act on the target.")
         if not self.converged:
             lead.append("The solver did not converge.")
         plain = self._loss.linear(self._loss.risks.c.mean(axis=0)).coef
-        role = "parent" if self.invariant else "selected"
+        roles = dict.fromkeys(self.selected, "selected") | dict.fromkeys(self.parents, "parent")
         rows = [
-            [str(column), role * (owner in self.selected), format_number(own), format_number(first)]
+            [column, roles.get(owner, ""), format_number(own), format_number(first)]
             for column, owner, own, first in zip(
-                self.columns, self._encoding.owners, self.coef, plain, strict=True
+                self._labels, self._encoding.owners, self.coef, plain, strict=True
             )
         ]
         rows.sort(key=lambda row: not row[1])

@@ -74,7 +74,7 @@ def whitened(
     # The constant takes y's place.
     c[:, -1], means[:, -1] = means[:, -1], 1.0
     second[:, -1] = second[:, :, -1] = means * (intercept and free)
-    penalty = np.diag(np.append(ridge * moments.scale[:-1] ** 2, 0.0))
+    penalty = np.diag(np.append((np.sqrt(ridge) * moments.scale[:-1]) ** 2, 0.0))
     whitener, unit = whitening(second.mean(axis=0) + penalty), float(np.sqrt(s.mean()))
     basis = Basis(moments, origin, unit, whitener, whitener.T @ penalty @ whitener)
     return basis, Risks(whitener.T @ second @ whitener, c @ whitener / unit, s / unit**2)

@@ -2,6 +2,9 @@
 
 import math
 
+# In place of an interval of [0, 0], which would read as proof of no effect.
+UNUSED = "in no accepted set"
+
 
 def format_interval(low: float, high: float) -> str:
     """Write an interval with as few digits as keep its ends apart, and away from zero.
@@ -32,3 +35,10 @@ def format_number(value: float, place: int | None = None) -> str:
 
 def _exponent(value: float) -> int:
     return math.floor(math.log10(abs(value))) if value else 0
+
+
+def format_probability(probability: float) -> str:
+    """Two decimals, but never a claim of certainty."""
+    return (
+        "> 0.99" if probability > 0.99 else "< 0.01" if probability < 0.01 else f"{probability:.2f}"
+    )

@@ -11,7 +11,7 @@ from invcausal._data.messages import warn
 from invcausal._data.problem import Problem, offsets
 from invcausal._data.subsets import Subset
 from invcausal._icp.search.predictive import Predictive, most_predictive
-from invcausal._icp.search.tiers import narrowed
+from invcausal._icp.search.width import narrowed
 from invcausal._models.choice import TestOption, choose_model
 from invcausal._models.protocol import Model
 from invcausal._report.graphs import parent_graph

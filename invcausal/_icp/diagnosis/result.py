@@ -12,7 +12,7 @@ from invcausal._icp.diagnosis.checks import Check, check_assumptions
 from invcausal._icp.diagnosis.closest_sets import ClosestSets, find_closest_sets
 from invcausal._icp.diagnosis.findings import Finding, list_findings
 from invcausal._icp.search.answer import Answer
-from invcausal._icp.search.tiers import narrowed
+from invcausal._icp.search.width import narrowed
 from invcausal._models.choice import Choice
 from invcausal._models.protocol import Model
 from invcausal._report.report import Report, Reported, format_pvalue

@@ -150,7 +150,7 @@ class Listed(Answer):
         best = self._enumeration.best
         return None if best[-1] <= LOG_ZERO else best_members(best, self.pool)
 
-    @property
+    @cached_property
     def used(self) -> Subset:
         return self._accepted.union()
 

@@ -7,7 +7,7 @@ from typing import NamedTuple
 import numpy as np
 
 from invcausal._data.arrays import Floats, Ints
-from invcausal._data.moments import POOLED, RANK_TOLERANCE, WITHIN, Moments
+from invcausal._data.moments import RANK_TOLERANCE, WITHIN, Moments
 from invcausal._data.problem import Problem
 from invcausal._data.subsets import Subset, mask_of
 from invcausal._icp.search.backward_elimination import eliminate_backward
@@ -30,18 +30,13 @@ class Ranking(NamedTuple):
 
 
 class Ranker:
-    """Backward elimination, from any subset of the variables. If `lenient`, always at 10%."""
+    """Backward elimination, from any subset of the variables."""
 
-    def __init__(self, data: Problem, moments: Moments, lenient: bool = False) -> None:
-        self._lenient = lenient
+    def __init__(self, data: Problem, moments: Moments) -> None:
         self._data, self._df = data, float(moments.freedom[WITHIN])
-        self._correlation, factor = moments.correlation(WITHIN)
+        correlation, factor = moments.correlation(WITHIN)
         # The ridge gives a redundant column no evidence, instead of an error.
-        self._precision: np.ndarray = np.linalg.inv(
-            self._correlation + _RIDGE * np.eye(len(factor))
-        )
-        only_between = (factor == 0) & (np.diag(moments.grams[POOLED]) > 0)
-        self._unseen = frozenset(data.owners[only_between[:-1]].tolist())
+        self._precision: np.ndarray = np.linalg.inv(correlation + _RIDGE * np.eye(len(factor)))
 
     def rank(self, barred: Iterable[int] = ()) -> Ranking:
         """Rank the variables that are not barred."""
@@ -50,30 +45,9 @@ class Ranker:
         # A variable is in if it, or a less important one, had the evidence when it went.
         passed = np.maximum.accumulate(evidence[order][::-1])
         size = int((passed > BLANKET_EVIDENCE).sum())
-        if size > _DENSE_BLANKET or self._lenient:
+        if size > _DENSE_BLANKET:
             size = int((passed > _DENSE_EVIDENCE).sum())
         return Ranking(order.tolist(), size)
-
-    def evidence(self, members: Subset) -> dict[int, float]:
-        """Each member's squared t statistic in the regression on them all, summed over columns."""
-        columns = self._data.columns(sorted(members))
-        kept = np.ix_([*columns, -1], [*columns, -1])
-        precision = np.linalg.inv(self._correlation[kept] + _RIDGE * np.eye(len(columns) + 1))
-        partial = precision[-1, :-1] ** 2 / (np.diag(precision)[:-1] * precision[-1, -1])
-        squares = self._df * partial / np.maximum(1 - partial, 1e-300)
-        totals = np.bincount(self._data.owners[columns], squares, len(self._data.names))
-        return {j: float(totals[j]) for j in members}
-
-    def stand_ins(self, members: Subset) -> Subset:
-        """The variables that no ranking can tell from these: those that are nearly functions of
-        them, and those that vary only between environments."""
-        columns, correlation = self._data.columns(sorted(members)), self._correlation
-        inner = correlation[np.ix_(columns, columns)] + _RIDGE * np.eye(len(columns))
-        shared = correlation[columns, :-1]
-        left = 1 - (shared * np.linalg.solve(inner, shared)).sum(axis=0)
-        # With this little left, a coefficient the size of the noise would stay below the threshold.
-        twins = left < min(BLANKET_EVIDENCE / self._df, _TWIN)
-        return self._unseen | frozenset(self._data.owners[twins].tolist())
 
     def _eliminate(self, barred: Subset) -> tuple[Ints, Floats]:
         starts, p = self._data.starts, len(self._data.names)

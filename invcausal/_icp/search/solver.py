@@ -3,14 +3,47 @@
 from collections.abc import Sequence
 
 from invcausal._budget import Budget, Options
+from invcausal._data.degeneracy import check_columns
 from invcausal._data.subsets import Subset
 from invcausal._icp.search.answer import Answer, Listed
-from invcausal._icp.search.enumeration import enumerate_sets, plan_enumeration
+from invcausal._icp.search.enumeration import affordable, enumerate_sets, plan_enumeration
 from invcausal._icp.search.partial import Partial
+from invcausal._icp.search.ranking import Ranker
+from invcausal._icp.search.width import narrowed, too_wide
+from invcausal._models.choice import Choice
 from invcausal._models.protocol import Model
 
 # Up to this much work, enumeration is as quick as any search, and it gives all figures exactly.
 _QUICK_WORK = 6e7
+_WITNESS_WORK = 1e9
+
+
+def search_all(
+    choice: Choice, options: Options, budget: Budget
+) -> tuple[Answer, Choice, list[int]]:
+    """Check the columns, and search all the variables.
+
+    Also returns the models on the shortlist that stands in for very many, and that list.
+    """
+    model, data = choice.model, choice.model.data
+    narrow, listed = narrowed(choice)
+    if not too_wide(choice.source.data):
+        check_columns(choice.source.data, choice.source.moments)
+    if listed is not None:
+        # Among so many columns, only the shortlist can show that a few determine the target.
+        check_columns(narrow.source.data, narrow.source.moments)
+    kept = list(range(len(data.names))) if listed is None else listed
+    answer: Answer = Partial(model, options, frozenset(range(len(data.names))))
+    if not too_wide(data):
+        order, size = Ranker(data, model.moments).rank()
+        answer = solve(model, order, frozenset(order[:size]), options, budget)
+    if isinstance(answer, Partial) and not (answer.found or answer.rejected or budget.spent):
+        # An accepted set among the most important variables rules all the others out.
+        order = Ranker(narrow.model.data, narrow.model.moments).rank().order
+        pool = affordable(narrow.model, order, options, min(_WITNESS_WORK, budget.work))
+        inner = solve(narrow.model, pool, frozenset(pool), options, budget)
+        answer.witnesses.extend(frozenset(kept[j] for j in own) for own in inner.witnesses)
+    return answer, narrow, kept
 
 
 def solve(

@@ -1,85 +1,38 @@
 """A whole graph, from ICP on each variable in turn."""
 
-from collections.abc import Hashable, Mapping
 from dataclasses import replace
-from typing import Any, Literal
+from typing import Any
 
 import networkx as nx
 
-from invcausal._budget import Options, read_options
+from invcausal._budget import Options
 from invcausal._data.degeneracy import NoNoiseError
-from invcausal._data.environments import environment_table
 from invcausal._data.messages import listing
 from invcausal._data.moments import Moments, compute_moments, select_moments
-from invcausal._data.problem import Problem, environment_position
-from invcausal._data.reading import read_system
-from invcausal._data.targets import listed_targets
+from invcausal._data.problem import Problem
+from invcausal._data.subsets import members
 from invcausal._icp.search.answer import Answer
 from invcausal._icp.search.enumeration import MOST_SETS
-from invcausal._icp.search.tiers import MOST_COLUMNS, search, too_wide
+from invcausal._icp.search.solver import search_all
+from invcausal._icp.search.width import MOST_COLUMNS, too_wide
 from invcausal._models.choice import TestOption, choose_model
+from invcausal._shifts.knowledge import Knowledge
+from invcausal._shifts.score import ACTED_ON
 
 _BUDGETS = 10
 
 
-def discover(
-    X: Any,
-    env: Any,
-    *,
-    targets: Mapping[Hashable, Any] | None = None,
-    baseline: Hashable | None = None,
-    alpha: float = 0.05,
-    test: TestOption = "auto",
-    max_size: int | None = None,
-    max_nodes: int | Literal["auto"] | None = "auto",
-    timeout: float | None = None,
-    n_jobs: int | None = None,
-    progress: bool | Literal["auto"] = "auto",
-    rng: Any = None,
+def certified_graph(
+    system: Problem, knowledge: Knowledge, test: TestOption, rng: Any, options: Options
 ) -> nx.DiGraph:
-    """Find the parents of every column of `X`, and join them in one graph.
-
-    Parameters
-    ----------
-    X, env
-        As for `icp`.
-    targets : mapping, optional
-        For each environment known to intervene, the column or list of columns that it acts on. It
-        is left out when the parents of those are sought.
-    baseline : label, optional
-        Compare each environment with this one alone, and join the parents of all pairs. A pair
-        that rejects the model then costs only itself.
-    alpha : float
-        The chance of any false edge in the graph. It is divided among all the searches.
-    test, max_size, max_nodes, timeout, n_jobs, progress, rng
-        As for `icp`, and for each search. Past 33 columns, ``max_nodes="auto"`` divides ten times
-        `icp`'s default work among the searches.
-
-    Returns
-    -------
-    networkx.DiGraph
-        Each node has a ``status`` ("parents found", "nothing identifiable", "rejected",
-        "incomplete" or "skipped") and a flag ``rejected``. Each edge has a ``pvalue``, already
-        corrected, and a flag ``in_cycle``. The graph has a count of ``cycles`` and a ``note``.
-
-    Examples
-    --------
-    >>> import networkx as nx
-    >>> from invcausal import discover, simulate
-    >>> sem = simulate.LinearSEM(nx.DiGraph([("a", "y"), ("y", "b")]))
-    >>> design = {"rest": {}, "A": {"a": simulate.Shift(3)}, "B": {"b": simulate.Shift(3)}}
-    >>> data = sem.sample(500, design, rng=0)
-    >>> list(discover(data.X.join(data.y), data.env, targets={"A": "a", "B": "b"}).edges)
-    [('a', 'y')]
-    """
-    options = read_options(alpha, test, max_size, max_nodes, timeout, n_jobs, progress)
-    system = read_system(X, environment_table(env))
-    if len(system.names) < 2 or too_wide(system):
+    """Each variable is searched in the environments that are not known to act on it."""
+    if too_wide(system):
         raise ValueError(
-            f"discover needs from 2 to {MOST_COLUMNS} columns, fewer with very many environments; "
-            f"X has {len(system.values):,}."
+            f"evidence='certified' takes up to {MOST_COLUMNS} columns, fewer with very many "
+            f"environments; X has {len(system.values):,}."
         )
-    plans = _plan(system, _read_targets(system, targets), baseline)
+    alpha = options.alpha
+    plans = _plan(system, knowledge)
     searches = max(sum(map(len, plans)), 1)
     options, moments = replace(options, alpha=options.alpha / searches), compute_moments(system)
     if 1 << len(system.names) > MOST_SETS:
@@ -105,25 +58,9 @@ def discover(
     return _annotated(graph)
 
 
-def _read_targets(system: Problem, targets: Any) -> list[set[int]]:
-    """For each variable, the environments that act on it."""
-    acted_on: list[set[int]] = [set() for _ in system.names]
-    for label, names in listed_targets(targets, system.names).items():
-        e = environment_position(system.environments, label, "targets")
-        for j in system.positions(names, "targets"):
-            acted_on[j].add(e)
-    return acted_on
-
-
-def _plan(
-    system: Problem, acted_on: list[set[int]], baseline: Hashable | None
-) -> list[list[list[int]]]:
+def _plan(system: Problem, knowledge: Knowledge) -> list[list[list[int]]]:
     """For each variable, the groups of environments to search it in."""
-    base = (
-        None
-        if baseline is None
-        else environment_position(system.environments, baseline, "baseline")
-    )
+    base, acted_on = knowledge.baseline, map(members, knowledge.roles == ACTED_ON)
     plans: list[list[list[int]]] = []
     for width, barred in zip(system.widths, acted_on, strict=True):
         kept = [e for e in range(len(system.sizes)) if e not in barred]
@@ -147,7 +84,7 @@ def _explain(
     data, columns = system.keep_environments(kept).with_target(j)
     choice = choose_model(data, test, "auto", rng, select_moments(moments, columns, kept))
     try:
-        return search(choice, options, None).answer
+        return search_all(choice, options, options.budget())[0]
     except NoNoiseError:
         return None
 

@@ -1,0 +1,65 @@
+"""Both tiers of an answer: what ICP certifies, and what the shift model adds or takes away."""
+
+from collections.abc import Sequence
+from typing import Literal, NamedTuple
+
+from invcausal._budget import Budget, Options
+from invcausal._data.moments import compute_moments
+from invcausal._data.subsets import Subset
+from invcausal._icp.search.answer import Answer
+from invcausal._icp.search.solver import search_all
+from invcausal._icp.search.width import MOST_COLUMNS, too_wide
+from invcausal._models.choice import Choice
+from invcausal._shifts.target import TargetShifts, explain_target
+
+ScreenOption = Sequence[int] | Literal["auto"] | None
+
+_SHIFT_WORK = 2e9
+
+
+class Tiers(NamedTuple):
+    """The search over all sets, and the shift model's view if there is a second tier."""
+
+    answer: Answer
+    contested: dict[int, str]  # in every accepted set, but kept out of the parents; and why
+    shifts: TargetShifts | None
+
+    @property
+    def parents(self) -> Subset:
+        return self.answer.certified.difference(self.contested)
+
+    @property
+    def likely(self) -> Subset:
+        return self.parents | (self.shifts.supported if self.shifts else frozenset())
+
+
+def find_tiers(choice: Choice, options: Options, screen: ScreenOption, checked: bool) -> Tiers:
+    """If `checked`, a variable that the shift model contradicts is no parent."""
+    budget, data = options.budget(), choice.source.data
+    listed = [] if screen is None or screen == "auto" else list(screen)
+    if len(data.columns(listed)) > MOST_COLUMNS:
+        raise ValueError(f"screen has more than {MOST_COLUMNS} columns. Pass a smaller one.")
+    answer, narrow, kept = search_all(choice, options, budget)
+    if screen is None and not (checked and answer.certified):
+        return Tiers(answer, {}, None)
+
+    needed = sorted({*listed, *answer.certified})
+    if too_wide(data) or narrow is not choice:
+        kept = sorted({*kept, *needed})
+        moments = compute_moments(own := data.select(kept))
+    else:
+        own, moments = data, choice.source.moments
+    inner = [kept.index(j) for j in needed]
+    shifts = explain_target(
+        own,
+        moments,
+        options,
+        Budget(_SHIFT_WORK, deadline=budget.deadline + 1),
+        keep=inner,
+        candidates=None if screen is None or screen == "auto" else inner,
+        among=len(data.names),
+    ).renumbered(kept, len(data.names))
+    contested = {
+        j: shifts.doubts[j] for j in sorted(answer.certified) if checked and j in shifts.doubts
+    }
+    return Tiers(answer, contested, None if screen is None else shifts)

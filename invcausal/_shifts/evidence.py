@@ -1,0 +1,119 @@
+"""From a problem to what the score needs, in an order that the data themselves decide.
+
+The search is random, and its filter takes one environment after another. So variables, levels and
+environments are first sorted by their moments: then no name, unit or order can change the result.
+"""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from invcausal._data.arrays import Floats, Ints
+from invcausal._data.baseline import default_baseline, mechanisms
+from invcausal._data.moments import POOLED, SEPARATE, WITHIN, Moments, within_blocks
+from invcausal._data.problem import Problem, offsets
+from invcausal._shifts.habits import FIRST_HABITS
+from invcausal._shifts.knowledge import Knowledge
+from invcausal._shifts.score import ACTED_ON, IMPOSSIBLE, Evidence
+
+_MOST_ANCHORS = 12
+_FEWEST_TO_HOLD = 10  # in fewer rows, a column may be constant by chance
+
+
+class Sorted(NamedTuple):
+    """The evidence, and where its variables and environments stand in the problem."""
+
+    evidence: Evidence
+    variables: Ints
+    environments: Ints
+    affinity: Floats  # (variables, variables): the z of a partial correlation, to start from
+    units: Floats  # by variable: the factor that took its first column to the moments' scale
+
+
+def sort_evidence(
+    data: Problem, moments: Moments, knowledge: Knowledge, among: int, max_size: int | None
+) -> Sorted:
+    """`data` has all its levels, and its outcome counts as one more variable if it has one.
+
+    Every number of parents up to `max_size` is equally likely, out of `among` variables.
+    """
+    columns, sizes = len(data.values), data.sizes
+    owners = np.append(data.owners, np.full(columns - len(data.owners), len(data.names)))
+    within = np.diag(moments.grams[WITHIN]) / max(moments.freedom[WITHIN], 1)
+    overall = np.diag(moments.grams[POOLED]) / moments.freedom[POOLED]
+    pooled = moments.correlation(POOLED)[0]
+    keys = np.round((pooled**2).sum(axis=0) + within / (overall + 1e-300) / np.pi, 8)
+    variables = np.argsort(np.bincount(owners, keys).round(6), kind="stable")
+    # Of a variable's levels, the one that varies most is left out.
+    rank = np.argsort(variables)[owners]
+    order = np.lexsort([keys, -overall.round(9) * (np.bincount(owners)[owners] > 1), rank])
+    first = np.append(True, np.diff(rank[order]) > 0)
+    order = order[~(first & (np.bincount(owners)[owners[order]] > 1))]
+    starts = offsets(np.bincount(rank[order]))
+
+    baseline = knowledge.baseline
+    anchors = _MOST_ANCHORS if baseline is None else 1
+    if baseline is None:
+        baseline = default_baseline(
+            sizes, mechanisms(moments, owners), (knowledge.roles == ACTED_ON).any(axis=0)
+        )
+    offset = (moments.means**2 / (overall + 1e-300)).sum(axis=1).round(8)
+    environments = np.lexsort([offset, -sizes, np.arange(len(sizes)) != baseline])
+    grams = moments.grams[np.ix_(SEPARATE + environments, order, order)].transpose(1, 2, 0).copy()
+
+    correlation, factor = moments.correlation(WITHIN)
+    ridge = 1e-6 + (len(order) / data.rows) ** 2
+    precision = np.linalg.inv(correlation[np.ix_(order, order)] + ridge * np.eye(len(order)))
+    spread = np.sqrt(np.diag(precision))
+    partial = np.abs(precision) / spread / spread[:, None] * np.sqrt(moments.freedom[WITHIN])
+    affinity = np.maximum.reduceat(np.maximum.reduceat(partial, starts[:-1]), starts[:-1], axis=1)
+
+    low, high = data.values.min(axis=1)[:, None], data.values.max(axis=1)[:, None]
+    binary = ((data.values == low) | (data.values == high)).all(axis=1)[order]
+    weights = np.zeros((len(order), columns))
+    weights[:, order] = precision * factor[order]
+    constant = np.einsum("iie->ie", grams) == 0
+    held = constant & ~binary[:, None] & (sizes[environments] >= _FEWEST_TO_HOLD)
+    counts = np.arange(len(variables) + 1)
+    size_prior = np.cumsum(np.log(np.maximum(counts, 1) / np.maximum(among - counts, 1)))
+    size_prior -= size_prior[0]
+    size_prior[counts > (len(counts) if max_size is None else max_size)] = IMPOSSIBLE
+    evidence = Evidence(
+        grams=grams,
+        pooled=grams.sum(axis=2),
+        means=moments.means[np.ix_(environments, order)].T.copy(),
+        sizes=sizes[environments].astype(float),
+        log_sizes=np.log(sizes[environments] + 1.0),
+        starts=starts,
+        within=within[order],
+        overall=overall[order],
+        least=np.where(binary, 1e-2, 1e-8) * within[order] + 1e-200,
+        tails=np.where(binary, 0.0, _heavy_tails(data, moments, weights)),
+        counted=1.0 * ~(held | (within[order] == 0)[:, None]),
+        roles=knowledge.roles[np.ix_(variables, environments)],
+        anchors=anchors,
+        size_prior=size_prior,
+        habits=FIRST_HABITS,
+    )
+    return Sorted(evidence, variables, environments, affinity, moments.scale[order[starts[:-1]]])
+
+
+def _heavy_tails(data: Problem, moments: Moments, weights: Floats) -> Floats:
+    """(Kurtosis - 1) / 2 of the residuals with these weights: a variance is so much noisier.
+
+    Each environment is on its own scale, or a change of spread would hide itself.
+    """
+    squares, fourths = np.zeros((2, len(weights), len(data.sizes)))
+    start = 0
+    for block in within_blocks(data, moments):
+        stop = start + block.shape[1]
+        first, last = np.searchsorted(data.edges, [start, stop - 1], side="right") - 1
+        cuts = np.maximum(data.edges[first : last + 1] - start, 0)
+        power = weights @ block
+        for total in (squares, fourths):
+            power *= power
+            total[:, first : last + 1] += np.add.reduceat(power, cuts, axis=1)
+        start = stop
+    rows = (data.sizes - 1) * (squares > 0)
+    kurtosis = (data.sizes + 2) * fourths / (squares**2 + 1e-300)
+    return np.maximum(((rows * kurtosis).sum(axis=1) / (rows.sum(axis=1) + 1e-9) - 1) / 2, 1.0)

@@ -1,0 +1,98 @@
+"""Fitting the shift model, and what it supports."""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from invcausal._budget import Budget, Options, Runner
+from invcausal._data.arrays import Bools, Floats
+from invcausal._data.moments import Moments
+from invcausal._data.problem import Problem
+from invcausal._shifts.direct import choose_direct_causes
+from invcausal._shifts.evidence import sort_evidence
+from invcausal._shifts.knowledge import Knowledge
+from invcausal._shifts.mechanisms import ancestry, by_variable, marginal_changes
+from invcausal._shifts.search import MOST_CANDIDATES, least_without_a_fold, search_graphs
+from invcausal._shifts.tasks import Workers, highest
+
+# With more drift than this, every mechanism shifts a little everywhere, as in observational data.
+# A direction must then survive leaving environments out.
+_RESTLESS = 0.12
+_FAR_CANDIDATES = 4  # for a variable that is no neighbour of the target
+
+
+class Shifts(NamedTuple):
+    """The fitted model, in the problem's own order. Edges are indexed by (cause, effect)."""
+
+    probabilities: Floats  # of each edge
+    direct: Floats  # for a likely edge, the chance that it is more than a hidden common cause
+    dependent: Floats  # the chance of an edge either way, or of a hidden common cause
+    moved: Floats  # by variable: the chance that an environment changes it or an ancestor
+    changed: Floats  # (variables, environments): the chance that its mechanism is changed
+    coefficients: Floats  # in the data's units; NaN for an unlikely edge or one of many levels
+    complete: bool  # False if the budget ended the search
+
+    def supported(self, alpha: float) -> Bools:
+        """The edges that are likely, beat a hidden common cause, and have a cause that moved."""
+        return (
+            np.minimum(np.minimum(self.probabilities, self.direct), self.moved[:, None]) > 1 - alpha
+        )
+
+
+def fit_shifts(
+    data: Problem,
+    moments: Moments,
+    knowledge: Knowledge,
+    options: Options,
+    budget: Budget,
+    among: int = 0,
+) -> Shifts:
+    """`data` has all its levels. If it was chosen from more variables, `among` is their number.
+
+    An outcome counts as the last variable, and only the edges into it are then worked out in full.
+    """
+    evidence, variables, environments, affinity, units = sort_evidence(
+        data, moments, knowledge, max(among, len(knowledge.allowed)), options.max_size
+    )
+    inward = np.ix_(variables, variables)
+    knowledge = knowledge._replace(
+        allowed=knowledge.allowed[inward], required=knowledge.required[inward]
+    )
+    wanted, most = np.ones(len(variables), bool), np.full(len(variables), MOST_CANDIDATES)
+    if len(variables) > len(data.names):
+        wanted = variables == len(data.names)
+        near = highest(affinity[:, wanted] - 3, MOST_CANDIDATES)[:, 0]
+        most = np.where(near | wanted, MOST_CANDIDATES, _FAR_CANDIDATES)
+    with Runner(options, "sets") as runner:
+        workers = Workers(runner, budget)
+        searched = search_graphs(evidence, knowledge, affinity, most, workers)
+        evidence, edges = searched.evidence, searched.probabilities.clip(0, 1)
+        marginal = marginal_changes(evidence)
+        odds, found = choose_direct_causes(searched, knowledge, marginal, wanted, workers)
+        direct = (1 + np.tanh(odds / 2)) / 2
+        # A parent that loses to its rival goes, and one that it stood in for comes.
+        probabilities = np.where(
+            edges > 0.5, np.where(odds > 0, edges, direct), np.maximum(edges, direct)
+        )
+        if evidence.habits.level_drift > _RESTLESS:
+            probabilities = np.minimum(
+                probabilities, least_without_a_fold(searched, knowledge, workers)
+            )
+
+    changed, firsts = by_variable(evidence, found.changed), evidence.starts[:-1]
+    moved = (ancestry(edges > 0.5) * np.maximum(marginal, changed).max(axis=1)[:, None]).max(axis=0)
+    single = np.diff(evidence.starts) == 1
+    slopes = np.where(
+        (odds > 0) & single & single[:, None], found.slopes[np.ix_(firsts, firsts)].T, np.nan
+    )
+    back = np.argsort(variables)
+    outward = np.ix_(back, back)
+    return Shifts(
+        probabilities=probabilities[outward],
+        direct=direct[outward],
+        dependent=np.minimum(edges + edges.T, 1)[outward],
+        moved=moved[back],
+        changed=changed[np.ix_(back, np.argsort(environments))],
+        coefficients=(slopes * units[:, None] / units)[outward],
+        complete=searched.complete,
+    )

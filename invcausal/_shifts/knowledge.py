@@ -1,0 +1,87 @@
+"""What the user knows before the data."""
+
+from collections.abc import Hashable, Iterable
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from invcausal._data.arrays import Bools, Ints
+from invcausal._data.messages import listing
+from invcausal._data.problem import Problem, environment_position
+from invcausal._data.targets import listed_targets
+from invcausal._shifts.score import ACTED_ON, SPARED
+
+
+class Knowledge(NamedTuple):
+    """Edges are indexed by (cause, effect)."""
+
+    allowed: Bools
+    required: Bools
+    roles: Ints  # (variables, environments): ACTED_ON, SPARED, or 0 if it is not known
+    baseline: int | None = None
+
+
+def no_knowledge(variables: int, environments: int) -> Knowledge:
+    """Any edge is allowed."""
+    roles = np.zeros((variables, environments), np.int64)
+    return Knowledge(~np.eye(variables, dtype=bool), np.zeros((variables, variables), bool), roles)
+
+
+def read_knowledge(
+    data: Problem,
+    targets: Any,
+    baseline: Hashable | None,
+    tiers: Any,
+    forbidden: Any,
+    required: Any,
+) -> Knowledge:
+    """Check the options against the data and against each other."""
+    allowed, needed, roles, _ = no_knowledge(len(data.names), len(data.sizes))
+    for label, names in listed_targets(targets, data.names).items():
+        e = environment_position(data.environments, label, "targets")
+        roles[:, e] = SPARED
+        roles[data.positions(names, "targets"), e] = ACTED_ON
+    allowed &= ~_backwards(data, tiers) & ~_edges(data, forbidden, "forbidden")
+    needed |= _edges(data, required, "required")
+    if clash := np.argwhere(needed & ~allowed).tolist():
+        cause, effect = (data.names[j] for j in clash[0])
+        raise ValueError(
+            f"required has {cause!r} -> {effect!r}, which tiers or forbidden rules out."
+        )
+    looped = np.ones(len(needed), bool)
+    while (ends := looped & ~(needed[looped].any(axis=0) & needed[:, looped].any(axis=1))).any():
+        looped &= ~ends
+    if looped.any():
+        raise ValueError(
+            f"required has a cycle among {listing(data.named(np.flatnonzero(looped)))}."
+        )
+    if baseline is None:
+        return Knowledge(allowed, needed, roles)
+    return Knowledge(
+        allowed, needed, roles, environment_position(data.environments, baseline, "baseline")
+    )
+
+
+def _backwards(data: Problem, tiers: Any) -> Bools:
+    """The edges from a later tier to an earlier one. A variable in no tier is free."""
+    if isinstance(tiers, str | set | dict) or not isinstance(tiers, Iterable | None):
+        raise TypeError(f"tiers must be a list of lists of columns, earliest first; got {tiers!r}.")
+    rank = np.full(len(data.names), np.nan)
+    for number, names in listed_targets(
+        dict(enumerate(() if tiers is None else tiers)), data.names
+    ).items():
+        own = data.positions(names, "tiers")
+        if twice := [j for j in own if not np.isnan(rank[j])]:
+            raise ValueError(f"tiers names {listing(data.named(twice))} more than once.")
+        rank[own] = number
+    return rank[:, None] > rank
+
+
+def _edges(data: Problem, pairs: Any, role: str) -> Bools:
+    marked = np.zeros((len(data.names), len(data.names)), bool)
+    for pair in pairs if isinstance(pairs, Iterable) else [pairs] * (pairs is not None):
+        if not isinstance(pair, tuple | list) or len(pair) != 2:
+            raise TypeError(f"{role} must be a list of (cause, effect) pairs; it has {pair!r}.")
+        (cause,), (effect,) = (data.positions([name], role) for name in pair)
+        marked[cause, effect] = True
+    return marked

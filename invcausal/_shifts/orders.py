@@ -1,0 +1,137 @@
+"""Sampling causal orders, with the parents summed out.
+
+Each variable has a place between 0 and 1, and may take its parents from the candidates before it.
+One at a time is moved by Gibbs' rule. Only its place among its neighbours matters, so a move costs
+the same however many variables there are.
+"""
+
+import math
+from functools import partial
+from typing import NamedTuple
+
+import numpy as np
+
+from invcausal._data.arrays import Bools, Floats, Ints
+from invcausal._data.problem import offsets
+from invcausal._linalg.jit import kernel
+from invcausal._shifts.tables import Tables, weigh_subsets
+from invcausal._shifts.tasks import Workers
+
+_CHAINS, _COOLING_SWEEPS, _KEPT_SWEEPS = 6, 40, 20
+_STUCK = 5.0  # a chain whose mean score is this far below the best one's has missed the mode
+
+
+class Links(NamedTuple):
+    """For each variable, those that are its candidates or have it as one."""
+
+    starts: Ints
+    others: Ints
+    own_bits: Ints  # the other's bit among this one's candidates, or 0
+    their_bits: Ints  # this one's bit among the other's
+
+
+def edge_probabilities(tables: Tables, required: Bools, rows: float, workers: Workers) -> Floats:
+    """From several chains, each cooled from a temperature at which any order will do."""
+    size, links = len(tables.counts), _link(tables)
+    cooling = np.linspace(1, 0, int(_COOLING_SWEEPS * max(size / 10, 1) ** 0.7))
+    temperatures = np.append(max(rows / 10, 10) ** cooling, np.ones(_KEPT_SWEEPS))
+    # A required parent starts before its child, and can then never be moved after it.
+    depth = np.zeros(size)
+    while (depth != (deeper := (required * (depth[:, None] + 1)).max(axis=0))).any():
+        depth = deeper
+    work = np.full(_CHAINS, len(temperatures) * (50.0 * size + 40 * len(links.others)))
+    task = partial(_run_chains, tables, links, temperatures, depth)
+    outcomes = workers.share(task, np.arange(_CHAINS), work, np.zeros(_CHAINS, np.int64))
+    seen, means = map(np.concatenate, zip(*outcomes, strict=True))
+    kept, edges = seen[means > means.max() - _STUCK], np.zeros((size, size))
+    visits = np.bincount(kept.ravel(), minlength=len(tables.scores)) / (kept.size / size)
+    weigh_subsets(tables, visits, edges)
+    return edges
+
+
+def _run_chains(
+    tables: Tables, links: Links, temperatures: Floats, depth: Floats, seeds: Ints
+) -> tuple[Ints, Floats]:
+    size = len(depth)
+    seen, means = np.empty((len(seeds), _KEPT_SWEEPS, size), np.int64), np.empty(len(seeds))
+    scratch = np.empty(size + 1, np.int64), np.empty(size + 1)
+    for chain, rng in enumerate(map(np.random.default_rng, seeds)):
+        places = (depth + rng.random(size)) / (depth.max() + 1)
+        draws = rng.random((len(temperatures), size, 2))
+        means[chain] = _sample_orders(
+            tables, links, temperatures, draws, places, seen[chain], *scratch
+        )
+    return seen, means
+
+
+def _link(tables: Tables) -> Links:
+    """The links between all candidates."""
+    variables = len(tables.counts)
+    effect, bit = np.nonzero(np.arange(tables.candidates.shape[1]) < tables.counts[:, None])
+    bits = np.zeros((variables, variables), np.int64)
+    bits[effect, tables.candidates[effect, bit]] = 1 << bit
+    own, others = np.nonzero(bits | bits.T)
+    starts = offsets(np.bincount(own, minlength=variables))
+    return Links(starts, others.copy(), bits[own, others], bits[others, own])
+
+
+@kernel
+def _sample_orders(
+    tables: Tables,
+    links: Links,
+    temperatures: Floats,
+    draws: Floats,
+    places: Floats,
+    seen: Ints,
+    order: Ints,
+    weights: Floats,
+) -> float:
+    """One sweep at each temperature, with two uniform `draws` for each move.
+
+    The last sweeps fill `seen` with each variable's entry in the tables. Returns their mean score.
+    `order` and `weights` are scratch, with one more entry than there are variables.
+    """
+    totals, entries, others = tables.totals, seen[-1], links.others
+    for j in range(len(places)):
+        entries[j] = tables.offsets[j]
+        for i in range(links.starts[j], links.starts[j + 1]):
+            entries[j] += links.own_bits[i] * (places[others[i]] < places[j])
+    mean = 0.0
+    for sweep in range(len(temperatures)):
+        cooling = 1 / temperatures[sweep]
+        for j in range(len(places)):
+            # Put it first, and sort its neighbours by insertion.
+            first, count = links.starts[j], links.starts[j + 1] - links.starts[j]
+            for filled in range(count):
+                i, slot = first + filled, filled
+                entries[others[i]] += links.their_bits[i] * (places[others[i]] < places[j])
+                while slot and places[others[order[slot - 1]]] > places[others[i]]:
+                    order[slot], slot = order[slot - 1], slot - 1
+                order[slot] = i
+            entry, theirs = tables.offsets[j], 0.0
+            weights[0] = highest = totals[entry]
+            for slot in range(count):
+                i = order[slot]
+                entry, their_entry = entry + links.own_bits[i], entries[others[i]]
+                theirs += totals[their_entry - links.their_bits[i]] - totals[their_entry]
+                weights[slot + 1] = totals[entry] + theirs
+                highest = max(highest, weights[slot + 1])
+            total, low = 0.0, 0.0
+            for slot in range(count + 1):
+                high = places[others[order[slot]]] if slot < count else 1.0
+                exponent = (weights[slot] - highest) * cooling
+                total += (high - low + 1e-12) * math.exp(exponent) if exponent > -25 else 0.0
+                weights[slot], low = total, high
+            slot, low, entries[j] = 0, 0.0, tables.offsets[j]
+            while slot < count and weights[slot] <= draws[sweep, j, 0] * total:
+                i = order[slot]
+                entries[j] += links.own_bits[i]
+                entries[others[i]] -= links.their_bits[i]
+                slot, low = slot + 1, places[others[i]]
+            high = places[others[order[slot]]] if slot < count else 1.0
+            places[j] = low + (high - low) * (0.001 + 0.998 * draws[sweep, j, 1])
+        kept = sweep - len(temperatures) + len(seen)
+        for j in range(len(places) if kept >= 0 else 0):
+            seen[kept, j] = entries[j]
+            mean += totals[entries[j]] / len(seen)
+    return mean

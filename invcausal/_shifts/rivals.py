@@ -1,0 +1,162 @@
+"""Each edge against its rival: a hidden common cause.
+
+A hidden cause of two variables shows in the noise of each. So the parents' own noises are offered
+as regressors, and an edge stands only if the parent itself is still needed: because the effect
+follows it when an environment moves it, or when its own parents do. If an environment moves the
+parent and the effect stays put, the rival wins. The parent may then have stood in for its own
+parents, so those are offered too.
+"""
+
+import math
+from typing import NamedTuple
+
+import numpy as np
+
+from invcausal._data.arrays import Bools, Floats, Ints
+from invcausal._linalg.jit import inlined, kernel, plain, routine
+from invcausal._linalg.vectors import fill
+from invcausal._shifts.mechanisms import Mechanisms
+from invcausal._shifts.score import Evidence, Work, score_parents
+
+_LOG_ODDS = math.log(0.15)  # of a hidden common cause against an edge, before the data
+
+
+class Pools(NamedTuple):
+    """What may explain each variable. Each is indexed by (effect, cause)."""
+
+    required: Bools
+    parents: Bools  # the others, if nothing were hidden
+    noises: Bools
+    stand_ins: Bools  # the parents of parents
+
+
+def with_noises(evidence: Evidence, found: Mechanisms) -> Evidence:
+    """The evidence with one more variable for each: its noise, under these mechanisms.
+
+    That is its residual, less what the environments did to it directly. A misfit where its parents
+    moved stays in, since other variables may share it.
+    """
+    sizes, variables, habits = evidence.sizes, len(evidence.starts) - 1, evidence.habits
+    misfit = (1 - habits.change) * habits.misfit * np.nan_to_num(found.moved) > 2 * habits.change
+    acted_on = (found.changed > 0.5) & ~misfit
+    grams = evidence.grams.transpose(2, 0, 1)
+    weights = np.eye(grams.shape[1]) - np.where(
+        acted_on.T[..., None], found.own_slopes, found.slopes
+    )
+    products = weights @ grams
+    variances = np.einsum("eij,eij->ie", products, weights).clip(0) / sizes
+    logs = np.log(variances + 1e-3 * evidence.within[:, None] / sizes + 1e-300)
+    rows = evidence.counted * (sizes - 1) * np.where(acted_on, 1e-3, 1)
+    change = ((rows * logs).sum(axis=1) / (rows.sum(axis=1) + 1e-9))[:, None] - logs
+    # Added noise dilutes the hidden cause's share. A smaller spread is taken as a smaller unit.
+    factor = np.exp(np.minimum(change, change / 2) * found.changed * ~misfit) * evidence.counted
+    products *= factor.T[..., None]
+    both = np.block(
+        [[grams, products.mT], [products, products @ (weights * factor.T[..., None]).mT]]
+    )
+    return evidence._replace(
+        grams=both.transpose(1, 2, 0).copy(),
+        means=np.vstack([evidence.means, found.misses * np.where(misfit, 1, 1 - found.changed)]),
+        starts=np.append(evidence.starts, evidence.starts[1:] + evidence.starts[-1]),
+        within=np.tile(evidence.within, 2),
+        overall=np.tile(evidence.overall, 2),
+        size_prior=np.arange(2 * variables + 1, dtype=float) * math.log(min(3 / variables, 0.5)),
+    )
+
+
+@routine
+def _prune(evidence: Evidence, work: Work, j: int, members: Ints, fixed: int) -> tuple[float, int]:
+    """Drop the least useful member while that is no loss, but never one of the first `fixed`.
+
+    Returns the score, and how many members are left.
+    """
+    variables, size = (len(evidence.starts) - 1) // 2, len(members)
+    noises = 0
+    for member in members:
+        noises += member >= variables
+    best = score_parents(evidence, work, j, members) + noises * _LOG_ODDS
+    while True:
+        weakest, last = -1, size - 1
+        for place in range(fixed, size):
+            prior = (noises - (members[place] >= variables)) * _LOG_ODDS
+            members[place], members[last] = members[last], members[place]
+            score = score_parents(evidence, work, j, members[:last]) + prior
+            members[place], members[last] = members[last], members[place]
+            if score >= best:
+                weakest, best = place, score
+        if weakest < 0:
+            return best, size
+        noises -= members[weakest] >= variables
+        members[weakest], size = members[last], last
+
+
+@inlined
+def _append(members: Ints, size: int, marked: Bools, offset: int, skipped: int) -> int:
+    for i in range(len(marked)):
+        if marked[i] and i != skipped:
+            members[size] = offset + i
+            size += 1
+    return size
+
+
+@routine
+def _best_without(
+    evidence: Evidence, work: Work, pools: Pools, j: int, skipped: int, members: Ints, kept: Bools
+) -> float:
+    """The best score that does without one direct cause. `kept` marks that explanation's members.
+
+    The search starts from the parents and their
+    noises, and again with the stand-ins too.
+    """
+    variables, best = len(kept) // 2, -math.inf
+    for attempt in range(2):
+        fixed = _append(members, plain(0), pools.required[j], plain(0), plain(-1))
+        size = _append(members, fixed, pools.parents[j], plain(0), skipped)
+        size = first = _append(members, size, pools.noises[j], variables, plain(-1))
+        if attempt:
+            size = _append(members, size, pools.stand_ins[j], plain(0), skipped)
+        if attempt and size == first:
+            break
+        score, size = _prune(evidence, work, j, members[:size], fixed)
+        if score > best:
+            best = score
+            for i in range(len(kept)):
+                kept[i] = False
+            for member in members[:size]:
+                kept[member] = True
+    return best
+
+
+@kernel
+def weigh_rivals(
+    evidence: Evidence,
+    work: Work,
+    pools: Pools,
+    variables: Ints,
+    members: Ints,
+    kept: Bools,
+    odds: Floats,
+    hidden: Bools,
+) -> None:
+    """Choose each of these variables' direct causes, and put their log odds in a row of `odds`.
+
+    `evidence` comes from `with_noises`. `members` is scratch, and so are two rows of `kept`.
+    `hidden` marks the variables that share a hidden cause with each.
+    """
+    for place, j in enumerate(variables):
+        chosen, other = kept[0], kept[1]
+        best = _best_without(evidence, work, pools, j, plain(-1), members, chosen)
+        for attempt in range(3):  # a rival that wins takes the place of the first explanation
+            winner = False
+            fill(odds[place], -math.inf)
+            for cause in range(odds.shape[1]):
+                if chosen[cause] and not pools.required[j, cause]:
+                    rival = _best_without(evidence, work, pools, j, cause, members, other)
+                    odds[place, cause] = best - rival
+                    if rival > best + 1e-6 and attempt < 2:
+                        best, winner, chosen, other = rival, True, other, chosen
+                        break
+            if not winner:
+                break
+        for cause in range(odds.shape[1]):
+            hidden[place, cause] = chosen[odds.shape[1] + cause]

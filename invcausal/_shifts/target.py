@@ -1,0 +1,104 @@
+"""The shift model's view of one target, from the variables near it."""
+
+from collections.abc import Collection
+from dataclasses import replace
+from typing import NamedTuple
+
+import numpy as np
+
+from invcausal._budget import Budget, Options
+from invcausal._data.arrays import Floats
+from invcausal._data.moments import WITHIN, Moments, compute_moments, select_moments
+from invcausal._data.problem import Problem
+from invcausal._data.subsets import Subset, mask_of, members
+from invcausal._shifts.fit import Shifts, fit_shifts
+from invcausal._shifts.knowledge import no_knowledge
+from invcausal._shifts.score import SPARED
+
+_MOST_VARIABLES = 24
+
+
+class TargetShifts(NamedTuple):
+    """What the model says of the target's mechanism."""
+
+    considered: Subset  # the variables that could be parents
+    probabilities: Floats  # by variable
+    supported: Subset  # as in Shifts
+    doubts: dict[int, str]  # why each variable that is more likely no parent is none
+    shifted: list[int]  # the environments that seem to act on the target
+
+    def renumbered(self, kept: list[int], variables: int) -> "TargetShifts":
+        """The same for a problem of so many variables, of which these were `kept`."""
+        probabilities = np.zeros(variables)
+        probabilities[kept] = self.probabilities
+        considered, supported = (
+            frozenset(kept[j] for j in own) for own in (self.considered, self.supported)
+        )
+        doubts = {kept[j]: reason for j, reason in self.doubts.items()}
+        return TargetShifts(considered, probabilities, supported, doubts, self.shifted)
+
+
+def explain_target(
+    data: Problem,
+    moments: Moments,
+    options: Options,
+    budget: Budget,
+    *,
+    keep: Collection[int] = (),
+    candidates: Collection[int] | None = None,
+    among: int = 0,
+) -> TargetShifts:
+    """Fit the target with its nearest variables, and with those to `keep` in any case.
+
+    Only `candidates` may be its parents. `among` is as for `fit_shifts`.
+    """
+    variables, environments = len(data.names), len(data.sizes)
+    kept = list(range(variables))
+    if variables > _MOST_VARIABLES:
+        kept = sorted({*keep, *np.argsort(-_nearness(data, moments))[:_MOST_VARIABLES].tolist()})
+        moments = select_moments(moments, [*data.columns(kept), -1], range(environments))
+        data = data.select(kept)
+    if (full := data.with_all_levels()) is not data:
+        moments = compute_moments(full)
+    knowledge = no_knowledge(len(kept) + 1, environments)
+    knowledge.roles[-1] = SPARED
+    if candidates is not None:
+        knowledge.allowed[:-1, -1] = mask_of(frozenset(candidates), variables)[kept]
+    fitted = fit_shifts(
+        full, moments, knowledge, replace(options, max_size=None), budget, max(among, variables) + 1
+    )
+    supported = members(fitted.supported(options.alpha)[:-1, -1])
+    found = TargetShifts(
+        considered=members(knowledge.allowed[:-1, -1]),
+        probabilities=fitted.probabilities[:-1, -1],
+        supported=supported if len(supported) <= options.largest(variables) else frozenset(),
+        doubts={
+            j: _doubt(fitted, j) for j in range(len(kept)) if fitted.probabilities[j, -1] < 0.5
+        },
+        shifted=np.flatnonzero(fitted.changed[-1] > 1 - options.alpha).tolist(),
+    )
+    return found.renumbered(kept, variables)
+
+
+def _doubt(fitted: Shifts, j: int) -> str:
+    if fitted.probabilities[-1, j] > 0.5:
+        return "it is more likely an effect of the target"
+    if fitted.dependent[j, -1] > 0.5:
+        return "a hidden common cause or the other direction explains its link as well"
+    return "it is not needed once environments may change the target's mechanism"
+
+
+def _nearness(data: Problem, moments: Moments) -> Floats:
+    """The strongest path of up to two partial correlations from each variable to the target."""
+    correlation, factor = moments.correlation(WITHIN)
+    precision = np.linalg.inv(
+        correlation + (1e-6 + (len(factor) / data.rows) ** 2) * np.eye(len(factor))
+    )
+    spread = np.sqrt(np.diag(precision))
+    partial = np.abs(precision) / spread / spread[:, None]
+    # A link counts as far as it stands out from chance.
+    links = partial**2 / (partial**2 + 25 / data.rows) - np.eye(len(factor))
+    nearness = np.maximum(links[-1], 0.9 * (links * links[-1]).max(axis=1))
+    # A column that varies only between environments has no links, and may yet be a parent.
+    nearness[(factor == 0) & moments.means.any(axis=0)] = 0.5
+    return np.maximum.reduceat(nearness[:-1], data.starts[:-1])
