@@ -89,7 +89,7 @@ def compute_moments(data: Problem) -> Moments:
     low, high = values.min(axis=1), values.max(axis=1)
     _require_representable(data, low, high)
     scale = 1 / np.where(high > low, high - low, 1.0)
-    rough = np.add.reduceat(values, data.edges[:-1], axis=1).T / sizes[:, None]
+    rough = (np.add.reduceat(values, data.edges[:-1], axis=1) / sizes).T.copy()  # in C order
     center = sizes / data.rows @ rough
 
     grams = np.zeros((len(sizes) + SEPARATE, len(values), len(values)))

@@ -1,7 +1,10 @@
 """How kernels are compiled.
 
 Kernels are serial, release the GIL and allocate nothing. The tuples of arrays that they work in
-are made by the plain functions beside them.
+are made by the plain functions beside them. With NUMBA_DISABLE_JIT=1 they run as plain Python.
+
+Some options here, and the class of the cache, are not in numba's manual. That is why setup.cfg
+names an upper version of numba.
 """
 
 import zlib
@@ -11,12 +14,15 @@ from pathlib import Path
 from typing import Any, TypeVar, cast
 
 import numpy as np
-from numba import njit
+from numba import config, njit
+from numba.core.caching import FunctionCache
 
 Function = TypeVar("Function", bound=Callable[..., Any])
 
 # numba compiles a routine anew for each constant that it is given, unless wrapped in this.
 plain = cast(Callable[[int], int], np.int64)
+
+_PLAIN_PYTHON = config.DISABLE_JIT  # type: ignore[attr-defined]
 
 _OPTIONS: dict[str, Any] = {
     "nogil": True,
@@ -26,6 +32,7 @@ _OPTIONS: dict[str, Any] = {
     # No reference counting: it costs more than the arithmetic wherever a tuple of arrays is
     # passed or a row is sliced. The price is that a kernel cannot allocate.
     "_nrt": False,
+    # Wrappers that nothing calls, this one and a routine's for Python, only slow compilation.
     "no_cfunc_wrapper": True,
 }
 
@@ -37,16 +44,32 @@ _MARKS = (b"invcausal._linalg.jit", b"RANK_TOLERANCE =")
 _CHECKSUM = zlib.crc32(b"".join(text for text in _SOURCES if any(m in text for m in _MARKS)))
 
 
+class _Cache(FunctionCache):
+    """numba's cache of one function, for which a damaged file counts as a miss."""
+
+    def load_overload(self, sig: Any, target_context: Any) -> Any:
+        try:
+            return super().load_overload(sig, target_context)
+        except Exception:  # unpickling a damaged file can raise anything
+            self.flush()  # or saving would stumble on the same index
+            return None
+
+
 def _jit(function: Any, **options: Any) -> Any:
+    if _PLAIN_PYTHON:
+        # Compiled arithmetic gives infinities and NaNs, and wraps integers, without a warning.
+        return np.errstate(all="ignore")(function)
     return njit(**options | _OPTIONS)(function)
 
 
 def kernel(function: Function) -> Function:
     """Compile a function that Python calls, and cache it on disk."""
+    if _PLAIN_PYTHON:
+        return _jit(function)
     function.__qualname__ += f"_{_CHECKSUM:08x}"
     compiled = _jit(function)
     with suppress(RuntimeError):  # numba's word that no folder is writable
-        compiled.enable_caching()
+        compiled._cache = _Cache(function)
     return compiled
 
 

@@ -35,4 +35,4 @@ def eliminate_backward(
                 weakest, least = variable, strength
         order[position], evidence[weakest] = weakest, least
         df += starts[weakest + 1] - starts[weakest]
-        flip(sweep, weakest)
+        flip(sweep, plain(weakest))

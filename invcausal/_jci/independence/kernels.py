@@ -72,7 +72,7 @@ def correlation_log_ps(
                 square = max(-df * log(max(1 - shared * shared / (left_a * left_b), 1e-16)), 0.0)
                 total += math.copysign(math.sqrt(df * square), shared)
                 squares, weight, fits = squares + square, weight + df, fits + 1
-        common = total * total / weight
+        common = total * total / weight if fits else 0.0
         if not fits:
             out[q] = math.nan
         elif rejects(memo, common, 1.0, CHI_SQUARED, floor - 1):

@@ -11,7 +11,7 @@ import numpy as np
 from invcausal._data.arrays import Floats, Ints
 from invcausal._data.moments import RANK_TOLERANCE
 from invcausal._linalg.cholesky import cholesky, solve
-from invcausal._linalg.jit import kernel, routine
+from invcausal._linalg.jit import kernel, plain, routine
 from invcausal._linalg.vectors import add_products, aligned, dot, exp, fill
 from invcausal._models.mean.rows import BLOCK, new_block
 
@@ -117,7 +117,7 @@ def fit_set(observations: Observations, fit: Fit, variables: Ints) -> int:
     A Hessian serves for as long as its steps converge quickly.
     """
     columns, coefficients, step = fit.columns, fit.coefficients, fit.step
-    columns[0], width = len(coefficients) - 1, 1
+    columns[0], width = len(coefficients) - 1, plain(1)
     for variable in variables:
         for column in range(observations.starts[variable], observations.starts[variable + 1]):
             columns[width] = column
@@ -167,8 +167,8 @@ def wald_intervals(
 
     Standard errors are the model's own for a binary target, and otherwise the sandwich's.
     """
-    for variables in sets:
-        width = fit_set(observations, fit, variables)
+    for index in range(len(sets)):
+        width = fit_set(observations, fit, sets[index])
         _factor_information(observations, fit, width)
         for c in range(len(contrasts)):
             estimate, present = 0.0, False

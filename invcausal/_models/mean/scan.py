@@ -172,9 +172,8 @@ def scan_mean(
                     records.accepted[b, s] = True
                     continue
                 # The second part's rows are read only if it may be the lower.
-                first = int(
-                    deviate(statistics, SLOPES, 1.0, s) > deviate(statistics, INTERCEPTS, 1.0, s)
-                )
+                slopes = deviate(statistics, plain(SLOPES), 1.0, s)
+                first = int(slopes > deviate(statistics, plain(INTERCEPTS), 1.0, s))
                 log_p = math.inf
                 for part in (first, 1 - first):
                     if part_log_p(statistics, part, 1.0, s) < log_p:

@@ -114,9 +114,10 @@ def _descend(node: Node, path: Path, variable: int, side: int, pending: bool) ->
 def _keep_quotas(node: Node, path: Path, quotas: Quotas) -> bool:
     """Put out the variables that no quota has room for."""
     mark_blocked(quotas, path.member, path.blocked)
+    pending = bool(plain(0))  # the other branch would break the quota
     for j in range(len(path.state) - 1, -1, -1):
         barred = path.blocked[j] and path.state[j] == FREE
-        if barred and not _descend(node, path, j, plain(OUT), False):
+        if barred and not _descend(node, path, j, plain(OUT), pending):
             return False
     return True
 

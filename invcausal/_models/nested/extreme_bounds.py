@@ -142,7 +142,7 @@ def weighted_bound(
             row[k] *= (later[0] + later[k]) / 2
         row[-3], row[-1] = products[i], later[0] * products[i]
         row[-2] = later[0] * cross[columns[i]] * scale[i]
-    if cholesky(room, m, m + 3, 1e-5) < m:
+    if cholesky(room, plain(m), m + 3, 1e-5) < m:
         return Least(0.0, 0.0)
     uu = uv = uw = vv = vw = ww = 0.0
     for i in range(m):

@@ -9,7 +9,7 @@ from typing import NamedTuple
 import numpy as np
 
 from invcausal._data.arrays import Bools, Floats, Ints
-from invcausal._linalg.jit import kernel, routine
+from invcausal._linalg.jit import kernel, plain, routine
 from invcausal._linalg.sweep import Sweep, flip, flip_effect
 from invcausal._models.cells import Quotas, mark_blocked
 from invcausal._models.nested.statistics import (
@@ -113,4 +113,4 @@ def tabu_search(
         else:
             held_until[chosen] = move + 1 + tenures[move]
             move += 1
-        flip(sweep, chosen)
+        flip(sweep, plain(chosen))

@@ -39,7 +39,7 @@ class OrderModel(RowwiseModel):
         data, moments, environments = self.data, self.moments, len(self.data.sizes)
         steps = most_columns(data, sets, np.empty(0, np.int64))
         factor = new_factor(moments.grams[:1], moments.freedom[:1], steps)
-        sums = np.ascontiguousarray(data.sizes[:, None] * moments.means)
+        sums = data.sizes[:, None] * moments.means
         design = new_design(self.standardised, sums, data.edges, data.starts, factor)
         bits, done, smallest = data.rows.bit_length(), 0, []
         for residuals in self._residuals(sets):

@@ -1,0 +1,87 @@
+"""Kernels are compiled once, survive a damaged cache, and also run as plain Python."""
+
+import os
+import subprocess
+import sys
+
+import numpy as np
+import pytest
+
+from tests.conftest import ROOT
+
+EVERY_CALL = """
+import sys, warnings
+import numpy as np
+from numba.core.dispatcher import Dispatcher
+import invcausal as ic
+from invcausal import estimators, simulate
+
+warnings.simplefilter("ignore")
+small, wide = (simulate.random_data(p, rows=100, rng=0) for p in (4, 26))
+X, y, env, system = small.X, small.y, small.env, small.X.join(small.y)
+mixed = X.assign(kind=np.resize(list("abc"), len(X)))
+for test in ("mean", "nonlinear", "linear", "classic", "rank", "ks"):
+    for table in (mixed, np.asfortranarray(X), X.iloc[:, :1]):
+        ic.icp(table, y, env, test=test).confidence_intervals
+    ic.icp(X, y + 3 * (env == 1), env, test=test).diagnose()
+    ic.invariance_test(X, y, env, test=test)
+    ic.discover(system, env, test=test)
+    ic.discover(system, env, test=test, baseline=0)
+for test in ("mean", "linear"):
+    result = ic.icp(wide.X, wide.y, wide.env, test=test, max_nodes=3000)
+    result.confidence_intervals, result.minimal_sets
+for test in ("mean", "nonlinear", "classic"):
+    ic.icp(mixed, y > y.median(), env, test=test).confidence_intervals
+ic.icp(X, np.exp(y / y.std()).round(), env, family="poisson").diagnose()
+ic.hidden_icp(X, y, env), ic.irm(X, y, env), ic.lcd(system, env)
+ic.jci(system, env).bootstrap(2), ic.jci(mixed, env)
+for name in estimators.__all__:
+    if name.endswith("Regressor") and not name.startswith("CoRe"):
+        options = {"target": 0} if name.startswith("JCI") else {}
+        getattr(estimators, name)(**options).fit(X, y, env)
+
+modules = [module for name, module in sys.modules.items() if name.startswith("invcausal")]
+for kernel in {v for module in modules for v in vars(module).values() if isinstance(v, Dispatcher)}:
+    print(f"{kernel.__module__}.{kernel.__name__}", len(kernel.signatures))
+"""
+
+ONE_CALL = """
+import numpy as np
+from invcausal import icp
+rng, env = np.random.default_rng(0), np.repeat([0, 1, 2], 30)
+X = rng.normal(env[:, None] * [2, 0, 1], size=(90, 3))
+y = rng.normal(X[:, 0])
+print(*icp(X, y, env).pvalues.values())
+"""
+
+
+def run(script, **variables):
+    command = [sys.executable, "-W", "error", "-c", script]
+    return subprocess.check_output(command, cwd=ROOT, env=os.environ | variables, text=True)
+
+
+def test_each_kernel_has_one_signature():
+    """With an empty cache, this sees the routines that kernels call too."""
+    counts = dict(line.split() for line in run(EVERY_CALL).splitlines())
+    assert list(counts.values()).count("1") > 15
+    assert [name for name, count in counts.items() if int(count) > 1] == []
+
+
+def test_plain_python_gives_the_same_answer():
+    compiled, plain = (run(ONE_CALL, NUMBA_DISABLE_JIT=flag).split() for flag in "01")
+    assert len(plain) == 3
+    np.testing.assert_allclose(np.array(plain, float), np.array(compiled, float), rtol=1e-8)
+
+
+@pytest.mark.parametrize(("suffix", "kept"), [("nbi", 0), ("nbi", 40), ("nbc", 0), ("nbc", 900)])
+def test_a_damaged_cache_file_is_replaced(tmp_path, suffix, kept):
+    script = (
+        "from invcausal._linalg.tails import log_tail;"
+        "print(log_tail(4.0, 2.0, float('inf')), len(log_tail.stats.cache_hits))"
+    )
+    run(script, NUMBA_CACHE_DIR=str(tmp_path))
+    (path,) = tmp_path.rglob(f"*.{suffix}")
+    path.write_bytes(path.read_bytes()[:kept])
+    for hits in (0, 1):
+        printed = run(script, NUMBA_CACHE_DIR=str(tmp_path)).split()
+        assert list(map(float, printed)) == pytest.approx([-2, hits])
