@@ -117,6 +117,17 @@ def read_options(
     return Options(read_alpha(alpha), max_size, max_nodes, timeout, read_jobs(n_jobs), progress)
 
 
+def default_jobs(alone: int) -> int:
+    """The workers that joblib is configured for. Failing that, one inside a joblib worker, whose
+    siblings have the other cores, and `alone` elsewhere."""
+    from joblib.parallel import get_active_backend
+
+    backend, n_jobs = get_active_backend()
+    if n_jobs or backend.default_n_jobs != 1:
+        return n_jobs or backend.default_n_jobs
+    return 1 if backend.nesting_level else alone
+
+
 class Runner(ExitStack):
     """Runs rounds of tasks through joblib, and shows the progress of long runs."""
 
@@ -127,9 +138,9 @@ class Runner(ExitStack):
 
     @cached_property
     def _parallel(self) -> Any:
-        from joblib.parallel import Parallel, get_active_backend
+        from joblib import Parallel
 
-        n_jobs = self._options.n_jobs or get_active_backend()[1] or -1
+        n_jobs = self._options.n_jobs or default_jobs(alone=-1)
         # A read-only array, as processes get by default, would make numba compile all over again.
         return self.enter_context(Parallel(n_jobs, prefer="threads", batch_size=1, mmap_mode="c"))
 

@@ -133,6 +133,7 @@ class JCIResult(Reported):
 
         An edge of `graph` gets ``stability`` for being there and ``mark_stability`` for having the
         same marks; one of `ancestors` gets ``stability``. Rows are drawn within each environment.
+        `n_jobs` is by default that of `jci`, or of an enclosing ``joblib.parallel_config``, else 1.
         """
         options = replace(self._options, n_jobs=read_jobs(n_jobs) or self._options.n_jobs)
         resamples = read_count("resamples", resamples)

@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from invcausal._budget import Options, Runner
+from invcausal._budget import Options, Runner, default_jobs
 from invcausal._data.arrays import Floats
 from invcausal._data.moments import compute_moments
 from invcausal._jci.fci.ancestry import closure
@@ -32,7 +32,8 @@ def resampled(test: Independence, pag: Pag, options: Options, times: int, rng: A
         partial(_once, test, pag, inner, own) for own in np.random.default_rng(rng).spawn(times)
     ]
     # Most of the time is Python's, so threads gain nothing unless the user has a backend in mind.
-    with Runner(replace(options, n_jobs=options.n_jobs or 1), "resamples", times) as runner:
+    outer = replace(options, n_jobs=options.n_jobs or default_jobs(alone=1))
+    with Runner(outer, "resamples", times) as runner:
         for start in range(0, times, _A_ROUND):
             outcomes = runner.run(tasks[start : start + _A_ROUND], np.inf)
             totals += np.sum(outcomes, axis=0)
