@@ -11,8 +11,12 @@ import pytest
 from distributed import Client, LocalCluster
 
 from invcausal import _budget as budget
-from invcausal import icp, simulate
+from invcausal import icp, jci, simulate
+from invcausal._data.reading import read_problem
 from invcausal._icp.search import enumeration, prover
+from invcausal._models.choice import choose_model
+from invcausal._models.mean import model as mean
+from invcausal._models.nested import explorer
 
 
 def run(data, **options):
@@ -100,6 +104,95 @@ def test_max_size_reaches_many_variables():
     assert result.exact
     assert set(data.parents) in result.accepted_sets
     assert set(result.parents) <= set(data.parents)
+
+
+def planned(test, variables=14):
+    """A model that accepts many sets, only just, and the plan to list them."""
+    data = simulate.random_data(variables, rows=300, noise="lognormal", rng=0)
+    model = choose_model(read_problem(data.X, data.y, data.env), test, "auto").model
+    return model, enumeration.plan_enumeration(model, range(variables), budget.Options(0.05))
+
+
+@pytest.mark.parametrize("test", ["mean", "linear"])
+def test_a_scan_gives_up_once_its_spare_work_is_done(test, monkeypatch):
+    monkeypatch.setattr("invcausal._models.linear.model.WORK_PER_CALL", 1)
+    model, plan = planned(test)
+    chunk = next(enumeration._chunks(plan, 15))
+    whole = model.scan(chunk, 0.05, 14, model.no_records())
+    part = model.scan(chunk, 0.05, 14, model.no_records(), whole.extra_work / 4)
+    assert (whole.complete, part.complete) == (True, False)
+    assert 0 < part.extra_work < whole.extra_work / 2
+    assert (part.accepted <= whole.accepted).all()
+
+
+def test_a_chunk_that_overruns_its_share_goes_again(monkeypatch):
+    monkeypatch.setattr(enumeration, "_CHUNK_WORK", 1)
+    (model, plan), options, shares = planned("mean"), budget.Options(0.05), []
+    whole, scan = enumeration.enumerate_sets(model, plan, options, budget.Budget()), model.scan
+
+    def needy(chunk, alpha, max_size, best, spare):
+        shares.append(spare)
+        return scan(chunk, alpha, max_size, best)._replace(complete=spare > 5e11)
+
+    monkeypatch.setattr(model, "scan", needy)
+    again = enumeration.enumerate_sets(model, plan, options, budget.Budget(1e12))
+    assert again.complete
+    assert len(shares) == 2 * plan.batches - 1
+    assert list(again.accepted) == list(whole.accepted) != []
+    assert not enumeration.enumerate_sets(model, plan, options, budget.Budget(1e11)).complete
+
+
+def test_spline_blocks_cost_a_search_their_columns(monkeypatch):
+    """What the walks are charged covers at least the multiplications of their sweeps."""
+    model, _ = planned("nonlinear")
+    search = prover.Prover(model, budget.Options(0.05), frozenset(range(14)), frozenset())
+    flips, walk, none = [], explorer.tabu_search, np.zeros(14, bool)
+    monkeypatch.setattr(explorer, "tabu_search", lambda *a: flips.append(walk(*a)) or flips[-1])
+    finding = search.bounds.wander(search.ask(alpha=0.999).question, [none], ~none, 0, 1e7)
+    products = sum(flips) * model.data.widths.min() * model.moments.grams.size
+    assert finding.work > 0.1 * products > 0
+
+
+def test_many_quotas_make_a_node_dearer():
+    model, _ = planned("mean")
+    search = prover.Prover(model, budget.Options(0.05), frozenset(range(14)), frozenset())
+    questions = [search.ask(quotas=[(frozenset(range(14)), 14)] * n) for n in (0, 1000)]
+    free, limited = (search.bounds.prove(q.question, q.cells, np.inf, 200) for q in questions)
+    assert free.nodes == limited.nodes
+    assert limited.work - free.work > 1000 * 14 * 0.25 * free.nodes
+
+
+def test_intervals_short_of_work_read_the_rows_less_and_are_hardly_narrower(monkeypatch):
+    model, plan = planned("mean")
+    found = enumeration.enumerate_sets(model, plan, budget.Options(1e-4), budget.Budget())
+    chunk, passes, widen = next(found.accepted.chunks()), [], mean.widen_robust_intervals
+    monkeypatch.setattr(
+        mean, "widen_robust_intervals", lambda *a: passes.append(len(a[4])) or widen(*a)
+    )
+    fine, many = model.intervals(*chunk, 0.05), sum(passes)
+    passes.clear()
+    coarse = model.intervals(*chunk, 0.05, 0.0)
+    assert sum(passes) == len(chunk[0].fixed) < many
+    assert (np.diff(coarse) >= 0.9 * np.diff(fine)).all()
+
+
+def test_the_default_workers_follow_joblib_and_are_one_inside_a_worker():
+    assert budget.default_jobs(alone=-1) == -1
+    with joblib.parallel_config(n_jobs=3):
+        assert budget.default_jobs(alone=1) == 3
+    for backend in ("threading", "loky"):
+        tasks = (joblib.delayed(budget.default_jobs)(-1) for _ in range(2))
+        assert joblib.Parallel(2, backend)(tasks) == [1, 1]
+
+
+def test_the_bootstrap_follows_parallel_config(capsys):
+    data = simulate.random_data(3, rows=100, rng=0)
+    result = jci(data.X, data.env)
+    alone = result.bootstrap(4, rng=0).graph.edges(data=True)
+    with joblib.parallel_config(backend="threading", n_jobs=2, verbose=1):
+        spread = result.bootstrap(4, rng=0).graph.edges(data=True)
+    assert "2 concurrent workers" in capsys.readouterr().err
+    assert list(spread) == list(alone)
 
 
 @pytest.fixture(scope="module")

@@ -40,6 +40,7 @@ class Finding(NamedTuple):
 class Bounds(Protocol):
     """What a model offers in order to be searched without testing every set."""
 
+    step_work: float  # a task may take this long, however little it is given
     node_work: float
     tightening_work: float
 

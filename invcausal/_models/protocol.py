@@ -22,6 +22,7 @@ from invcausal._models.families import Family
 from invcausal._models.intervals import ends_of, new_intervals, widen_intervals
 
 LOWEST_LOG_P = -1e300
+_CALL_WORK = 2e5
 
 
 class Chunk(NamedTuple):
@@ -57,6 +58,7 @@ class Scan(NamedTuple):
     accepted: Bools  # (rows of fixed, subsets of varying)
     best: Floats  # the best log p-value of a set without each variable, and last of any set
     extra_work: float = 0.0  # beyond what Model.work foresaw
+    complete: bool = True  # if not, the sets that were not reached count as rejected
 
 
 class Model(ABC):
@@ -95,9 +97,18 @@ class Model(ABC):
         It is a formula, not a timing, so that a budget ends at the same point on every machine.
         """
 
+    def single_work(self, size: int) -> float:
+        """The work of `log_p` for one set of this size, with the call from Python."""
+        return _CALL_WORK + self.work(size, 0)
+
     @abstractmethod
-    def scan(self, chunk: Chunk, alpha: float, max_size: int, best: Floats) -> Scan:
-        """Test a chunk's sets of up to `max_size` variables, and improve on `best`."""
+    def scan(
+        self, chunk: Chunk, alpha: float, max_size: int, best: Floats, spare: float = np.inf
+    ) -> Scan:
+        """Test a chunk's sets of up to `max_size` variables, and improve on `best`.
+
+        It gives up once it has done `spare` more work than was foreseen.
+        """
 
     def bounds(self) -> Bounds | None:
         """Fresh bounds, with which a search need not test every set; None if there are none."""
@@ -143,8 +154,13 @@ class Model(ABC):
         df = self.moments.freedom[POOLED] - np.arange(len(self.data.values), dtype=float)
         return np.where(df > 0, self.quantiles(alpha, df) ** 2 / np.maximum(df, 1), np.inf)
 
-    def intervals(self, chunk: Chunk, accepted: Bools, alpha: float) -> Floats:
-        """For each effect, the lowest and highest end of its intervals in the accepted sets."""
+    def intervals(
+        self, chunk: Chunk, accepted: Bools, alpha: float, work: float = np.inf
+    ) -> Floats:
+        """For each effect, the lowest and highest end of its intervals in the accepted sets.
+
+        A model may give wider intervals in order to stay within `work`.
+        """
         effects, steps = list_effects(self.data, self.moments), most_columns(self.data, *chunk)
         intervals = new_intervals(effects, self.reaches(alpha))
         factor = new_factor(self.moments.grams[:1], self.moments.freedom[:1], steps)

@@ -23,7 +23,9 @@ class RowwiseModel(Model):
     def log_ps(self, sets: Ints) -> Floats:
         """The log p-values of these sets, each a row of variables padded with -1."""
 
-    def scan(self, chunk: Chunk, alpha: float, max_size: int, best: Floats) -> Scan:
+    def scan(
+        self, chunk: Chunk, alpha: float, max_size: int, best: Floats, spare: float = np.inf
+    ) -> Scan:
         log_ps = self.log_ps(chunk.fixed)
         lacks = np.ones((len(log_ps), len(best)), bool)
         lacks[:, :-1] = ~chunk.holds(len(best) - 1)[0]

@@ -1,6 +1,7 @@
 """Checks of the model's assumptions on one set, through statsmodels."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
+from itertools import combinations
 from typing import NamedTuple
 
 import numpy as np
@@ -18,7 +19,10 @@ _LEVEL = 1e-3
 _LEAST_SHARE = 0.01
 _LEAST_AUTOCORRELATION = 0.1
 _NEAR_IDENTITY = 0.97
-_MOST_CELLS = 2_000_000
+_MOST_CELLS = 500_000
+_MOST_PAIRS, _MOST_PAIR_COLUMNS = 3, 16
+
+Term = tuple[tuple[int, ...], Floats]  # some variables, and columns made from them
 
 
 class Check(NamedTuple):
@@ -29,15 +33,22 @@ class Check(NamedTuple):
     pvalue: float = np.nan
     variables: tuple[int, ...] = ()  # -1 is the target
 
+    @property
+    def significant(self) -> bool:
+        """Whether it is there at all, however small."""
+        return self.pvalue < _LEVEL
+
 
 def check_assumptions(model: Model, source: Model, variables: Sequence[int]) -> dict[str, Check]:
-    """All checks. `source` has the variables as given, where `test` has their splines."""
+    """All checks. `source` has the variables as given, where `model` has their splines."""
     data = source.data
     residuals, variance = model.residuals(variables)
     pearson = residuals / np.sqrt(variance)
     pearson = pearson - data.environment_means(pearson)
     pearson /= np.sqrt(data.environment_means(pearson**2)) + 1e-300
-    checks = dict.fromkeys(["nonlinearity", "heteroscedasticity", "autocorrelation"], Check())
+    checks = dict.fromkeys(
+        ["nonlinearity", "interaction", "heteroscedasticity", "autocorrelation"], Check()
+    )
     checks["near-identity"] = _near_identity(source)
     if not pearson.any():
         return checks
@@ -45,25 +56,37 @@ def check_assumptions(model: Model, source: Model, variables: Sequence[int]) -> 
 
     columns = data.columns(variables)
     rows = slice(None, None, 1 + data.rows * len(columns) // _MOST_CELLS)
-    design = source.moments.standardise(data, columns)
-    design /= design.std(axis=1, keepdims=True) + 1e-300
-    owners = data.owners[columns]
-    curved = [i for i, column in enumerate(design) if len(np.unique(column[rows])) > 3]
+    design = source.moments.standardise(data, columns)[:, rows]
+    design = design / (design.std(axis=1, keepdims=True) + 1e-300)
+    owners, weight = data.owners[columns], np.sqrt(variance[rows])
+    _, firsts, counts = np.unique(data.codes[rows], return_index=True, return_counts=True)
+    if len(weight) <= len(counts) + 4 * len(columns) + 10 or not columns:
+        return checks
 
     def within(vectors: Floats) -> Floats:
-        return (vectors - np.array([data.environment_means(v) for v in vectors]))[:, rows].T
+        means = np.add.reduceat(vectors, firsts, axis=1) / counts
+        return (vectors - np.repeat(means, counts, axis=1)).T
 
-    if data.rows > len(data.sizes) + 4 * len(columns) + 10:
-        weight = np.sqrt(variance)
-        if curved and model.linear:
-            clipped = np.clip(design, -3, 3)
-            bends = {int(owners[i]): within(weight * clipped[i] ** [[2], [3]]) for i in curved}
-            response = within((residuals / weight)[None])[:, 0]
-            checks["nonlinearity"] = _nonlinearity(response, within(weight * design), bends)
-        if columns and model.family.additive:
-            checks["heteroscedasticity"] = _heteroscedasticity(
-                pearson[rows], within(design), owners
-            )
+    response, linear = within(residuals[None, rows] / weight)[:, 0], within(weight * design)
+    clipped = np.clip(design, -3, 3)
+    curves: list[Term] = [
+        ((int(j),), within(weight * np.array([column**2, column**2 * column])))
+        for j, column in zip(owners, clipped, strict=True)
+        if len(np.unique(column)) > 3
+    ]
+    if model.linear:
+        checks["nonlinearity"] = _missing_terms(response, linear, curves, 1)
+    blocks = {j: design[owners == j] for j in variables}
+    products = (
+        ((j, k), within(weight * (blocks[j][:, None] * blocks[k]).reshape(-1, len(weight))))
+        for j, k in combinations(variables, 2)
+        if len(blocks[j]) * len(blocks[k]) <= _MOST_PAIR_COLUMNS
+    )
+    # Beyond the curves, or a square would pass for the product of two correlated variables.
+    additive = np.hstack([linear, *(powers for _, powers in curves)])
+    checks["interaction"] = _missing_terms(response, additive, products, _MOST_PAIRS)
+    if model.family.additive:
+        checks["heteroscedasticity"] = _heteroscedasticity(pearson[rows], within(design), owners)
     return checks
 
 
@@ -73,17 +96,28 @@ def _basis(columns: Floats) -> Floats:
     return vectors[:, singular > 1e-6]
 
 
-def _nonlinearity(response: Floats, design: Floats, bends: dict[int, Floats]) -> Check:
-    """The share of the residual variance that one variable's square and cube explain."""
-    basis, found = _basis(design), []
+def _missing_terms(response: Floats, design: Floats, terms: Iterable[Term], most: int) -> Check:
+    """The share of the residual variance that the strongest term explains beyond the design.
+
+    Its variables are joined by those of the next terms that matter, up to `most` terms in all.
+    """
+    basis, tried = _basis(design), 0
     response = response - basis @ (basis.T @ response)
-    for variable, powers in bends.items():
-        extra = _basis(powers - basis @ (basis.T @ powers))
-        if extra.size:
-            fit = OLS(response, extra, hasconst=False).fit(cov_type="HC1")
-            wald = fit.params @ np.linalg.pinv(fit.cov_params()) @ fit.params
-            found.append((fit.rsquared, chdtrc(extra.shape[1], abs(wald)), variable))
-    return _strongest(found)
+    leaders: list[tuple[float, tuple[int, ...], Floats]] = []
+    for variables, columns in terms:
+        extra = _basis(columns - basis @ (basis.T @ columns))
+        if extra.size and response.any():
+            leaders.append((float(np.sum((response @ extra) ** 2)), variables, extra))
+            leaders, tried = sorted(leaders, key=lambda leader: -leader[0])[:most], tried + 1
+    found = []
+    for _, variables, extra in leaders:
+        fit = OLS(response, extra, hasconst=False).fit(cov_type="HC1")
+        wald = fit.params @ np.linalg.pinv(fit.cov_params()) @ fit.params
+        found.append(_judged(fit.rsquared, chdtrc(extra.shape[1], abs(wald)) * tried, variables))
+    if not found:
+        return Check()
+    involved = {j for check in found if check.flagged for j in check.variables}
+    return found[0]._replace(variables=tuple(sorted(involved.union(found[0].variables))))
 
 
 def _heteroscedasticity(residuals: Floats, design: Floats, owners: np.ndarray) -> Check:
@@ -98,15 +132,15 @@ def _heteroscedasticity(residuals: Floats, design: Floats, owners: np.ndarray) -
                 clipped, np.column_stack([np.ones(len(own)), basis])
             )
             found.append((statistic / len(own), pvalue, variable))
-    return _strongest(found)
-
-
-def _strongest(found: list[tuple[float, float, int]]) -> Check:
     if not found:
         return Check()
     share, pvalue, variable = max(found)
-    pvalue = min(float(pvalue) * len(found), 1.0)
-    return Check(bool(pvalue < _LEVEL and share > _LEAST_SHARE), float(share), pvalue, (variable,))
+    return _judged(share, pvalue * len(found), (variable,))
+
+
+def _judged(share: float, pvalue: float, variables: tuple[int, ...]) -> Check:
+    flagged = bool(pvalue < _LEVEL and share > _LEAST_SHARE)
+    return Check(flagged, float(share), min(float(pvalue), 1.0), variables)
 
 
 def _autocorrelation(residuals: Floats, environments: int) -> Check:

@@ -11,7 +11,8 @@ from invcausal._budget import Budget, Options
 from invcausal._data.moments import select_moments
 from invcausal._data.subsets import Subset
 from invcausal._icp.diagnosis.comparisons import Discrepancies, compare_environments
-from invcausal._icp.search.enumeration import affordable, best_set, enumerate_sets, plan_enumeration
+from invcausal._icp.diagnosis.misfit import Fit, best_fit
+from invcausal._icp.search.enumeration import affordable, enumerate_sets, plan_enumeration
 from invcausal._icp.search.ranking import Ranker
 from invcausal._models.protocol import Model
 
@@ -27,10 +28,17 @@ class ClosestSets(NamedTuple):
 
     sets: dict[Subset, float]  # with their p-values
     comparisons: list[Discrepancies]
-    without: dict[int, float]  # the best p-value without each environment that was tried
-    rescuer: int | None
-    pool: list[int]  # the variables searched
+    best: Fit
+    without: dict[int, Fit]  # for each environment that was left out; sets are of places in `pool`
+    suspect: int | None  # the one without which the fit is best
+    pool: list[int]  # the variables searched, the most important first
+    blanket: Subset  # those of them that predict the target
     rejected: bool  # no accepted set is known
+
+    @property
+    def rescuer(self) -> int | None:
+        """The suspect, if some set is accepted without it."""
+        return None if self.suspect is None or self.without[self.suspect].misfit else self.suspect
 
 
 def find_closest_sets(model: Model, options: Options, doubted: bool) -> ClosestSets:
@@ -40,24 +48,32 @@ def find_closest_sets(model: Model, options: Options, doubted: bool) -> ClosestS
     environments = len(model.data.sizes)
     tries = min(environments, _MOST_LEFT_OUT) if doubted and environments > 2 else 0
     order, size = Ranker(model.data, model.moments).rank()
-    pool = affordable(model, order[: max(size + 4, 12)], options, _WORK / (1 + tries))
-    best = best_set(model, pool, options)[0]
+    work = _WORK / (1 + tries)
+    pool = affordable(model, order[: max(size + 4, 12)], options, work)
+    fit = best_fit(model, pool, options, _WORK / 2)
+    best = fit.subset
     nearby = [s for s in (best, *(best ^ {j} for j in pool)) if len(s) <= options.largest(len(s))]
     sets = sorted(nearby, key=lambda s: -model.log_p(sorted(s)))[:_BEST_SETS]
 
     def compare(subset: Subset) -> Discrepancies:
         return compare_environments(model, sorted(subset), alpha)
 
-    rejected = doubted and model.pvalue(sorted(best)) <= alpha
-    without, rescuer = {}, None
+    rejected = doubted and fit.pvalue <= alpha
     suspects = np.minimum(
         compare(best).strength, compare(frozenset(order[:size])).strength
     ).argsort()
-    for e in suspects[: tries * rejected].tolist():
-        without[e] = best_set(_without(model, e), pool, options)[1]
-    if max(without.values(), default=0) > alpha:
-        rescuer = max(without, key=without.__getitem__)
-        plainest = _plainest(model, rescuer, pool, options)
+    columns = [*model.data.columns(pool), -1]
+    moments = select_moments(model.moments, columns, range(environments))
+    on_pool = model.on(model.data.select(pool), moments)
+    without = {
+        e: best_fit(_without(on_pool, e), range(len(pool)), options, work)
+        for e in suspects[: tries * rejected].tolist()
+    }
+    suspect = min(without, key=lambda e: (without[e].misfit, -without[e].pvalue), default=None)
+    rescuer = None if suspect is None or without[suspect].misfit else suspect
+    if rescuer is not None:
+        known = frozenset(pool[place] for place in without[rescuer].subset)
+        plainest = _plainest(model, rescuer, pool, options, known)
         sets = [plainest, *(s for s in sets if s != plainest)][:_BEST_SETS]
     pvalues = {subset: model.pvalue(sorted(subset)) for subset in sets}
     comparisons = list(map(compare, sets))
@@ -68,7 +84,9 @@ def find_closest_sets(model: Model, options: Options, doubted: bool) -> ClosestS
             compare_environments(rest, sorted(subset), alpha).with_entry(found, rescuer)
             for subset, found in zip(sets, comparisons, strict=True)
         ]
-    return ClosestSets(pvalues, comparisons, without, rescuer, pool, rejected)
+    return ClosestSets(
+        pvalues, comparisons, fit, without, suspect, pool, frozenset(pool[:size]), rejected
+    )
 
 
 def _without(model: Model, environment: int) -> Model:
@@ -77,14 +95,17 @@ def _without(model: Model, environment: int) -> Model:
     return model.on(model.data.keep_environments(kept), moments)
 
 
-def _plainest(model: Model, environment: int, pool: list[int], options: Options) -> Subset:
+def _plainest(
+    model: Model, environment: int, pool: list[int], options: Options, known: Subset
+) -> Subset:
     """Of the sets invariant elsewhere, the best predictor that differs here in one way only.
 
-    A set that lacks a parent, or holds a child, turns one change into several.
+    A set that lacks a parent, or holds a child, turns one change into several. `known` is one
+    that is invariant elsewhere, in case the work ends before any is found.
     """
     rest = _without(model, environment)
     accepted = enumerate_sets(
-        rest, plan_enumeration(rest, pool, options), options, Budget()
+        rest, plan_enumeration(rest, pool, options), options, Budget(_WORK)
     ).accepted
     order, size = Ranker(rest.data, rest.moments).rank()
     # Variables outside the blanket would only repeat each candidate many times.
@@ -95,4 +116,4 @@ def _plainest(model: Model, environment: int, pool: list[int], options: Options)
         found = compare_environments(model, sorted(subset), options.alpha)
         return min(found.remainder[environment], _EXPLAINED), -found.variance
 
-    return max(islice(candidates, most), key=merit)
+    return max(islice(candidates, most), key=merit, default=known)

@@ -11,6 +11,7 @@ from invcausal._data.problem import Problem
 from invcausal._icp.diagnosis.checks import Check, check_assumptions
 from invcausal._icp.diagnosis.closest_sets import ClosestSets, find_closest_sets
 from invcausal._icp.diagnosis.findings import Finding, list_findings
+from invcausal._icp.diagnosis.remedies import Remedy, rank_remedies
 from invcausal._icp.search.answer import Answer
 from invcausal._icp.search.width import narrowed
 from invcausal._models.choice import Choice
@@ -31,12 +32,13 @@ class Diagnosis(Reported):
     _data: Problem
     _closest: ClosestSets
     _checks: dict[str, Check]
+    _remedies: list[Remedy]
     _worst: int | None
     _findings: list[Finding]
 
     @property
     def cause(self) -> str:
-        """The main finding, in a sentence."""
+        """What the remedy that helps most is for, and how much it helps."""
         return self._findings[0].what
 
     @property
@@ -73,7 +75,13 @@ class Diagnosis(Reported):
     @property
     def without(self) -> dict[Hashable, float]:
         """The best p-value found without each of up to twelve suspect environments."""
-        return {self._data.environments[e]: p for e, p in self._closest.without.items()}
+        return {self._data.environments[e]: fit.pvalue for e, fit in self._closest.without.items()}
+
+    @property
+    def remedies(self) -> pd.DataFrame:
+        """The remedies tried, best first: the share of the misfit removed, and the p-value then."""
+        table = pd.DataFrame(self._remedies, columns=list(Remedy._fields))
+        return table.set_index("name").rename_axis(None)[["removed", "pvalue"]]
 
     @property
     def sets(self) -> dict[tuple[Hashable, ...], float]:
@@ -106,7 +114,7 @@ class Diagnosis(Reported):
 
     @property
     def checks(self) -> pd.DataFrame:
-        """Nonlinearity, heteroscedasticity, autocorrelation and near-identities."""
+        """Nonlinearity, interaction, heteroscedasticity, autocorrelation and near-identities."""
         names = (*self._data.names, self._data.target)
         table = pd.DataFrame(list(self._checks.values()), index=list(self._checks))
         return table.assign(variables=[tuple(names[j] for j in own) for own in table["variables"]])
@@ -166,8 +174,9 @@ def diagnose(choice: Choice, answer: Answer) -> Diagnosis:
     found, worst = closest.comparisons[0], closest.rescuer
     if worst is None and any(found.kind):
         worst = int(found.strength.argmin())
-    findings = list_findings(model, closest, checks, worst)
-    return Diagnosis(model, source.data, closest, checks, worst, findings)
+    remedies = rank_remedies(model, source, closest, checks, answer.options)
+    findings = list_findings(model, closest, checks, remedies, worst)
+    return Diagnosis(model, source.data, closest, checks, remedies, worst, findings)
 
 
 def _set_text(names: tuple[Hashable, ...]) -> str:

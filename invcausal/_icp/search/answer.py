@@ -161,7 +161,11 @@ class Listed(Answer):
     @cached_property
     def intervals(self) -> Floats:
         alpha, owners = self.options.alpha, list_effects(self.model.data, self.model.moments).owners
-        ends = [self.model.intervals(*chunk, alpha) for chunk in self._accepted.chunks()]
+        per_set = self.options.default_work / max(len(self._accepted), 1)
+        ends = [
+            self.model.intervals(chunk, flags, alpha, per_set * np.count_nonzero(flags))
+            for chunk, flags in self._accepted.chunks()
+        ]
         # A set that lacks a variable says that its effect is zero.
         lacked = ~np.isin(owners, list(self.certified))[:, None]
         stack = np.array([*ends, np.where(lacked, 0.0, [np.inf, -np.inf])])

@@ -13,6 +13,7 @@ from invcausal._icp.search.prover import Inquiry, Prover
 from invcausal._models.protocol import Model
 
 _LISTING_WORK = 3e9
+_ASKING_WORK, _QUOTA_WORK = 2e5, 3e3  # of putting a question, and each of its quotas
 _LADDER = (1e-2, 1e-3, 1e-4, 1e-6, 1e-9, 1e-12, 1e-20, 1e-50, 1e-100, 1e-300)
 
 
@@ -87,8 +88,13 @@ class Bounded(Partial):
     def avoiding(self, group: Subset, budget: Budget) -> Verdict:
         with budget.portion(0.2) as portion:
             allowed = portion if budget.work > FIGURE_WORK / 100 else Budget(0)
-            inquiry = self._settle(self._new_prover(), allowed, group)
+            inquiry = self._settle(self._group_prover, allowed, group)
         return Verdict(inquiry.witness, inquiry.refuted)
+
+    @cached_property
+    def _group_prover(self) -> Prover:
+        """One for all the questions of `groups`, since making one reads the rows."""
+        return self._new_prover()
 
     def _settle(
         self,
@@ -97,6 +103,7 @@ class Bounded(Partial):
         lacking: Subset = frozenset(),
         quotas: Sequence[tuple[Subset, int]] = (),
     ) -> Inquiry:
+        budget.spend(_ASKING_WORK + _QUOTA_WORK * len(quotas), 0)
         inquiry = prover.ask(self.certified, lacking, quotas)
         return prover.settle(inquiry, budget, self.witnesses)
 

@@ -73,36 +73,50 @@ def plan_enumeration(model: Model, ranking: Sequence[int], options: Options) -> 
 
 
 def enumerate_sets(model: Model, plan: Plan, options: Options, budget: Budget) -> Enumeration:
-    """Carry out a plan, unless the deadline comes or unforeseen work alone uses up the budget."""
+    """Carry out a plan, unless the deadline comes or unforeseen work uses up the budget.
+
+    That work may always take half the budget, since a plan given up near its end proves nothing.
+    """
     best, accepted, done = model.no_records(), AcceptedSets(len(model.data.names)), 0
-    chunks = _chunks(plan, len(best))
+    chunks, unfinished = _chunks(plan, len(best)), list[Chunk]()
+    allowed = max(budget.work - plan.work, budget.work / 2) if budget.work < math.inf else math.inf
     with Runner(options, "sets", plan.batches << len(plan.varying)) as runner:
         # The first chunk goes alone: it sets the records that spare the others most of their work.
         width, overrun = 1, 0.0
-        while round_ := list(islice(chunks, width)):
-            tasks = [partial(model.scan, c, options.alpha, plan.max_size, best) for c in round_]
-            batches = sum(len(chunk.fixed) for chunk in round_)
-            scans = runner.run(tasks, batches * plan.batch_work)
+        # A chunk that needed more than its share of what is left goes again, alone.
+        while round_ := [unfinished.pop(0)] if unfinished else list(islice(chunks, width)):
+            arguments = options.alpha, plan.max_size, best, (allowed - overrun) / len(round_)
+            tasks = [partial(model.scan, chunk, *arguments) for chunk in round_]
+            scans = runner.run(tasks, sum(len(chunk.fixed) for chunk in round_) * plan.batch_work)
             for chunk, scan in zip(round_, scans, strict=True):
-                accepted.add(chunk, scan.accepted)
-                best = np.maximum(best, scan.best)
-            runner.advance(batches << len(plan.varying))
-            done += batches
-            overrun += sum(scan.extra_work for scan in scans)
-            if done == plan.batches or budget.late or overrun > budget.work:
+                best, overrun = np.maximum(best, scan.best), overrun + scan.extra_work
+                if scan.complete or len(round_) == 1:
+                    accepted.add(chunk, scan.accepted)
+                if scan.complete:
+                    runner.advance(len(chunk.fixed) << len(plan.varying))
+                    done += len(chunk.fixed)
+                else:
+                    unfinished.append(chunk)
+            stuck = len(round_) == 1 and not scans[0].complete
+            if done == plan.batches or budget.late or overrun > allowed or stuck:
                 break
             width = _CHUNKS_A_ROUND
     budget.spend(done * plan.batch_work + overrun, min(done << len(plan.varying), plan.sets))
     return Enumeration(accepted, best, done == plan.batches)
 
 
-def best_set(model: Model, ranking: Sequence[int], options: Options) -> tuple[Subset, float]:
-    """The subset of a few variables with the highest p-value, however low, and that p-value."""
+def best_set(model: Model, ranking: Sequence[int], options: Options, spare: float) -> Subset:
+    """The subset of a few variables with the highest p-value, however low.
+
+    If that takes `spare` more work than planned, it is the best of those reached.
+    """
     plan, best = plan_enumeration(model, ranking, options), model.no_records()
     best[:] = LOWEST_LOG_P
     for chunk in _chunks(plan, len(best)):
-        best = model.scan(chunk, options.alpha, plan.max_size, best).best
-    return best_members(best, ranking), float(model.to_pvalue(best)[-1])
+        _, best, extra_work, _ = model.scan(chunk, options.alpha, plan.max_size, best, spare)
+        if (spare := spare - extra_work) <= 0:
+            break
+    return best_members(best, ranking)
 
 
 def best_members(best: Floats, variables: Iterable[int]) -> Subset:

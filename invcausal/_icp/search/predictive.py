@@ -31,7 +31,7 @@ class Predictive(NamedTuple):
 def costs(data: Problem, moments: Moments, masks: Bools, fit: int = POOLED) -> Floats:
     """Schwarz's criterion for least squares on each set, given as a row of flags."""
     used = np.flatnonzero(masks.any(axis=0))
-    columns, masks = [*data.columns(used), -1], masks[:, used]
+    columns, masks = [*data.columns(used), -1], masks.take(used, axis=1)
     gram, starts = moments.grams[fit][np.ix_(columns, columns)], np.cumsum([0, *data.widths[used]])
     factor = new_factor(gram[None], moments.freedom[fit : fit + 1], len(gram) - 1)
     weights = np.empty((len(masks), len(gram)))
@@ -49,14 +49,16 @@ def most_predictive(model: Model, options: Options, barred: Subset = frozenset()
         for most, work in [(len(order), _QUICK_WORK), (size, _BLANKET_WORK)]
     )
     pool = max(pools, key=len)
-    found = enumerate_sets(model, plan_enumeration(model, pool, options), options, Budget())
+    found = enumerate_sets(
+        model, plan_enumeration(model, pool, options), options, Budget(_CLIMB_WORK)
+    )
     leaders = [_cheapest(model, masks) for masks in found.accepted.masks()]
     start = (
         min(leaders, key=lambda leader: leader[0])[1]
         if leaders
-        else best_set(model, pool, options)[0]
+        else best_set(model, pool, options, _BLANKET_WORK)
     )
-    if len(pool) == len(order):
+    if len(pool) == len(order) and found.complete:
         return Predictive(start, bool(leaders), True)
     blanket = frozenset(order[: options.largest(size)])
     ends = [max(_climb(model, own, order, options)) for own in dict.fromkeys([start, blanket])]
@@ -87,7 +89,5 @@ def _climb(
             yield False, max(log_ps), sorted(best)
         if best == subset:
             return
-        subset, work = (
-            best,
-            work + len(near) * (model.work(len(subset), 0) + 2e5 * (not accepted.any())),
-        )
+        each = model.work(len(subset), 0) if accepted.any() else model.single_work(len(subset))
+        subset, work = best, work + len(near) * each

@@ -104,7 +104,8 @@ class Prover:
                 # Those that have had least go first, and a few at a time: one witness often
                 # answers for many.
                 chosen = sorted(inquiries.values(), key=lambda inquiry: inquiry.rounds)
-                chosen = chosen[: _TASKS // 2 if chosen[0].rounds else 1]
+                most = min(_TASKS // 2, 1 + budget.work / (2 * self.bounds.step_work))
+                chosen = chosen[: int(most) if chosen[0].rounds else 1]
                 unwanted = mask_of(frozenset(inquiries), self.variables)
                 self._round(chosen, known, unwanted, budget, runner)
                 known += [i.witness for i in chosen if i.witness is not None]
@@ -138,10 +139,12 @@ class Prover:
             work = min(_FIRST_TASK_WORK * 2 ** min(inquiry.rounds, 20), share * _TASK_WORK)
             work = min(work, budget.work / len(inquiries))
             work = min(work, budget.nodes / len(inquiries) * bounds.node_work)
-            piles = min(int(work / (_TASK_WORK / 4)) + 1, share, len(inquiry.cells))
+            piles = min(
+                int(work / max(_TASK_WORK / 4, bounds.step_work)) + 1, share, len(inquiry.cells)
+            )
             each, nodes = min(work / piles, _TASK_WORK), budget.nodes / len(inquiries) / piles
             wandering = work * max(_WANDERING * 0.9**inquiry.rounds, _WANDERING / 4)
-            walks = int(wandering / _TASK_WORK) + 1
+            walks = int(wandering / max(_TASK_WORK, bounds.step_work)) + 1
             for _ in range(walks):
                 arguments = origins, unwanted, inquiry.walks, wandering / walks
                 tasks.append(partial(bounds.wander, inquiry.question, *arguments))

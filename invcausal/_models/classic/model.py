@@ -33,7 +33,9 @@ class ClassicModel(Model):
         per_fit = 60 + (1 + varying) * size * len(self.data.values) / 4 + 25 * varying**2
         return (len(self.data.sizes) + 1) * (per_fit + 3 * 2**varying) + 10 * 2**varying
 
-    def scan(self, chunk: Chunk, alpha: float, max_size: int, best: Floats) -> Scan:
+    def scan(
+        self, chunk: Chunk, alpha: float, max_size: int, best: Floats, spare: float = np.inf
+    ) -> Scan:
         moments, steps = self.moments, most_columns(self.data, *chunk)
         batch = new_batch(self.data.starts, chunk.varying, steps)
         records = new_records(

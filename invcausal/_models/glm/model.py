@@ -51,7 +51,9 @@ class GLMModel(RowwiseModel):
         by_row = 5 * (0.5 + 0.1 * width + 0.015 * width**2)
         return 1000 + self.data.rows * by_row + len(self.data.sizes) * (300 + 20 * width**2)
 
-    def intervals(self, chunk: Chunk, accepted: Bools, alpha: float) -> Floats:
+    def intervals(
+        self, chunk: Chunk, accepted: Bools, alpha: float, work: float = np.inf
+    ) -> Floats:
         effects, sets = list_effects(self.data, self.moments), chunk.fixed[accepted[:, 0]]
         ends = np.tile([np.inf, -np.inf], (len(effects.owners), 1))
         quantile = -NormalDist().inv_cdf(alpha / 4)

@@ -61,19 +61,27 @@ class LinearModel(NestedModel):
         )
         return log_p, allowances.discount[grade, rank]
 
-    def scan(self, chunk: Chunk, alpha: float, max_size: int, best: Floats) -> Scan:
+    def scan(
+        self, chunk: Chunk, alpha: float, max_size: int, best: Floats, spare: float = np.inf
+    ) -> Scan:
         allowances = self.allowances
         foreseen = len(chunk.fixed) * self.work(chunk.fixed.shape[1] // 2, len(chunk.varying))
         if len(chunk.varying) and self.pass_work() > max(foreseen / 20, _DEAR_PASS):
             # With so many rows, it pays to know the records roughly before measuring any
             # kurtosis. Log p-values without the discount are too low, and so safe to start from.
             undiscounted = allowances._replace(rows=allowances.rows._replace(top_grade=0))
-            rough = self._scan(undiscounted, chunk, alpha, max_size, best).best
+            rough = self._scan(undiscounted, chunk, alpha, max_size, best, np.inf).best
             best = np.maximum(best, rough * (1 + 1e-9) - 1e-9)
-        return self._scan(allowances, chunk, alpha, max_size, best)
+        return self._scan(allowances, chunk, alpha, max_size, best, spare)
 
     def _scan(
-        self, allowances: Allowances, chunk: Chunk, alpha: float, max_size: int, best: Floats
+        self,
+        allowances: Allowances,
+        chunk: Chunk,
+        alpha: float,
+        max_size: int,
+        best: Floats,
+        spare: float,
     ) -> Scan:
         grams, freedom = self.moments.grams, self.moments.freedom
         steps, sets = most_columns(self.data, *chunk), 1 << len(chunk.varying)
@@ -88,11 +96,12 @@ class LinearModel(NestedModel):
             new_memo(),
         )
         position, passes = 0, 1 + int(WORK_PER_CALL / self.pass_work())
-        while position < records.accepted.size:
+        extra_work = 0.0
+        while position < records.accepted.size and extra_work <= spare:
             position = scan_linear(allowances, *workspace, records, chunk.fixed, position, passes)
-        # The brackets tried before a pass cost about as much again.
-        extra_work = int(references.measured[0]) * (2 * self.pass_work() + 1000)
-        return Scan(records.accepted, records.best, extra_work)
+            # The brackets tried before a pass cost about as much again.
+            extra_work = int(references.measured[0]) * (2 * self.pass_work() + 1000)
+        return Scan(records.accepted, records.best, extra_work, position >= records.accepted.size)
 
     def to_pvalue(self, log_p: Floats) -> Floats:
         smallest = np.exp(log_p)

@@ -25,13 +25,25 @@ from invcausal._models.records import mark_absent
 NEGLIGIBLE = 0.02
 
 
-def alike_runs(chunk: Chunk, accepted: Bools, rss: Floats) -> Iterator[tuple[Chunk, Bools]]:
+def few_runs(chunk: Chunk, accepted: Bools, rss: Floats, most: float) -> list[tuple[Chunk, Bools]]:
+    """`alike_runs`, with more counted as negligible until the runs are few enough or whole."""
+    negligible = NEGLIGIBLE
+    while True:
+        runs = list(alike_runs(chunk, accepted, rss, negligible))
+        if negligible >= 1 or sum(len(flags) for _, flags in runs) <= most:
+            return runs
+        negligible *= 2
+
+
+def alike_runs(
+    chunk: Chunk, accepted: Bools, rss: Floats, negligible: float
+) -> Iterator[tuple[Chunk, Bools]]:
     """The accepted sets again, in batches whose residuals are nearly those of their first set."""
     left = accepted.copy()
     for bits in range(len(chunk.varying), -1, -1):
         flags = left.reshape(len(left), -1, 1 << bits)
         own = rss.reshape(flags.shape)
-        alike = own[..., -1] >= (1 - NEGLIGIBLE) * own[..., 0] if bits else True
+        alike = own[..., -1] >= (1 - negligible) * own[..., 0] if bits else True
         row, run = np.nonzero(flags.any(axis=2) & alike)
         if len(row):
             higher = chunk.varying[bits:][::-1]

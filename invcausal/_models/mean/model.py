@@ -20,7 +20,7 @@ from invcausal._models.mean.fourth_moments import (
     take_fourth_moments,
 )
 from invcausal._models.mean.intervals import (
-    alike_runs,
+    few_runs,
     find_meat,
     pooled_rss,
     widen_robust_intervals,
@@ -35,6 +35,7 @@ from invcausal._models.protocol import Chunk, Scan
 from invcausal._models.records import new_records
 
 _MOST_MOMENT_CELLS = 10_000_000
+_RUN_WORK = 10_000  # for the intervals of a run of sets, apart from its pass through the rows
 
 
 class MeanModel(NestedModel):
@@ -86,7 +87,9 @@ class MeanModel(NestedModel):
         )
         return log_p, discounts
 
-    def scan(self, chunk: Chunk, alpha: float, max_size: int, best: Floats) -> Scan:
+    def scan(
+        self, chunk: Chunk, alpha: float, max_size: int, best: Floats, spare: float = np.inf
+    ) -> Scan:
         grams, freedom = self.moments.grams, self.moments.freedom
         steps, sets = most_columns(self.data, *chunk), 1 << len(chunk.varying)
         records = new_records(self.to_log_p(alpha), max_size, best, len(chunk.fixed), sets)
@@ -100,13 +103,16 @@ class MeanModel(NestedModel):
             new_factor(grams, freedom, steps),
             new_memo(),
         )
-        position = 0
-        while position < records.accepted.size:
-            until = discounts.read[0] + WORK_PER_CALL
+        position, read, foreseen = 0, discounts.read, 0.0 if paying else float(by_rows)
+        while position < records.accepted.size and read[0] < foreseen + spare:
+            until = min(read[0] + WORK_PER_CALL, foreseen + spare)
             position = scan_mean(discounts, *workspace, records, chunk.fixed, position, until)
-        return Scan(records.accepted, records.best, float(discounts.read[0]) if paying else 0.0)
+        extra_work = max(float(read[0]) - foreseen, 0.0)
+        return Scan(records.accepted, records.best, extra_work, position >= records.accepted.size)
 
-    def intervals(self, chunk: Chunk, accepted: Bools, alpha: float) -> Floats:
+    def intervals(
+        self, chunk: Chunk, accepted: Bools, alpha: float, work: float = np.inf
+    ) -> Floats:
         data, steps = self.data, most_columns(self.data, *chunk)
         gram, freedom = self.moments.grams[:1], self.moments.freedom[:1]
         factors = new_factor(gram, freedom, steps), new_factor(gram.copy(), freedom, steps)
@@ -115,7 +121,8 @@ class MeanModel(NestedModel):
         effects, columns = list_effects(data, self.moments), len(data.values)
         intervals = new_intervals(effects, self.reaches(alpha))
         scratch = np.empty(columns), np.empty(columns, np.int64), *self._meat_room()
-        for (fixed, varying), flags in alike_runs(chunk, accepted, rss):
+        most_runs = work / (_RUN_WORK + self._read_work[steps] / 3)
+        for (fixed, varying), flags in few_runs(chunk, accepted, rss, most_runs):
             batches = new_batch(data.starts, varying, steps), new_batch(data.starts, varying, steps)
             widen_robust_intervals(
                 intervals, self._pooled_rows, batches, factors, fixed, flags, scratch
@@ -142,7 +149,7 @@ class MeanModel(NestedModel):
     def _read_work(self) -> Floats:
         """Of one part's sandwich variance from the rows, by the set's number of columns."""
         columns = np.arange(len(self.data.values) + 1.0)
-        by_row = 3 + 0.3 * columns + 0.02 * columns**2
+        by_row = 4 + 0.4 * columns + 0.04 * columns**2
         return 500 + (self.data.rows + 50 * len(self.data.sizes)) * by_row
 
     @cached_property

@@ -23,6 +23,8 @@ from invcausal._models.nested.model import NestedModel
 from invcausal._models.nested.tabu import new_walk, tabu_search
 
 _CALL_WORK = 60_000
+_TASK_WORK = 200_000  # of making room for a task
+_CACHED_CELLS = 1_000_000  # a larger sweep waits for memory
 _WALK_TOLERANCE = 1e-7
 _WALK_MOVES = 40
 _MOST_LEGS = 3
@@ -54,9 +56,14 @@ class Explorer(ABC):
         self.variables = len(self.starts) - 1
         self.node_work = 500 + fits * (60 + 2.2 * columns) + 0.1 * columns**2
         self.weighing_work = 500 + 0.7 * columns**2 + 0.012 * columns**3
-        self.flip_work = fits * (30 + 0.15 * columns**2 + 4 * columns)
+        # A variable is swept a column at a time, and weighed by a Cholesky factor of its block.
+        widths = model.data.widths.astype(float)
+        per_cell = 0.15 if self.grams.size < _CACHED_CELLS else 0.4
+        self.flip_work = fits * (30 + per_cell * columns**2 + 4 * columns) * widths.mean()
         self.move_work = self.flip_work + 1000 + (8 * fits + 40) * columns
-        self.start_work = 2 * columns * self.flip_work
+        self.move_work += fits * ((widths > 1) * (10 * widths**2 + 0.2 * widths**3)).sum()
+        self.start_work = 2 * columns * self.flip_work / widths.mean()
+        self.step_work = _WALK_MOVES * self.move_work + self._test_work(self.variables)
 
     @abstractmethod
     def new_branch(self) -> Branch:
@@ -70,6 +77,7 @@ class Explorer(ABC):
         cells, spent, visited = list(cells), 0.0, 0
         log_p = self.model.to_log_p(question.alpha)
         branch, path, memo = self.new_branch(), new_path(self.starts), new_memo(10)
+        node_work = self.node_work + _quota_work(question.quotas)
         removed, node = np.zeros(0, bool), None
         while cells and spent < work and visited < nodes:
             cell = cells.pop()
@@ -77,19 +85,19 @@ class Explorer(ABC):
                 subset = members(cell == IN)
                 spent, visited = spent + self._test_work(len(subset)), visited + 1
                 if self.model.pvalue(sorted(subset)) > question.alpha:
-                    return Finding(subset, cells, spent, visited)
+                    return Finding(subset, cells, spent + _TASK_WORK, visited)
                 continue
             leaving = (cell == OUT) & self._base.stuck
             if node is None or not np.array_equal(leaving, removed):
                 node, removed = self.node_without(leaving), leaving
                 spent += self.start_work / 2 if leaving.any() else 0
-            allowance = max(int(min((work - spent) / self.node_work, nodes - visited)), 1)
+            allowance = max(int(min((work - spent) / node_work, nodes - visited)), 1)
             left = branch(node, path, memo, question.quotas, cell, log_p, allowance)
             used = int(node.spent[0])
             cells.extend(path.open_cells[:left][::-1].copy())
-            spent += _CALL_WORK + (used + np.count_nonzero(cell) / 3) * self.node_work
+            spent += _CALL_WORK + (used + np.count_nonzero(cell) / 3) * node_work
             visited += used
-        return Finding(None, cells, spent, visited)
+        return Finding(None, cells, spent + _TASK_WORK, visited)
 
     def node_without(self, leaving: Bools) -> Node:
         """Room to bound cells that lack these variables."""
@@ -127,7 +135,7 @@ class Explorer(ABC):
         model, memo = self.model, new_memo(10)
         walk = new_walk(self.variables, model.log_shares, model.least_variance, model.least_rss)
         log_p = model.to_log_p(question.alpha)
-        movable = question.cell == FREE
+        movable, move_work = question.cell == FREE, self.move_work + _quota_work(question.quotas)
         while spent < work:
             origin = origins[(seed + attempt) % len(origins)]
             if seed + attempt >= len(origins):
@@ -144,13 +152,13 @@ class Explorer(ABC):
                 start, used, subset = walk.best, discounts, members(walk.best)
                 reached, discounts = model.examine(sorted(subset))
                 moves += made
-                spent += 3 * _CALL_WORK + flips * self.flip_work + made * self.move_work
+                spent += 3 * _CALL_WORK + flips * self.flip_work + made * move_work
                 spent += self._test_work(len(subset))
                 if reached > log_p:
-                    return Finding(subset, [], spent, moves)
+                    return Finding(subset, [], spent + _TASK_WORK, moves)
                 if np.allclose(discounts, used, rtol=0.05):
                     break
-        return Finding(None, [], spent, moves)
+        return Finding(None, [], spent + _TASK_WORK, moves)
 
     def intervals(self, question: Question, work: float) -> Floats:
         """Cover the accepted sets with cells, as fine as the work allows, and bound each cell."""
@@ -162,7 +170,7 @@ class Explorer(ABC):
             if (cell == FREE).any():
                 finding = self.prove(question, [cell], work, 1)
                 cells += finding.open_cells
-                work -= finding.work + 200_000
+                work -= finding.work
             else:
                 single.append(cell)
         return bound_intervals(self.model, [*cells, *single], question.alpha)
@@ -221,10 +229,17 @@ class Explorer(ABC):
         return Base(inverse, sweep.rank, regular, doubt, pinned, stuck)
 
 
+def _quota_work(quotas: Quotas) -> float:
+    """Of checking the quotas, as every node and every move does."""
+    return 10 * len(quotas.groups) + 0.5 * quotas.groups.size
+
+
 def _feasible(origin: Bools, question: Question, rng: np.random.Generator) -> Bools:
     """The origin, moved into the question's cell and cut down to its quotas."""
     member = np.where(question.cell == FREE, origin, question.cell == IN)
-    for group, limit in zip(*question.quotas, strict=True):
+    groups, limits = question.quotas
+    exceeded = (groups & member).sum(axis=1) > limits
+    for group, limit in zip(groups[exceeded], limits[exceeded], strict=True):
         if (excess := (member & group).sum() - limit) > 0:
             member[
                 rng.permutation(np.flatnonzero(member & group & (question.cell == FREE)))[:excess]

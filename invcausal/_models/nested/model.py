@@ -52,6 +52,9 @@ class NestedModel(Model):
     def log_p(self, variables: Sequence[int]) -> float:
         return self.examine(variables)[0]
 
+    def single_work(self, size: int) -> float:
+        return super().single_work(size) + self.pass_work(size)
+
     def work(self, size: int, varying: int) -> float:
         per_fit = 60 + size * (len(self.data.values) / 4 + varying**2 / 2) + 15 * varying**2
         return (len(self.data.sizes) + 2) * (per_fit + 2 * 2**varying) + 10 * 2**varying
