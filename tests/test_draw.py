@@ -12,13 +12,15 @@ import pytest
 from matplotlib.colors import to_hex
 from matplotlib.patches import Circle, FancyBboxPatch, PathPatch, Polygon
 
+from invcausal import icp
 from invcausal._plotting.draw import draw
 from invcausal._plotting.intervals import plot_with_intervals
 from invcausal._report.graphs import parent_graph
+from invcausal._report.numbers import UNUSED
 
 mpl.use("Agg")
 
-LIKELY = "likely parent (assumes all parents pass the screen)"
+LIKELY = "likely parent (no guarantee)"
 REJECTED = "Model rejected: no set of variables is invariant"
 SHORT = [f"X{i}" for i in range(50)]
 LONG = [f"mean systolic blood pressure at the follow-up visit number {i} (mmHg)" for i in range(50)]
@@ -295,3 +297,90 @@ def test_long_forest_plots_are_tidy(names, scale):
 def test_without_intervals_only_the_graph_is_plotted():
     (ax,) = plot_with_intervals(example(SHORT[:3], 0, note=REJECTED), {}, alpha=0.05).axes
     assert REJECTED in words(ax)
+
+
+def discovered(edges, shifted=(), associated=()):
+    """A graph in the form that `discover` returns."""
+    graph, pairs = nx.DiGraph(), nx.Graph(associated)
+    graph.add_edges_from(edges, probability=0.97, coefficient=-1.5)
+    graph.add_nodes_from([*pairs, *shifted])
+    for node, own in graph.nodes(data=True):
+        own.update(shifted=dict(shifted).get(node, []), associated=list(pairs.adj.get(node, ())))
+    return graph
+
+
+def test_a_discovered_graph_shows_all_its_findings():
+    shifted = {"a": ["$x^$", 2], "alone": [f"site {i}" for i in range(20)]}
+    ax = draw(discovered(["ab", "ac"], shifted, ["bc"]))
+    ax.figure.draw_without_rendering()
+    assert words(ax).count("\N{MINUS SIGN}1.5 97%") == 2
+    assert {"$x^$, 2", "dependent, but no edge claimed"} <= set(words(ax))
+    (many,) = (word for word in words(ax) if word.startswith("site 0"))
+    assert many.endswith(f"{20 - many.count('site')} more")
+    # Two edges and the pair, and the pair again in the legend. Only the edges have arrows.
+    assert (len(patches(ax, PathPatch)), len(patches(ax, Polygon))) == (4, 2)
+    boxes = [text.get_window_extent() for text in ax.texts]
+    assert not any(a.overlaps(b) for a, b in combinations(boxes, 2))
+
+
+def test_associated_pairs_keep_causes_above_effects():
+    ax = draw(discovered(["cd", "bc", "ab"], associated=["da", "ca", "db", "ec"]))
+    assert_tidy(ax)
+    heights = {t.get_text(): t.get_window_extent().y0 for t in ax.texts}
+    assert heights["a"] > heights["b"] > heights["c"] > heights["d"]
+
+
+def test_an_associated_pair_is_neither_found_nor_false():
+    graph = discovered(["ab"], associated=["bc", "cd"])
+    ax = draw(graph, truth=nx.DiGraph(["ab", "cb"]))
+    assert {"found", "missed, but seen as dependent"} <= set(words(ax))
+    assert not {"false", "missed"} & set(words(ax))
+    assert "dependent, but no edge claimed" not in words(draw(graph.subgraph("ab")))
+
+
+def test_a_large_discovered_graph_shows_less():
+    star = [("X0", name) for name in SHORT[1:]]
+    graph = discovered(star, {"X1": LONG[:3], "X2": [1, 4]}, list(combinations(SHORT[1:10], 2)))
+    shown = set(words(draw(graph))) - set(SHORT)
+    assert shown == {
+        "3 environments",
+        "1, 4",
+        "Lowest probability of an edge: 97%",
+        "Under a name: the environments that changed its mechanism",
+        "Not shown: 36 dependent pairs",
+    }
+
+
+def test_contested_and_likely_variables_are_drawn_with_their_probabilities():
+    chances = {"a": 0.2, "b": 0.999, "c": 0.5}
+    graph = parent_graph("abc", "y", parents="", contested="a", likely="b", probabilities=chances)
+    assert dict(graph.nodes(data="probability")) == chances | {"c": None, "y": None}
+    ax, contested = draw(graph), "contested by the shift model"
+    assert_tidy(ax)
+    assert drawn_edges(ax) == {("a", "y"): contested, ("b", "y"): LIKELY}
+    assert {"probability 20%", "probability >99%", "No certified parents"} <= set(words(ax))
+    assert drawn_edges(draw(graph, truth=["a"]))["a", "y"] == f"{contested}, but true"
+    assert drawn_edges(draw(graph, truth=["b"]))["a", "y"] == contested
+
+
+def chain(shift_of_y):
+    """Columns 0 -> y -> 1. The environments shift each of the three in turn."""
+    env, noise = np.repeat(range(4), 500), np.random.default_rng(0).normal(size=(3, 2000))
+    cause = noise[0] + 3 * (env == 1)
+    y = cause + noise[1] + shift_of_y * (env == 2)
+    return np.column_stack([cause, y + noise[2] + 3 * (env == 3)]), y, env
+
+
+def test_a_variable_in_no_accepted_set_has_words_and_no_interval():
+    result = icp(*chain(0))
+    assert result.graph.edges[0, "y"]["probability"] == result.probabilities[0]
+    forest = result.plot().axes[1]
+    assert words(forest)[1:] == [UNUSED]
+    assert [line.get_marker() for line in forest.lines].count("|") == 2
+
+
+def test_a_rejected_model_shows_its_likely_parents():
+    result = icp(*chain(3))
+    assert result.model_rejected
+    (ax,) = result.plot().axes
+    assert drawn_edges(ax) == {("0", "y"): LIKELY}

@@ -13,6 +13,7 @@ X, Y, ENV = DATA.X, DATA.y, DATA.env
 
 FIGURES = {
     "parents": lambda: draw(icp(X, Y, ENV)).figure,
+    "intervals": lambda: icp(X, Y, ENV).plot(),
     "network": lambda: draw(discover(X, ENV)).figure,
     "ancestral graph": lambda: draw(jci(X, ENV)).figure,
     "path": lambda: irm(X, Y, ENV).plot(),

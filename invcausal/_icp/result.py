@@ -202,14 +202,20 @@ class ICPResult(Reported):
 
         intervals = self.confidence_intervals if self.parents else {}
         many_levels = self.level_intervals if self.parents else {}
+        probabilities = self.probabilities
+        if not self._answer.model.linear:
+            # The shift model is linear, so it cannot speak for what a nonlinear test certifies.
+            probabilities = {v: p for v, p in probabilities.items() if v not in self.parents}
         return parent_graph(
             self.variables,
             self.target,
             parents=self.parents,
+            contested=self.contested,
             likely=self.likely_parents,
             undecided=self.undecided,
             intervals={name: ends for name, ends in intervals.items() if name not in many_levels},
             pvalues=self.pvalues if self.parents else {},
+            probabilities=probabilities,
             note="" if self.parents and self.exact else headline(self._data, self._tiers),
         )
 
@@ -227,8 +233,11 @@ class ICPResult(Reported):
         """The graph beside a forest plot of the intervals. `truth` is as for `draw`."""
         from invcausal._plotting.intervals import plot_with_intervals
 
-        rows: dict[Hashable, Interval] = {}
-        for name, levels, ends in self._effects():
+        rows: dict[Hashable, Interval | None] = {}
+        for j, (name, levels, ends) in enumerate(self._effects()):
+            if j not in self._answer.detailed.used:
+                rows[name] = None
+                continue
             keys: list[Hashable] = [(name, level) for level in levels[len(levels) == 2 :]] or [name]
             rows.update(zip(keys, map(tuple, ends.tolist()), strict=False))
         return plot_with_intervals(

@@ -15,7 +15,9 @@ def draw(graph_or_result: Any, *, truth: Any = None, ax: Axes | None = None) -> 
     """Draw a result's parent graph, or any directed graph.
 
     A parent graph shows the target, its parents with their intervals, likely parents with dashed
-    edges, and a list of the other variables. Any other graph is drawn in layers.
+    edges, and a list of the other variables. Any other graph is drawn in layers. One from
+    `discover` also shows each edge's coefficient and probability, the environments that changed
+    each node, and the associated pairs, as far as there is room.
 
     Parameters
     ----------

@@ -8,7 +8,7 @@ import networkx as nx
 import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
-from matplotlib.ticker import Formatter, MaxNLocator
+from matplotlib.ticker import MaxNLocator, StrMethodFormatter
 
 from invcausal._plotting.parents import sketch_parents
 from invcausal._plotting.sketch import MARGIN, new_figure, text_options
@@ -16,23 +16,24 @@ from invcausal._plotting.style import FAINT, GUIDE, INK, MUTED
 from invcausal._plotting.text import Label, typeset, wrap
 from invcausal._plotting.truth import parent_kinds
 from invcausal._report.graphs import ROLES, find_node
-from invcausal._report.numbers import format_interval
+from invcausal._report.numbers import UNUSED, format_interval
 
 MAX_ROWS = 60
 PLOT_WIDTH = 210.0
+
+Interval = tuple[float, float]
 
 
 class Row(NamedTuple):
     name: Label
     numbers: Label
-    low: float
-    high: float
+    ends: Interval | None
     role: str
 
 
 def plot_with_intervals(
     graph: nx.DiGraph,
-    intervals: Mapping[Hashable, tuple[float, float]],
+    intervals: Mapping[Hashable, Interval | None],
     *,
     alpha: float,
     truth: Any = None,
@@ -46,8 +47,8 @@ def plot_with_intervals(
         A graph from `parent_graph`.
     intervals : mapping
         ``(low, high)`` for each variable, or for each ``(variable, level)`` of a categorical one.
-        Parents come first, and rows past the 60th are counted but not shown. If the mapping is
-        empty, only the graph is drawn.
+        None stands for a variable that is in no accepted set. Parents come first, and rows past
+        the 60th are counted but not shown. If the mapping is empty, only the graph is drawn.
     alpha : float
         The intervals' confidence level is ``1 - alpha``.
     truth : optional
@@ -92,52 +93,53 @@ def plot_with_intervals(
     return figure
 
 
-def _rows(graph: nx.DiGraph, intervals: Mapping[Hashable, tuple[float, float]]) -> list[Row]:
+def _rows(graph: nx.DiGraph, intervals: Mapping[Hashable, Interval | None]) -> list[Row]:
     entries = []
-    for key, (low, high) in intervals.items():
+    for key, ends in intervals.items():
         node, name = find_node(graph, key), str(key)
         if node is None and isinstance(key, tuple) and len(key) == 2:
             node, name = find_node(graph, key[0]), f"{key[0]} = {key[1]}"
         if node is None:
             raise ValueError(f"intervals has {key!r}, which is no variable or (variable, level).")
-        entries.append((graph.nodes[node]["role"], name, float(low), float(high)))
-    entries.sort(key=lambda entry: ROLES.index(entry[0]))
+        entries.append((graph.nodes[node]["role"], name, ends))
+    entries.sort(key=lambda entry: (ROLES.index(entry[0]), entry[2] is None))
     rows = []
-    for role, name, low, high in entries[:MAX_ROWS]:
-        color = INK if role in ("parent", "likely") else MUTED
+    for role, name, ends in entries[:MAX_ROWS]:
+        color = INK if role in ("parent", "contested", "likely") else MUTED
         label = Label(wrap(name, 40, 3), 8.5, color, bold=role == "parent")
-        rows.append(
-            Row(label, Label(typeset(format_interval(low, high)), 8, color), low, high, role)
-        )
+        numbers = UNUSED if ends is None else typeset(format_interval(*ends))
+        rows.append(Row(label, Label(numbers, 8, color), ends, role))
     return rows
 
 
 def _forest(ax: Axes, rows: list[Row], levels: list[float]) -> None:
-    finite = [0.0, *(end for row in rows for end in (row.low, row.high) if math.isfinite(end))]
+    finite = [0.0, *(end for row in rows for end in row.ends or () if math.isfinite(end))]
     span = max(finite) - min(finite) or 1.0
     left, right = min(finite) - 0.12 * span, max(finite) + 0.12 * span
     ax.set_xlim(left, right)
     ax.axvline(0, color=FAINT, lw=0.8, zorder=1)
     for row, y in zip(rows, levels, strict=True):
         ax.axhline(y, color=GUIDE, lw=0.5, zorder=0)
-        color, width = (INK, 2.2) if row.role == "parent" else (MUTED, 1.0)
-        ends = np.clip([row.low, row.high], left + 0.02 * span, right - 0.02 * span)
-        dashes = "dashed" if row.role == "likely" else "solid"
-        ax.plot(ends, [y, y], color=color, lw=width, ls=dashes, solid_capstyle="butt")
-        for end, x, arrow in zip((row.low, row.high), ends, "<>", strict=True):
-            marker = arrow if math.isinf(end) else "|"
-            ax.plot(x, y, marker=marker, color=color, ms=4 + width, mew=0.6 + width / 3)
         beside = ax.get_yaxis_transform()
         ax.text(
             1.03, y, row.numbers.text, va="center", transform=beside, **text_options(row.numbers)
         )
+        if row.ends is None:
+            continue
+        color, width = (INK, 2.2) if row.role == "parent" else (MUTED, 1.0)
+        ends = np.clip(row.ends, left + 0.02 * span, right - 0.02 * span)
+        dashes = "dashed" if row.role in ("contested", "likely") else "solid"
+        ax.plot(ends, [y, y], color=color, lw=width, ls=dashes, solid_capstyle="butt")
+        for end, x, arrow in zip(row.ends, ends, "<>", strict=True):
+            marker = arrow if math.isinf(end) else "|"
+            ax.plot(x, y, marker=marker, color=color, ms=4 + width, mew=0.6 + width / 3)
 
     ax.set_yticks(levels, [row.name.text for row in rows], parse_math=False, usetex=False)
     for tick, row in zip(ax.get_yticklabels(), rows, strict=True):
         tick.set(va="center", **text_options(row.name))
     ax.xaxis.set_major_locator(MaxNLocator(5, steps=[1, 2, 5, 10]))
     # Each tick carries its own exponent, since a shared one in the corner is easily missed.
-    ax.xaxis.set_major_formatter(lambda x, _: Formatter.fix_minus(f"{x:.4g}"))
+    ax.xaxis.set_major_formatter(StrMethodFormatter("{x:.4g}"))
     ax.tick_params(axis="x", labelsize=8, colors=INK, top=False)
     ax.tick_params(axis="y", which="both", length=0)
     ax.spines[["left", "right", "top"]].set_visible(False)

@@ -9,17 +9,28 @@ import numpy as np
 from matplotlib.path import Path
 from numpy.typing import NDArray
 
+from invcausal._data.messages import count
+from invcausal._plotting.findings import associated_pairs, edge_labels, keys, shift_labels
 from invcausal._plotting.layers import Layers, order_layers, rank_nodes, space_layers
-from invcausal._plotting.notes import headline, legend, listing, mark_legend, neighbours
-from invcausal._plotting.sketch import HEAD, Point, Sketch, box, box_size, curve, node_label, stack
-from invcausal._plotting.style import EDGES, INK, NODES, NodeStyle
-from invcausal._plotting.text import Label, typeset
+from invcausal._plotting.notes import CHARACTER, headline, legend, listing, mark_legend, neighbours
+from invcausal._plotting.sketch import (
+    HEAD,
+    Point,
+    Sketch,
+    box,
+    caption,
+    curve,
+    node_box,
+    node_label,
+    stack,
+)
+from invcausal._plotting.style import EDGES, INK, MUTED, NODES, NodeStyle
+from invcausal._plotting.text import Label
 from invcausal._plotting.truth import Edge, end_marks
 from invcausal._report.graphs import target_of
-from invcausal._report.numbers import format_number
 
 MAX_EDGES = 1000
-MAX_WEIGHTS = 40
+MAX_ASSOCIATED = 30
 MAX_CONTEXT_EDGES = 24
 NODE_GAP = 18.0
 LANE = 9.0
@@ -43,17 +54,22 @@ def sketch_network(graph: nx.DiGraph, kinds: Mapping[Edge, str]) -> Sketch:
     crowded = sum(not {*edge}.isdisjoint(contexts) for edge in kinds) > MAX_CONTEXT_EDGES
     listed = contexts if crowded else []
     kinds = {edge: kind for edge, kind in kinds.items() if {*edge}.isdisjoint(listed)}
+    kinds, undrawn = _with_associated(graph, kinds)
+    labels, shifts = edge_labels(graph), shift_labels(graph)
     joined = {node for edge in kinds for node in edge} | {target_of(graph)}
     drawn = nx.DiGraph()
     drawn.add_nodes_from(node for node in graph if node in joined)
     drawn.add_edges_from(kinds)
-    diagram = _diagram(graph, drawn, kinds) if drawn else Sketch()
-    width = max(diagram.width, 380 if contexts else 260)
+    diagram = _diagram(graph, drawn, kinds, labels, shifts) if drawn else Sketch()
+    width = max(diagram.width, 380 if contexts or shifts else 260)
+    remarks = keys(graph, labels, int(width / (8 * CHARACTER)))
+    if undrawn:
+        remarks.append(Label(f"Not shown: {count(undrawn, 'dependent pair')}", 8, MUTED))
     parts = [
         headline(graph.graph.get("note", ""), width),
         diagram,
         mark_legend(width) if any(both for *_, both in graph.edges(data="dir")) else Sketch(),
-        legend(set(kinds.values()), width),
+        stack([legend(set(kinds.values()), width), *map(caption, remarks)], 4),
         neighbours(
             {c: [v for v in nx.all_neighbors(graph, c) if v not in listed] for c in listed}, width
         ),
@@ -63,22 +79,43 @@ def sketch_network(graph: nx.DiGraph, kinds: Mapping[Edge, str]) -> Sketch:
             "other",
             width,
             60,
+            shifts,
         ),
     ]
     return stack(parts, 12)
 
 
-def _diagram(graph: nx.DiGraph, drawn: nx.DiGraph, kinds: Mapping[Edge, str]) -> Sketch:
+def _with_associated(graph: nx.DiGraph, kinds: Mapping[Edge, str]) -> tuple[dict[Edge, str], int]:
+    """Add the associated pairs, unless they would hide the edges. Count those left out."""
+    every, loose = dict(kinds), []
+    for pair in associated_pairs(graph):
+        edges = [edge for edge in (pair, pair[::-1]) if edge in kinds]
+        every |= {edge: "associated missed" for edge in edges if kinds[edge] == "missed"}
+        loose += [] if edges else [pair]
+    if not loose or len(loose) > MAX_ASSOCIATED:
+        return every, len(loose)
+    # The layout needs a direction. One that agrees with the layers keeps causes above effects.
+    rank = rank_nodes(nx.DiGraph(list(kinds)))
+    for u, v in loose:
+        every[(u, v) if rank.get(u, 0) <= rank.get(v, 0) else (v, u)] = "associated"
+    return every, 0
+
+
+def _diagram(
+    graph: nx.DiGraph,
+    drawn: nx.DiGraph,
+    kinds: Mapping[Edge, str],
+    labels: Mapping[Edge, str],
+    shifts: Mapping[Hashable, Label],
+) -> Sketch:
     """Give nodes, weights and passing edges each a place in a layer, so that none collide."""
-    weights = {(u, v): w for u, v, w in graph.edges(data="weight") if w is not None and u != v}
-    if len(kinds) > MAX_WEIGHTS:
-        weights = {}
+    weights = {edge: text for edge, text in labels.items() if edge in kinds}
     # With weights to show, every second layer is kept for them.
     ranks, routes = _route(drawn, stride=2 if weights else 1)
-    boxes = dict(enumerate(_node(graph, drawn, node) for node in drawn))
+    boxes = dict(enumerate(_node(graph, drawn, node, shifts.get(node)) for node in drawn))
     for edge, weight in weights.items():
         inner = routes[edge][1:-1:2]
-        label = Label(typeset(format_number(weight)), WEIGHT.size, WEIGHT.ink)
+        label = Label(weight, WEIGHT.size, WEIGHT.ink)
         boxes[inner[(len(inner) - 1) // 2]] = box(label, WEIGHT)
 
     loops = {i: (node, node) for i, node in enumerate(drawn) if drawn.has_edge(node, node)}
@@ -99,7 +136,7 @@ def _diagram(graph: nx.DiGraph, drawn: nx.DiGraph, kinds: Mapping[Edge, str]) ->
     ports = _ports(routes, x, boxes)
     nodes = list(drawn)
     for edge, route in routes.items():
-        marks = end_marks(graph, edge) if kinds[edge] != "missed" else ("none", "normal")
+        marks = end_marks(graph, edge) if graph.has_edge(*edge) else ()
         step = 1 if nodes[route[0]] == edge[0] else -1
         across = np.array([ports.get((edge, v), x[v]) for v in route])
         path = _path(across, y[route], bands[route], heights[route], step)
@@ -109,14 +146,14 @@ def _diagram(graph: nx.DiGraph, drawn: nx.DiGraph, kinds: Mapping[Edge, str]) ->
     return sketch
 
 
-def _node(graph: nx.DiGraph, drawn: nx.DiGraph, node: Hashable) -> Sketch:
+def _node(graph: nx.DiGraph, drawn: nx.DiGraph, node: Hashable, shifts: Label | None) -> Sketch:
     role = next((mark for mark in ("hidden", "rejected") if graph.nodes[node].get(mark)), "parent")
     role = "context" if graph.nodes[node].get("kind") == "context" else role
     style = NODES["target" if node == target_of(graph) else role]
-    label = node_label(node, style, 20)
-    width, height = box_size(label, style)
+    if shifts and node == target_of(graph):
+        shifts = shifts._replace(color=style.ink)
     ends = max(drawn.in_degree(node), drawn.out_degree(node))
-    return box(label, style, (max(width, PORT_GAP * ends + 8), height))
+    return node_box(node_label(node, style, 20), shifts, style, PORT_GAP * ends + 8)
 
 
 def _route(drawn: nx.DiGraph, stride: int) -> tuple[list[int], Routes]:

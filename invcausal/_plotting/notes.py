@@ -2,7 +2,16 @@
 
 from collections.abc import Collection, Hashable, Mapping, Sequence
 
-from invcausal._plotting.sketch import Sketch, box, caption, curve, flow, node_label, stack
+from invcausal._plotting.sketch import (
+    Sketch,
+    box,
+    caption,
+    curve,
+    flow,
+    node_box,
+    node_label,
+    stack,
+)
 from invcausal._plotting.style import EDGES, INK, MARKS, MUTED, NODES
 from invcausal._plotting.text import Label, wrap
 
@@ -46,12 +55,21 @@ def mark_legend(width: float) -> Sketch:
     return flow(entries, width, 12)
 
 
-def listing(title: str, names: Sequence[Hashable], role: str, width: float, limit: int) -> Sketch:
+def listing(
+    title: str,
+    names: Sequence[Hashable],
+    role: str,
+    width: float,
+    limit: int,
+    below: Mapping[Hashable, Label] | None = None,
+) -> Sketch:
     """Sketch the first `limit` names quietly under a title, and count the rest."""
     if not names:
         return Sketch()
-    style = NODES[role]
-    chips = [box(node_label(name, style, 36, 3), style) for name in names[:limit]]
+    style, below = NODES[role], below or {}
+    chips = [
+        node_box(node_label(name, style, 36, 3), below.get(name), style) for name in names[:limit]
+    ]
     if 0 < limit < len(names):
         chips.append(caption(Label(f"and {len(names) - limit:,} more", style.size, MUTED)))
     count = f"{len(names):,}" if limit else f"{len(names):,}, not shown"

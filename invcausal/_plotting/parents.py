@@ -6,6 +6,7 @@ from typing import NamedTuple
 import networkx as nx
 import numpy as np
 
+from invcausal._plotting.findings import percent
 from invcausal._plotting.notes import headline, legend, listing
 from invcausal._plotting.sketch import (
     HEAD,
@@ -74,7 +75,8 @@ def _page(graph: nx.DiGraph, kinds: Mapping[Hashable, str], detail: Detail, room
     if len(kinds) > len(names):
         remarks.append(f"and {len(kinds) - len(names):,} more edges")
     if not graph.number_of_edges():
-        remarks.append("No parents found")
+        likely = any(role == "likely" for _, role in graph.nodes(data="role"))
+        remarks.append("No certified parents" if likely else "No parents found")
     diagram = stack([fan, *(caption(Label(remark, 9, INK)) for remark in remarks)], 6)
 
     rest: dict[str, list[Hashable]] = {"undecided": [], "other": []}
@@ -124,20 +126,13 @@ def _wing(
     """
     if not kinds:
         return Sketch()
-    target = target_of(graph)
     styles = [NODES.get(kind.split()[0], NODES["parent"]) for kind in kinds.values()]
     labels = [
         node_label(name, style, detail.columns, detail.lines)
         for name, style in zip(kinds, styles, strict=True)
     ]
     widths, heights = np.array(list(map(box_size, labels, styles))).T
-    edges = [graph.get_edge_data(name, target, default={}) for name in kinds]
-    intervals = [
-        Label(
-            typeset(format_interval(edge["low"], edge["high"])) if "low" in edge else "", 8.5, INK
-        )
-        for edge in edges
-    ]
+    intervals = [Label(_evidence(graph, name), 8.5, INK) for name in kinds]
     tops = np.cumsum(heights + ROW_GAP) - heights - ROW_GAP
     height, start = tops[-1] + heights[-1], widths.max()
     bend = start + max(interval.width for interval in intervals) + 12
@@ -157,3 +152,11 @@ def _wing(
         if intervals[i].text:
             wing.write(intervals[i], across((start + bend) / 2), y - 7.5)
     return wing
+
+
+def _evidence(graph: nx.DiGraph, name: Hashable) -> str:
+    """Return the words on a variable's edge: its interval, or failing that its probability."""
+    known = graph.nodes[name] | graph.get_edge_data(name, target_of(graph), default={})
+    if "low" in known:
+        return typeset(format_interval(known["low"], known["high"]))
+    return f"probability {percent(known['probability'])}" if "probability" in known else ""

@@ -42,10 +42,9 @@ class Sketch:
         text = Text(x, y, label.text, ha=align, va="center", zorder=4, **text_options(label))
         self.parts.append((text, 0, 0))
 
-    def connect(
-        self, path: Path, style: EdgeStyle, marks: Sequence[str] = ("none", "normal")
-    ) -> None:
+    def connect(self, path: Path, style: EdgeStyle, marks: Sequence[str] = ()) -> None:
         """Add an edge. `marks` are its tail and head: "none", "normal" (an arrow) or "odot"."""
+        marks = marks or ("none", style.head)
         vertices = np.array(path.vertices, dtype=float)
         for mark, end, inner in zip(marks, (0, -1), (1, -2), strict=True):
             tip = vertices[end].copy()
@@ -147,12 +146,28 @@ def box_size(label: Label, style: NodeStyle) -> Point:
 def box(label: Label, style: NodeStyle, size: Point | None = None) -> Sketch:
     """Sketch a node: a label in a rounded box."""
     width, height = size or box_size(label, style)
+    sketch = _frame(style, width, height)
+    sketch.write(label, width / 2, height / 2)
+    return sketch
+
+
+def node_box(label: Label, below: Label | None, style: NodeStyle, least_width: float = 0) -> Sketch:
+    """Sketch a node, with any small print under its name."""
+    width, height = box_size(label, style)
+    if below is None:
+        return box(label, style, (max(width, least_width), height))
+    width = max(width, least_width, below.width + 2 * style.padding)
+    sketch = _frame(style, width, height + below.height + 1)
+    sketch.write(label, width / 2, height / 2)
+    sketch.write(below, width / 2, sketch.height - style.padding - below.height / 2)
+    return sketch
+
+
+def _frame(style: NodeStyle, width: float, height: float) -> Sketch:
     corners = f"round,pad=0,rounding_size={1e-3 if style.square else 0.8 * style.padding}"
     patch = FancyBboxPatch((0, 0), width, height, corners, fc=style.fill, ec=style.border, lw=0.8)
     patch.set(linestyle=(0, style.dashes) if style.dashes else "solid", zorder=2)
-    sketch = Sketch(width, height, [(patch, 0, 0)])
-    sketch.write(label, width / 2, height / 2)
-    return sketch
+    return Sketch(width, height, [(patch, 0, 0)])
 
 
 def caption(label: Label) -> Sketch:

@@ -9,6 +9,9 @@ GUIDE = "#e8ebee"
 BLUE = "#0072b2"
 VERMILION = "#d55e00"
 GREEN = "#009e73"
+GREEN_INK = "#00694c"  # dark enough for small text
+SKY = "#56b4e9"
+ORANGE = "#e69f00"
 
 
 class NodeStyle(NamedTuple):
@@ -27,6 +30,7 @@ class EdgeStyle(NamedTuple):
     color: str
     dashes: tuple[float, ...] = ()
     width: float = 1.3
+    head: str = "normal"
 
 
 DASHED, DOTTED, DASH_DOT, DASH_DOT_DOT = (
@@ -41,6 +45,7 @@ NODES = {
     "parent": NodeStyle("#e8f1f8", INK, INK, 10, 5),
     "context": NodeStyle("#e3f5ef", GREEN, INK, 9, 4, square=True),
     "likely": NodeStyle("white", MUTED, INK, 10, 5, dashes=DASHED),
+    "contested": NodeStyle("white", ORANGE, INK, 10, 5, dashes=DASHED),
     "missed": NodeStyle("white", FAINT, MUTED, 10, 5),
     "hidden": NodeStyle("white", MUTED, MUTED, 10, 5, dashes=DOTTED),
     "rejected": NodeStyle("white", VERMILION, INK, 10, 5, dashes=DASHED),
@@ -48,7 +53,8 @@ NODES = {
     "other": NodeStyle("#f2f4f5", "#f2f4f5", MUTED, 8, 2.5),
 }
 
-_LIKELY = "likely parent (assumes all parents pass the screen)"
+_LIKELY = "likely parent (no guarantee)"
+_CONTESTED = "contested by the shift model"
 EDGES = {
     "plain": EdgeStyle("edge", INK, width=1.0),
     "parent": EdgeStyle("certified parent", INK),
@@ -58,6 +64,10 @@ EDGES = {
     "missed": EdgeStyle("missed", MUTED, DOTTED),
     "likely found": EdgeStyle(f"{_LIKELY}: true", BLUE, DASHED),
     "likely false": EdgeStyle(f"{_LIKELY}: false", VERMILION, DASH_DOT_DOT),
+    "contested": EdgeStyle(_CONTESTED, ORANGE, (2, 2)),
+    "contested missed": EdgeStyle(f"{_CONTESTED}, but true", ORANGE, (9, 2)),
+    "associated": EdgeStyle("dependent, but no edge claimed", FAINT, width=0.7, head="none"),
+    "associated missed": EdgeStyle("missed, but seen as dependent", SKY, DASHED, 1.0),
     "context": EdgeStyle("edge of a context", GREEN, width=0.7),
     "contradicted": EdgeStyle("contradictory evidence", VERMILION, DASH_DOT, 1.0),
     "unsettled": EdgeStyle("not fully tested", MUTED, DASHED, 1.0),
@@ -78,7 +88,7 @@ SERIES = (
     (GREEN, "^"),
     (INK, "D"),
     ("#cc79a7", "v"),
-    ("#56b4e9", "P"),
-    ("#e69f00", "X"),
+    (SKY, "P"),
+    (ORANGE, "X"),
     (MUTED, "*"),
 )

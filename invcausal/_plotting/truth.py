@@ -26,13 +26,17 @@ def parent_kinds(graph: nx.DiGraph, truth: Any) -> dict[Hashable, str]:
     """Return the kind of edge for each variable joined to the target, strongest claims first."""
     roles = dict(graph.nodes(data="role"))
     kinds = dict.fromkeys(graph.predecessors(target_of(graph)), "parent")
-    kinds |= {v: "likely" for v, role in roles.items() if role == "likely" and v not in kinds}
+    for kind in ("contested", "likely"):
+        kinds |= {v: kind for v, role in roles.items() if role == kind and v not in kinds}
     if truth is None:
         return kinds
     true = set(_true_parents(graph, truth))
     for name, kind in kinds.items():
         verdict = "found" if name in true else "false"
-        kinds[name] = verdict if kind == "parent" else f"likely {verdict}"
+        if kind != "contested":
+            kinds[name] = verdict if kind == "parent" else f"likely {verdict}"
+        elif name in true:
+            kinds[name] = "contested missed"
     return kinds | {v: "missed" for v in graph if v in true and v not in kinds}
 
 

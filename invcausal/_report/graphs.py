@@ -5,7 +5,7 @@ from collections.abc import Hashable, Iterable, Mapping
 import networkx as nx
 import numpy as np
 
-ROLES = ("target", "parent", "likely", "undecided", "other")
+ROLES = ("target", "parent", "contested", "likely", "undecided", "other")
 
 
 def parent_graph(
@@ -13,10 +13,12 @@ def parent_graph(
     target: Hashable,
     *,
     parents: Iterable[Hashable],
+    contested: Iterable[Hashable] = (),
     likely: Iterable[Hashable] = (),
     undecided: Iterable[Hashable] = (),
     intervals: Mapping[Hashable, tuple[float, float]] | None = None,
     pvalues: Mapping[Hashable, float] | None = None,
+    probabilities: Mapping[Hashable, float] | None = None,
     note: str = "",
     tier: str = "certified",
 ) -> nx.DiGraph:
@@ -28,10 +30,12 @@ def parent_graph(
         The candidate parents, in column order.
     target : hashable
         The target's name.
-    parents, likely, undecided : iterable of hashable
+    parents, contested, likely, undecided : iterable of hashable
         The variables with each ``role``. A variable listed twice takes the first of these.
     intervals, pvalues : mapping
         A parent's ``(low, high)`` and its p-value, copied to its edge where present.
+    probabilities : mapping
+        Copied to the edge of a parent, and to the node of a likely or contested variable.
     note : str
         A one-line statement about the result, such as that the model was rejected.
     tier : str
@@ -55,7 +59,8 @@ def parent_graph(
     target = plain_name(target)
     if target in roles:
         raise ValueError(f"The target {target!r} is also among the variables. Rename one of them.")
-    for role, names in (("undecided", undecided), ("likely", likely), ("parent", parents)):
+    groups = {"undecided": undecided, "likely": likely, "contested": contested, "parent": parents}
+    for role, names in groups.items():
         for name in names:
             if name not in roles:
                 raise ValueError(f"{name!r} has the role {role!r} but is not among the variables.")
@@ -71,6 +76,11 @@ def parent_graph(
             edge["pvalue"] = float(pvalues[name])
         if intervals and name in intervals:
             edge["low"], edge["high"] = map(float, intervals[name])
+    for name, probability in (probabilities or {}).items():
+        if roles[name] == "parent":
+            graph.edges[name, target]["probability"] = float(probability)
+        elif roles[name] in ("contested", "likely"):
+            graph.nodes[name]["probability"] = float(probability)
     return graph
 
 
