@@ -10,11 +10,13 @@ from benchmarks import (
     interfaces,
     irm,
     jci,
+    observational,
     peers,
     real,
     recovery,
     scaling,
     search,
+    shifts,
     speed,
 )
 from benchmarks.common import Settings
@@ -40,6 +42,7 @@ SUITES = {
         calibration.exactness,
     ],
     "recovery": [recovery.noise, recovery.scenarios, recovery.tiers, recovery.sempler],
+    "shifts": [shifts.tunnel, shifts.graphs, observational.observational, shifts.shift_speed],
     "irm": [irm.chain, irm.unit_tests, irm.colored, irm.group_dro],
     "jci": [jci.oracle, jci.ancestors, jci.fci_speed, jci.adaptation],
     "real": [real.college, real.sachs_speed, real.sachs_graph, real.bike],

@@ -17,11 +17,13 @@ MODULES = {
     "causal-learn": "benchmarks.peer_causal_learn",
     "sempler": "sempler.generators",
     "cvxpy": "cvxpy",
+    "gnies": "gnies",
+    "graphical-model-learning": "benchmarks.peer_igsp",
 }
 
 
 def installed(name: str) -> bool:
-    return find_spec(name.replace("-", "")) is not None
+    return any(find_spec(name.replace("-", joint)) for joint in ("", "_"))
 
 
 def peer(name: str) -> ModuleType | None:

@@ -1,6 +1,7 @@
 """Real data, beside R, causalicp and ivmodels."""
 
 import tracemalloc
+from functools import partial
 
 import networkx as nx
 import numpy as np
@@ -54,41 +55,46 @@ def college(settings: Settings) -> Jobs:
     yield job({"variables": X.shape[1]}, measure)
 
 
-def _without_data() -> Jobs:
+def without_data() -> Jobs:
     yield job({"data": "none given; see --data"}, lambda: {"result": SKIPPED})
 
 
-def _sachs(settings: Settings) -> tuple[pd.DataFrame, pd.Series]:
+def sachs_cells(settings: Settings) -> tuple[pd.DataFrame, pd.Series]:
     cells = pd.read_csv(settings.data / "sachs.csv")
     return np.log(cells.drop(columns="env")), cells["env"]
 
 
+def sachs_targets(settings: Settings) -> dict[str, str]:
+    """Each reagent's nominal target."""
+    reagents = pd.read_csv(settings.data / "sachs_targets.csv", index_col="env")
+    return reagents["nominal_target"].dropna().to_dict()
+
+
+def sachs_consensus(settings: Settings) -> nx.DiGraph:
+    """The edges that all versions of the consensus graph have."""
+    table = pd.read_csv(settings.data / "sachs_graph.csv", index_col=["cause", "effect"])
+    return nx.DiGraph(table.index[table.all(axis=1)].tolist())
+
+
 def sachs_speed(settings: Settings) -> Jobs:
-    """discover on all 11 proteins, beside causalicp on one."""
+    """discover with evidence="certified" on all 11 proteins, beside causalicp on one."""
 
     def measure(test: str) -> Row:
-        (logs, env), other = _sachs(settings), settings.size(peer("causalicp"), None)
+        (logs, env), other = sachs_cells(settings), settings.size(peer("causalicp"), None)
         samples = [part.to_numpy() for _, part in logs.groupby(env)]
         theirs = timed(other.fit, samples, 5)[0] if other else SKIPPED
-        ours = median_time(15, discover, logs, env, test=test)
+        ours = median_time(15, discover, logs, env, evidence="certified", test=test)
         return {"ms for 11": 1e3 * ours, "causalicp ms for 1": 1e3 * theirs, "ratio": theirs / ours}
 
     tests = ("auto", "linear", "classic")
     yield from (
-        (job({"test": test}, measure, test) for test in tests) if settings.data else _without_data()
+        (job({"test": test}, measure, test) for test in tests) if settings.data else without_data()
     )
 
 
 def sachs_graph(settings: Settings) -> Jobs:
     """Precision / recall against the 17 edges that all versions of the consensus graph have, from
-    the logarithms and the raw labels."""
-
-    def known_targets() -> dict[str, str]:
-        return (
-            pd.read_csv(settings.data / "sachs_targets.csv", index_col="env")["nominal_target"]
-            .dropna()
-            .to_dict()
-        )
+    the logarithms and the raw labels. "certified" is discover with that evidence."""
 
     def of_jci(
         logs: pd.DataFrame, env: pd.Series, **options: object
@@ -96,21 +102,22 @@ def sachs_graph(settings: Settings) -> Jobs:
         result = jci(logs, env, progress=False, **options)
         return result.ancestors, result.graph.subgraph(result.variables)
 
+    certified = partial(discover, evidence="certified")
     methods = {
         "jci": of_jci,
         "jci, assumptions=1": lambda *data: of_jci(*data, assumptions=1),
         "lcd": lambda *data: (lcd(*data),) * 2,
         "discover": lambda *data: (discover(*data),) * 2,
-        "discover, baseline": lambda *data: (discover(*data, baseline="cd3_cd28"),) * 2,
-        "discover, baseline and targets": lambda *data: (
-            (discover(*data, baseline="cd3_cd28", targets=known_targets()),) * 2
+        "certified": lambda *data: (certified(*data),) * 2,
+        "certified, baseline": lambda *data: (certified(*data, baseline="cd3_cd28"),) * 2,
+        "certified, baseline and targets": lambda *data: (
+            (certified(*data, baseline="cd3_cd28", targets=sachs_targets(settings)),) * 2
         ),
     }
 
     def measure(name: str) -> Row:
-        table = pd.read_csv(settings.data / "sachs_graph.csv", index_col=["cause", "effect"])
-        truth = nx.DiGraph(table.index[table.all(axis=1)].tolist())
-        causes, edges = methods[name](*_sachs(settings))
+        truth = sachs_consensus(settings)
+        causes, edges = methods[name](*sachs_cells(settings))
         pairs = [
             nx.DiGraph([tuple(sorted(edge)) for edge in graph.edges]) for graph in (edges, truth)
         ]
@@ -125,7 +132,7 @@ def sachs_graph(settings: Settings) -> Jobs:
     yield from (
         (job({"method": name}, measure, name) for name in names)
         if settings.data
-        else _without_data()
+        else without_data()
     )
 
 
@@ -166,5 +173,5 @@ def bike(settings: Settings) -> Jobs:
     yield from (
         (job({"variables": len(own)}, measure, own) for own in choices)
         if settings.data
-        else _without_data()
+        else without_data()
     )

@@ -5,16 +5,25 @@ import json
 import struct
 
 import matplotlib.pyplot as plt
+import networkx as nx
 import numpy as np
 import pandas as pd
 import pytest
 from scipy import stats
 
 from benchmarks import __main__ as command
-from benchmarks import peers
+from benchmarks import observational, peers, shifts
 from benchmarks.irm import read_idx
 from invcausal import icp, invariance_test, jci
-from invcausal.simulate import SCENARIOS, Scenario, benchmark, plot_benchmark, random_data
+from invcausal.simulate import (
+    SCENARIOS,
+    LinearSEM,
+    Scenario,
+    Shift,
+    benchmark,
+    plot_benchmark,
+    random_data,
+)
 
 
 def first(X, y, env):
@@ -146,3 +155,32 @@ def test_idx_files(tmp_path, suffix):
         gzip.compress(raw) if suffix else raw
     )
     assert read_idx(tmp_path, "train-images").tolist() == [[[0], [1], [2]], [[3], [4], [5]]]
+
+
+def test_the_quick_shifts_suite_needs_no_peers_and_no_data(tmp_path, monkeypatch):
+    monkeypatch.setattr(peers, "installed", lambda name: False)
+    command.main(["shifts", "--quick", "--results", str(tmp_path / "rows")])
+    entries = map(json.loads, (tmp_path / "rows").read_text().splitlines())
+    figures = {entry["table"]: entry["figures"] for entry in entries}
+    assert list(figures) == ["tunnel", "graphs", "observational", "shift-speed"]
+    assert figures["shift-speed"]["seconds"] > 0
+    assert np.isnan([figures["shift-speed"]["ratio"], figures["tunnel"]["result"]]).all()
+
+
+@pytest.mark.parametrize("method", shifts.METHODS)
+def test_each_method_returns_edges_from_cause_to_effect(method):
+    if method in shifts.PACKAGES and not peers.installed(shifts.PACKAGES[method]):
+        pytest.skip("the peer is not installed")
+    truth, targets = nx.DiGraph([("a", "y"), ("b", "y")]), {"A": "a", "B": "b"}
+    design = {"rest": {}} | {label: {name: Shift(3)} for label, name in targets.items()}
+    data = LinearSEM(truth).sample(600, design, rng=0)
+    study = shifts.Study(data.X.join(data.y), data.env, truth, "rest", targets).subsample(500, 0)
+    assert study.env.value_counts().tolist() == [500] * 3
+    assert set(shifts.METHODS[method](study).edges) == set(truth.edges)
+
+
+@pytest.mark.parametrize("table", observational.TABLES, ids=lambda table: table.name)
+def test_observational_tables_have_their_columns(table):
+    X, y, env = table.read()
+    assert not {y.name, env.name} & set(X)
+    assert min(y.nunique(), env.nunique(), *X.nunique()) > 1
