@@ -7,7 +7,7 @@ from typing import NamedTuple
 import numpy as np
 from scipy.special import chdtrc
 from statsmodels.regression.linear_model import OLS
-from statsmodels.stats.diagnostic import acorr_ljungbox, het_breuschpagan
+from statsmodels.stats.diagnostic import het_breuschpagan
 from statsmodels.tsa.stattools import acf
 
 from invcausal._data.arrays import Floats
@@ -145,10 +145,11 @@ def _judged(share: float, pvalue: float, variables: tuple[int, ...]) -> Check:
 
 def _autocorrelation(residuals: Floats, environments: int) -> Check:
     """Between neighbouring rows of an environment, in the order that they were given."""
-    correlation = float(acf(residuals, nlags=1)[1])
-    pvalue = float(acorr_ljungbox(residuals, lags=[1])["lb_pvalue"].iloc[0])
+    # Not acorr_ljungbox, which takes every lag, in time that grows with the square of the rows.
+    correlation, rows = float(acf(residuals, nlags=1)[1]), len(residuals)
+    pvalue = float(chdtrc(1, rows * (rows + 2) * correlation**2 / (rows - 1)))
     # Centring makes an environment's residuals correlate negatively, by one part in its rows.
-    bias = environments / len(residuals)
+    bias = environments / rows
     large = not -_LEAST_AUTOCORRELATION - 2 * bias < correlation < _LEAST_AUTOCORRELATION
     return Check(pvalue < _LEVEL and large, correlation, pvalue)
 
