@@ -21,6 +21,8 @@ class Table(NamedTuple):
         """X, y and env of the complete rows."""
         columns = self.earlier.split()
         frame = rdataset(self.package, self.name)[[*columns, self.outcome, self.env]].dropna()
+        # R's factors arrive as text, and some of their labels, such as "20-50", look like numbers.
+        frame = frame.astype(dict.fromkeys(frame.select_dtypes(exclude="number"), "category"))
         return frame[columns], frame[self.outcome], frame[self.env]
 
 

@@ -1,5 +1,6 @@
 """The shift model on experiments and simulations whose graph is known, beside GnIES and UT-IGSP."""
 
+import warnings
 from collections.abc import Callable, Hashable
 from functools import partial
 from typing import Any, NamedTuple
@@ -64,7 +65,11 @@ def _discover(study: Study, **options: Any) -> nx.DiGraph:
 def _likely_parents(study: Study) -> nx.DiGraph:
     graph = nx.DiGraph()
     for name, y in study.X.items():
-        result = icp(study.X.drop(columns=name), y, study.env, max_nodes=1000, progress=False)
+        try:
+            result = icp(study.X.drop(columns=name), y, study.env, max_nodes=1000, progress=False)
+        except ValueError as error:  # A target that icp refuses has its parents counted as missed.
+            warnings.warn(f"icp refused {name}: {error}", stacklevel=1)
+            continue
         graph.add_edges_from((parent, name) for parent in result.likely_parents)
     return graph
 
