@@ -80,7 +80,8 @@ def _is_binned(data: Problem, low: Floats, high: Floats) -> bool:
     """
     order = np.argsort(low)
     apart = np.maximum.accumulate(high[order])[:-1] < low[order][1:]
-    if not apart.any():
+    # One experiment among many may well set y to the next stretch of its range.
+    if np.diff([0, *(np.flatnonzero(apart) + 1), len(low)]).max() > 0.75 * len(low):
         return False
     groups = np.split(np.sort(data.y), np.cumsum(data.sizes[order])[:-1][apart])
     smooth = [

@@ -5,7 +5,7 @@ from typing import Literal, NamedTuple
 
 from invcausal._budget import Budget, Options
 from invcausal._data.moments import compute_moments
-from invcausal._data.subsets import Subset
+from invcausal._data.subsets import Subset, members
 from invcausal._icp.search.answer import Answer
 from invcausal._icp.search.solver import search_all
 from invcausal._icp.search.width import MOST_COLUMNS, too_wide
@@ -58,8 +58,14 @@ def find_tiers(choice: Choice, options: Options, screen: ScreenOption, checked: 
         keep=inner,
         candidates=None if screen is None or screen == "auto" else inner,
         among=len(data.names),
+        linear=choice.model.family.additive,
     ).renumbered(kept, len(data.names))
     contested = {
         j: shifts.doubts[j] for j in sorted(answer.certified) if checked and j in shifts.doubts
     }
+    probable = members(shifts.probabilities > 0.5)
+    if set(shifts.shifted) - set(shifts.undisturbed) and answer.accepts(probable):
+        # The test allows for a link, or for noise that depends on the parents. The shift model does
+        # not, so what it saw where the parents moved was no change.
+        shifts = shifts._replace(shifted=[e for e in shifts.shifted if e in shifts.undisturbed])
     return Tiers(answer, contested, None if screen is None else shifts)

@@ -13,28 +13,31 @@ from invcausal._shifts.search import Searched
 from invcausal._shifts.tasks import Workers, highest, room_for, set_work
 
 _MOST_PASSES = 4
-_MOST_STAND_INS = 8
+_MOST_STAND_INS = 5
 _SURE = 0.95
 
 
 def choose_direct_causes(
     searched: Searched, knowledge: Knowledge, marginal: Floats, wanted: Bools, workers: Workers
-) -> tuple[Floats, Mechanisms]:
-    """The log odds of each edge into a `wanted` variable against its rival, and the mechanisms.
+) -> tuple[Floats, Bools, Mechanisms]:
+    """The log odds of each edge into a `wanted` variable against its rival.
+
+    Also returns which variables have a hidden cause, and the mechanisms.
 
     A parent that goes changes its child's noise, so this is done again until none does. `marginal`
     has the chance that each variable's own law differs in each environment.
     """
     evidence, found, likely = searched.evidence, searched.mechanisms, searched.probabilities > 0.5
     direct, allowed, required = likely, knowledge.allowed.copy(), knowledge.required
-    variables = np.flatnonzero(wanted)
     for _ in range(_MOST_PASSES):
+        # A parent's noise depends on its own parents, so their rivals are weighed too.
+        variables = np.flatnonzero(wanted | (likely | direct)[:, wanted].any(axis=1))
         paths = direct.astype(np.float32) @ likely.astype(np.float32)
         stand_ins = highest(paths * (allowed & ~likely), _MOST_STAND_INS)
         pools = Pools._make(
             own.T.copy() for own in (required, likely & allowed & ~required, likely, stand_ins)
         )
-        sizes = 2 * likely.sum(axis=0) + stand_ins.sum(axis=0)
+        sizes = 2 * likely.sum(axis=0) + 2 * stand_ins.sum(axis=0)
         sets = (sizes**3 // 4)[variables]
         task = partial(_weigh, with_noises(evidence, found), pools, int(sizes.max()))
         odds, hidden = np.where(direct, np.inf, -np.inf), np.zeros_like(likely)
@@ -54,9 +57,7 @@ def choose_direct_causes(
             break
         direct = odds > 0
         found = describe_mechanisms(evidence, list_parents(direct))
-        # The new parents' own rivals decide what their noise is.
-        variables = np.flatnonzero(wanted | (likely | direct)[:, wanted].any(axis=1))
-    return odds, found
+    return odds, hidden.any(axis=0), found
 
 
 def _weigh(evidence: Evidence, pools: Pools, most: int, variables: Ints) -> tuple[Floats, Bools]:

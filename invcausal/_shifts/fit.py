@@ -12,13 +12,12 @@ from invcausal._shifts.direct import choose_direct_causes
 from invcausal._shifts.evidence import sort_evidence
 from invcausal._shifts.knowledge import Knowledge
 from invcausal._shifts.mechanisms import ancestry, by_variable, marginal_changes
-from invcausal._shifts.search import MOST_CANDIDATES, least_without_a_fold, search_graphs
-from invcausal._shifts.tasks import Workers, highest
+from invcausal._shifts.search import least_without_a_fold, search_graphs
+from invcausal._shifts.tasks import Workers
 
 # With more drift than this, every mechanism shifts a little everywhere, as in observational data.
 # A direction must then survive leaving environments out.
 _RESTLESS = 0.12
-_FAR_CANDIDATES = 4  # for a variable that is no neighbour of the target
 
 
 class Shifts(NamedTuple):
@@ -27,8 +26,10 @@ class Shifts(NamedTuple):
     probabilities: Floats  # of each edge
     direct: Floats  # for a likely edge, the chance that it is more than a hidden common cause
     dependent: Floats  # the chance of an edge either way, or of a hidden common cause
+    confounded: Bools  # by variable: it seems to share a hidden cause with another
     moved: Floats  # by variable: the chance that an environment changes it or an ancestor
     changed: Floats  # (variables, environments): the chance that its mechanism is changed
+    parents_moved: Floats  # likewise: how far its parents are from their usual place, from 0 to 1
     coefficients: Floats  # in the data's units; NaN for an unlikely edge or one of many levels
     complete: bool  # False if the budget ended the search
 
@@ -58,17 +59,15 @@ def fit_shifts(
     knowledge = knowledge._replace(
         allowed=knowledge.allowed[inward], required=knowledge.required[inward]
     )
-    wanted, most = np.ones(len(variables), bool), np.full(len(variables), MOST_CANDIDATES)
-    if len(variables) > len(data.names):
-        wanted = variables == len(data.names)
-        near = highest(affinity[:, wanted] - 3, MOST_CANDIDATES)[:, 0]
-        most = np.where(near | wanted, MOST_CANDIDATES, _FAR_CANDIDATES)
+    wanted = variables >= (len(data.names) if len(variables) > len(data.names) else 0)
     with Runner(options, "sets") as runner:
         workers = Workers(runner, budget)
-        searched = search_graphs(evidence, knowledge, affinity, most, workers)
+        searched = search_graphs(evidence, knowledge, affinity, workers)
         evidence, edges = searched.evidence, searched.probabilities.clip(0, 1)
         marginal = marginal_changes(evidence)
-        odds, found = choose_direct_causes(searched, knowledge, marginal, wanted, workers)
+        odds, confounded, found = choose_direct_causes(
+            searched, knowledge, marginal, wanted, workers
+        )
         direct = (1 + np.tanh(odds / 2)) / 2
         # A parent that loses to its rival goes, and one that it stood in for comes.
         probabilities = np.where(
@@ -86,13 +85,15 @@ def fit_shifts(
         (odds > 0) & single & single[:, None], found.slopes[np.ix_(firsts, firsts)].T, np.nan
     )
     back = np.argsort(variables)
-    outward = np.ix_(back, back)
+    outward, by_environment = np.ix_(back, back), np.ix_(back, np.argsort(environments))
     return Shifts(
         probabilities=probabilities[outward],
         direct=direct[outward],
         dependent=np.minimum(edges + edges.T, 1)[outward],
+        confounded=confounded[back],
         moved=moved[back],
-        changed=changed[np.ix_(back, np.argsort(environments))],
+        changed=changed[by_environment],
+        parents_moved=by_variable(evidence, np.nan_to_num(found.moved))[by_environment],
         coefficients=(slopes * units[:, None] / units)[outward],
         complete=searched.complete,
     )

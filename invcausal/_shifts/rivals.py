@@ -18,7 +18,8 @@ from invcausal._linalg.vectors import fill
 from invcausal._shifts.mechanisms import Mechanisms
 from invcausal._shifts.score import Evidence, Work, score_parents
 
-_LOG_ODDS = math.log(0.15)  # of a hidden common cause against an edge, before the data
+HIDDEN_ODDS = 0.15  # of a hidden common cause against an edge, before the data
+_LOG_ODDS = math.log(HIDDEN_ODDS)
 
 
 class Pools(NamedTuple):
@@ -105,16 +106,20 @@ def _best_without(
 ) -> float:
     """The best score that does without one direct cause. `kept` marks that explanation's members.
 
-    The search starts from the parents and their
-    noises, and again with the stand-ins too.
+    The search starts from the parents and their noises. If a parent is missing, it starts again
+    with the stand-ins and their noises too.
     """
     variables, best = len(kept) // 2, -math.inf
-    for attempt in range(2):
+    lacking = skipped >= 0
+    for i in range(variables):
+        lacking |= pools.noises[j, i] and not (pools.parents[j, i] or pools.required[j, i])
+    for attempt in range(1 + lacking):
         fixed = _append(members, plain(0), pools.required[j], plain(0), plain(-1))
         size = _append(members, fixed, pools.parents[j], plain(0), skipped)
         size = first = _append(members, size, pools.noises[j], variables, plain(-1))
         if attempt:
             size = _append(members, size, pools.stand_ins[j], plain(0), skipped)
+            size = _append(members, size, pools.stand_ins[j], variables, plain(-1))
         if attempt and size == first:
             break
         score, size = _prune(evidence, work, j, members[:size], fixed)

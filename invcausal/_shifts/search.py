@@ -27,7 +27,7 @@ from invcausal._shifts.score import Evidence, new_work
 from invcausal._shifts.tables import Tables, fill_tables
 from invcausal._shifts.tasks import Workers, highest, room_for, set_work
 
-MOST_CANDIDATES = 10
+_MOST_CANDIDATES = 10
 _MOST_ROUNDS = 8
 _NEW_CANDIDATES = 2  # for each variable in a round
 _NEIGHBOUR = 3.0  # the z of a partial correlation that makes a first candidate
@@ -49,13 +49,13 @@ class Searched(NamedTuple):
 
 
 def search_graphs(
-    evidence: Evidence, knowledge: Knowledge, affinity: Floats, most: Ints, workers: Workers
+    evidence: Evidence, knowledge: Knowledge, affinity: Floats, workers: Workers
 ) -> Searched:
-    """Each variable has up to `most` candidates, and the first come from its `affinity`."""
+    """The first candidates come from `affinity`."""
     merit, scored = np.where(affinity > _NEIGHBOUR, affinity, 0.0), Scored()
     tried = np.eye(len(merit), dtype=bool)
     for number in range(_MOST_ROUNDS):
-        candidates = _choose(merit, knowledge, most)
+        candidates = _choose(merit, knowledge)
         tables = _score(evidence, knowledge, candidates, scored, workers)
         edges = edge_probabilities(tables, knowledge.required, evidence.sizes.sum(), workers)
         parents = list_parents(edges > 0.5)
@@ -70,7 +70,7 @@ def search_graphs(
         new = highest(np.where(tried & (gains < _CLEAR), 0, gains - _PROMISING), _NEW_CANDIDATES)
         adjacent = edges + edges.T
         merit = np.where(adjacent > 0.01, adjacent, 0) + 0.6 * (new | new.T) + 0.3 * new
-        if scored and not (new & _choose(merit, knowledge, most)).any():
+        if scored and not (new & _choose(merit, knowledge)).any():
             break
     return Searched(evidence, candidates, edges, found, not workers.budget.spent)
 
@@ -90,13 +90,16 @@ def least_without_a_fold(searched: Searched, knowledge: Knowledge, workers: Work
     return least
 
 
-def _choose(merit: Floats, knowledge: Knowledge, most: Ints) -> Bools:
+def _choose(merit: Floats, knowledge: Knowledge) -> Bools:
     """The variables of highest merit. Places that are left go to the neighbours of those: an edge
     can hide behind a common child whose effect cancels it."""
     strength = (merit / (merit.max(axis=0) + 1e-300)).astype(np.float32)
     further = (strength @ strength).round(4)
     merit = np.where(merit > 0, 1e3 + merit.round(6), further * (further > _WEAK))
-    return highest(merit * knowledge.allowed + 1e9 * knowledge.required, most) | knowledge.required
+    return (
+        highest(merit * knowledge.allowed + 1e9 * knowledge.required, _MOST_CANDIDATES)
+        | knowledge.required
+    )
 
 
 def _score(

@@ -13,9 +13,12 @@ from invcausal._data.problem import Problem
 from invcausal._data.subsets import Subset, mask_of, members
 from invcausal._shifts.fit import Shifts, fit_shifts
 from invcausal._shifts.knowledge import no_knowledge
+from invcausal._shifts.rivals import HIDDEN_ODDS
 from invcausal._shifts.score import SPARED
 
 _MOST_VARIABLES = 24
+_LIKELY = 2 / 3
+_NEAR = 0.1  # of `Shifts.parents_moved`: a third of a standard deviation
 
 
 class TargetShifts(NamedTuple):
@@ -24,8 +27,9 @@ class TargetShifts(NamedTuple):
     considered: Subset  # the variables that could be parents
     probabilities: Floats  # by variable
     supported: Subset  # as in Shifts
-    doubts: dict[int, str]  # why each variable that is more likely no parent is none
+    doubts: dict[int, str]  # for each variable that may well be no parent, the reason
     shifted: list[int]  # the environments that seem to act on the target
+    undisturbed: list[int]  # those that leave its parents about where they are
 
     def renumbered(self, kept: list[int], variables: int) -> "TargetShifts":
         """The same for a problem of so many variables, of which these were `kept`."""
@@ -35,7 +39,9 @@ class TargetShifts(NamedTuple):
             frozenset(kept[j] for j in own) for own in (self.considered, self.supported)
         )
         doubts = {kept[j]: reason for j, reason in self.doubts.items()}
-        return TargetShifts(considered, probabilities, supported, doubts, self.shifted)
+        return self._replace(
+            considered=considered, probabilities=probabilities, supported=supported, doubts=doubts
+        )
 
 
 def explain_target(
@@ -47,10 +53,12 @@ def explain_target(
     keep: Collection[int] = (),
     candidates: Collection[int] | None = None,
     among: int = 0,
+    linear: bool = True,
 ) -> TargetShifts:
     """Fit the target with its nearest variables, and with those to `keep` in any case.
 
-    Only `candidates` may be its parents. `among` is as for `fit_shifts`.
+    Only `candidates` may be its parents. `among` is as for `fit_shifts`. If the target is not
+    `linear` in its parents, the model fits it less well, and needs more evidence to doubt one.
     """
     variables, environments = len(data.names), len(data.sizes)
     kept = list(range(variables))
@@ -67,24 +75,32 @@ def explain_target(
     fitted = fit_shifts(
         full, moments, knowledge, replace(options, max_size=None), budget, max(among, variables) + 1
     )
+    if fitted.confounded[-1]:
+        # Once one hidden cause of the target has shown, another parent may share it as well as not.
+        sure = fitted.direct
+        fitted = fitted._replace(direct=sure * HIDDEN_ODDS / (sure * HIDDEN_ODDS + 1 - sure))
     supported = members(fitted.supported(options.alpha)[:-1, -1])
+    least = _LIKELY if linear else options.alpha
     found = TargetShifts(
         considered=members(knowledge.allowed[:-1, -1]),
         probabilities=fitted.probabilities[:-1, -1],
         supported=supported if len(supported) <= options.largest(variables) else frozenset(),
-        doubts={
-            j: _doubt(fitted, j) for j in range(len(kept)) if fitted.probabilities[j, -1] < 0.5
-        },
+        doubts={j: why for j in range(len(kept)) if (why := _doubt(fitted, j, least))},
         shifted=np.flatnonzero(fitted.changed[-1] > 1 - options.alpha).tolist(),
+        undisturbed=np.flatnonzero(fitted.parents_moved[-1] < _NEAR).tolist(),
     )
     return found.renumbered(kept, variables)
 
 
-def _doubt(fitted: Shifts, j: int) -> str:
-    if fitted.probabilities[-1, j] > 0.5:
-        return "it is more likely an effect of the target"
-    if fitted.dependent[j, -1] > 0.5:
-        return "a hidden common cause or the other direction explains its link as well"
+def _doubt(fitted: Shifts, j: int, least: float) -> str:
+    """Why variable j may be no parent; empty if its chances are above `least`."""
+    if fitted.probabilities[j, -1] > least:
+        tied = fitted.direct[j, -1] <= least and fitted.confounded[-1]
+        return "the target has a hidden cause, which may explain this link too" if tied else ""
+    if fitted.probabilities[-1, j] > 1 - _LIKELY:
+        return "it may well be an effect of the target"
+    if fitted.dependent[j, -1] > _LIKELY:
+        return "a hidden common cause explains its link better"
     return "it is not needed once environments may change the target's mechanism"
 
 
