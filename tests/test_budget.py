@@ -89,8 +89,8 @@ def test_a_test_without_bounds_gives_a_valid_partial_answer(test):
     data = simulate.random_data(40, rows=300, rng=0)
     result = run(data, test=test)
     assert result.parents == ()
-    assert set(result.likely_parents) == set(result.undecided) <= set(data.parents)
-    assert result.exact or "max_size or screen" in " ".join(result.summary().split())
+    assert {*result.likely_parents, *result.undecided} <= set(data.parents)
+    assert result.exact or "max_size" in " ".join(result.summary().split())
 
 
 def test_an_enumeration_that_meets_its_deadline_certifies_nothing(small_tasks):

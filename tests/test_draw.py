@@ -1,5 +1,6 @@
 import copy
 import io
+import json
 import math
 from itertools import combinations
 from types import SimpleNamespace
@@ -305,7 +306,8 @@ def discovered(edges, shifted=(), associated=()):
     graph.add_edges_from(edges, probability=0.97, coefficient=-1.5)
     graph.add_nodes_from([*pairs, *shifted])
     for node, own in graph.nodes(data=True):
-        own.update(shifted=dict(shifted).get(node, []), associated=list(pairs.adj.get(node, ())))
+        own["shifted"] = json.dumps(dict(shifted).get(node, []))
+        own["associated"] = json.dumps(list(pairs.adj.get(node, ())))
     return graph
 
 

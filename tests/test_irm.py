@@ -38,7 +38,10 @@ def test_the_chain_sem(setup):
     errors = np.mean([d.errors(r.coef) for d, r in zip(samples, results, strict=True)], axis=0)
     assert (errors < np.array(REFERENCE[setup]) / 2).all()
     if setup.endswith("U"):
-        assert np.mean([score(result, samples[0].parents).f1 for result in results]) > 0.88
+        assert np.mean([score(result.selected, samples[0].parents).f1 for result in results]) > 0.88
+        scores = [score(result, samples[0].parents) for result in results]
+        assert_at_most([own.any_false for own in scores])
+        assert np.mean([own.recall for own in scores]) > 0.4
 
 
 @pytest.mark.parametrize(
@@ -126,7 +129,8 @@ def test_order_labels_units_and_offsets_change_nothing():
         data.env.iloc[rows].map(lambda e: f"s{-e}"),
     )
     assert second.coef[::-1] * units / 1e3 == pytest.approx(first.coef, abs=1e-6)
-    assert set(second.parents) == set(first.parents) == set(data.parents)
+    assert set(second.selected) == set(first.selected) == set(data.parents)
+    assert set(second.parents) == set(first.parents)
 
 
 def test_no_parents_where_irm_passes_its_own_check_on_children():
@@ -161,9 +165,10 @@ def test_the_result():
     assert result.intercept + X.iloc[:, :10].mean() @ result.coef[:10] + result.coef[
         10:
     ].sum() / 3 == pytest.approx(data.y.mean())
-    assert "lack ICP's guarantee" in result.summary()
+    assert "lack ICP's guarantee" in " ".join(result.summary().split())
     assert "<a>" not in result._repr_html_()
-    assert tuple(result.graph.pred["y"]) == result.parents == tuple(X)[:5]
+    assert tuple(result.graph.pred["y"]) == result.parents
+    assert set() < set(result.parents) <= set(result.selected) == set(X.columns[:5])
     penalties, coef, _ = result.path
     assert coef[penalties == result.penalty][0] == pytest.approx(result.coef)
     assert pickle.loads(pickle.dumps(result)).summary() == result.summary()

@@ -48,7 +48,9 @@ def test_model_rejected():
         X, Y + np.random.default_rng(0).normal(size=900) * 9 * (ENV == 1), ENV, test="linear"
     )
     assert words(result).startswith("Model rejected")
-    assert result.parents == result.likely_parents == result.undecided == result.parent_groups == ()
+    assert result.parents == result.undecided == result.parent_groups == ()
+    assert set(result.likely_parents) <= set(DATA.parents)
+    assert result.shifted == (1,)
     assert (result.exact, result.confidence_intervals, len(result.accepted_sets)) == (True, {}, 0)
     assert result.model_pvalue < 1e-10
     assert set(result.pvalues.values()) == {1.0}
@@ -69,12 +71,12 @@ def test_an_empty_intersection_still_teaches():
     shifts = [{}, {"a": simulate.Shift(3), "c": simulate.Shift(-4)}, {"c": simulate.Shift(3)}]
     data = simulate.LinearSEM(graph).sample(500, shifts, rng=0)
     result = icp(data.X, data.y, data.env)
-    assert (result.parents, result.likely_parents, result.screen) == ((), ("b",), ("b",))
+    assert (result.parents, result.likely_parents, result.screen) == ((), ("b",), tuple("abc"))
     assert set(result.minimal_sets) == {frozenset("a"), frozenset("b")}
     assert result.parent_groups == (("a", "b"),)
     assert [result.min_parents_among(list(names)) for names in ("ab", "abc", "bc")] == [1, 1, 0]
     assert "at least one of {a, b}" in words(result)
-    assert "Likely parents: b. This assumes that every parent is among" in words(result)
+    assert "Likely parents: b. These need the fewest changes" in words(result)
     assert result.graph.nodes["b"]["role"] == "likely"
     with pytest.raises(ValueError, match="names 'z', which X does not have"):
         result.min_parents_among(["z"])

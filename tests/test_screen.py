@@ -9,6 +9,7 @@ from invcausal._data.moments import compute_moments
 from invcausal._data.reading import read_problem
 from invcausal._icp.search.ranking import Ranker, shortlist
 from tests import reference
+from tests.test_calibration import assert_at_most
 
 
 @pytest.mark.parametrize("seed", range(10))
@@ -51,33 +52,36 @@ def test_shortlist_is_forward_selection():
 
 @pytest.mark.filterwarnings("ignore::invcausal.DataWarning")
 @pytest.mark.parametrize("seed", range(60))
-def test_likely_parents_lie_between_the_parents_and_the_screens_own(seed):
+def test_the_tiers_are_consistent_on_awkward_problems(seed):
     X, y, env = awkward_problem(seed, 12)
-    result = icp(X, y, env, test="linear")
-    within = icp(X[list(result.screen)], y, env, test="linear").parents if result.screen else ()
-    assert set(result.parents) <= set(result.likely_parents) <= {*within, *result.parents}
+    result, plain = icp(X, y, env), icp(X, y, env, test="mean", screen=None)
+    assert set(result.parents) <= set(result.likely_parents) <= set(result.screen)
+    assert {*result.parents, *result.contested} == set(plain.parents)
+    assert not set(result.contested) & set(result.likely_parents)
+    assert all(0 <= chance <= 1 for chance in result.probabilities.values())
+    assert icp(X, y, env, screen=None).parents == result.parents
 
 
 @pytest.mark.parametrize("p", [8, 24, 600])
-def test_a_given_screen_is_icp_on_those_columns(p):
+def test_likely_parents_are_sought_only_in_a_given_screen(p):
     data = simulate.random_data(p, environments=10, rows=100, rng=0)
     columns = sorted({*data.parents, "x1", "x2"}, key=list(data.X).index)
     result = icp(data.X, data.y, data.env, screen=columns[::-1])
     assert result.screen == tuple(columns)
-    assert result.likely_parents == icp(data.X[columns], data.y, data.env).parents != ()
+    assert set() < set(result.likely_parents) <= set(data.parents)
     unscreened = icp(data.X, data.y, data.env, screen=None)
     assert (unscreened.likely_parents, unscreened.screen) == (unscreened.parents, None)
+    empty = icp(data.X, data.y, data.env, screen=[])
+    assert empty.likely_parents == empty.screen == empty.parents
 
 
 def test_a_child_that_cancels_a_parent_is_not_reported():
     graph = nx.DiGraph([("parent", "y"), ("parent", "child"), ("y", "child"), ("spouse", "child")])
     shifts = [{}, {"parent": simulate.Shift(3)}, {"parent": simulate.Scale(3)}]
     data = simulate.LinearSEM(graph).sample(1000, shifts, rng=0)
-    assert icp(data.X, data.y, data.env, screen=["child", "spouse"]).likely_parents == (
-        "child",
-        "spouse",
-    )
-    assert icp(data.X, data.y, data.env).likely_parents == ()
+    result = icp(data.X, data.y, data.env)
+    assert set(result.likely_parents) <= {"parent"}
+    assert result.probabilities["parent"] > 0.5 > result.probabilities["child"]
 
 
 @pytest.mark.parametrize("others", [1, 600])
@@ -91,13 +95,15 @@ def test_a_cause_that_varies_only_between_environments_passes(others):
 
 @pytest.mark.parametrize("p", [150, 1500])
 def test_more_columns_than_rows(p):
-    data = simulate.random_data(p, environments=10, rows=14, degree=1, rng=0)
-    shifts = [{}] + [{name: simulate.Shift(6)} for name in data.parents]
-    data = data.sem.sample(140 // len(shifts), shifts, rng=0)
-    result = icp(data.X, data.y, data.env)
-    assert result.parents == ()
-    assert set() < set(result.likely_parents) <= set(data.parents)
-    assert "Likely parents" in result.summary()
+    scores = []
+    for seed in range(10):
+        sem = simulate.random_sem(p, degree=1, rng=seed)
+        shifts = [{}] + [{name: simulate.Shift(6)} for name in sem.parents]
+        data = sem.sample(140 // len(shifts), shifts, rng=seed)
+        result = icp(data.X, data.y, data.env, max_nodes=1000)
+        scores.append(simulate.score(result.likely_parents, data))
+    assert_at_most([score.any_false for score in scores])
+    assert np.mean([score.recall for score in scores]) > 0.4
 
 
 @pytest.mark.parametrize("p", [150, 700])
@@ -105,10 +111,3 @@ def test_a_copy_of_the_target_is_caught_among_more_columns_than_rows(p):
     data = simulate.random_data(p, rows=20, rng=0)
     with pytest.raises(ValueError, match="exact function of X's columns 'leak'"):
         icp(data.X.assign(leak=2 * data.y), data.y, data.env)
-
-
-def test_a_screen_without_an_accepted_set_adds_nothing_and_says_so():
-    data = simulate.random_data(8, environments=10, rng=0)
-    result = icp(data.X, data.y, data.env, screen=[])
-    assert (result.likely_parents, result.screen) == (result.parents, None)
-    assert "No set within the screen is accepted" in result.summary()

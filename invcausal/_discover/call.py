@@ -75,8 +75,9 @@ def discover(
         An edge has a ``probability`` under the model, which is no guarantee. It has a
         ``coefficient`` in the data's units, unless one end has more than two levels. A node has
         ``shifted``, the environments that change its mechanism, and ``associated``, the columns
-        that go with it though no edge can be claimed. The graph has ``complete``, which is false if
-        the budget ended the search, and a ``note``. A missing edge is not a missing effect.
+        that go with it though no edge can be claimed. Both are lists as JSON text, so that every
+        graph format can hold them. The graph has ``complete``, which is false if the budget ended
+        the search, and a ``note``. A missing edge is not a missing effect.
 
         With "certified", an edge has a ``pvalue``, already corrected, and a flag ``in_cycle``. A
         node has a ``status`` ("parents found", "nothing identifiable", "rejected", "incomplete" or
@@ -102,7 +103,7 @@ def discover(
     >>> data = sem.sample(500, design, rng=0)
     >>> graph = discover(data.X.join(data.y), data.env)
     >>> list(graph.edges), graph.nodes["b"]["shifted"]
-    ([('a', 'y'), ('y', 'b')], ['B'])
+    ([('a', 'y'), ('y', 'b')], '["B"]')
     """
     options = read_options(alpha, test, max_size, max_nodes, timeout, n_jobs, progress)
     read_choice("evidence", evidence, ("shifts", "all", "certified"))

@@ -7,6 +7,7 @@ from invcausal._budget import Options
 from invcausal._data.messages import count
 from invcausal._data.moments import compute_moments, gram_cells
 from invcausal._data.problem import Problem
+from invcausal._report.graphs import list_as_text
 from invcausal._shifts.fit import fit_shifts
 from invcausal._shifts.knowledge import Knowledge
 
@@ -33,7 +34,9 @@ def shift_graph(
     for j, name in enumerate(data.names):
         shifted = [data.environments[e] for e in np.flatnonzero(fitted.changed[j] > 1 - alpha)]
         graph.add_node(
-            name, shifted=shifted, associated=list(data.named(np.flatnonzero(associated[j])))
+            name,
+            shifted=list_as_text(shifted),
+            associated=list_as_text(data.named(np.flatnonzero(associated[j]))),
         )
     for i, j in np.argwhere(claimed):
         figures = {

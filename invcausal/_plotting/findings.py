@@ -8,6 +8,7 @@ from invcausal._data.messages import count
 from invcausal._plotting.style import GREEN_INK, MUTED
 from invcausal._plotting.text import Label, typeset, wrap
 from invcausal._plotting.truth import Edge
+from invcausal._report.graphs import list_as_text, listed_attribute
 from invcausal._report.numbers import format_number
 
 MAX_LABELLED_EDGES = 40
@@ -34,7 +35,7 @@ def shift_labels(graph: nx.DiGraph) -> dict[Hashable, Label]:
     columns, lines = (22, 3) if len(graph) <= MAX_DETAILED_NODES else (14, 1)
     return {
         node: Label(_fitted(shifted, columns, lines), 7.5, GREEN_INK)
-        for node, shifted in graph.nodes(data="shifted")
+        for node, shifted in listed_attribute(graph, "shifted").items()
         if shifted
     }
 
@@ -42,11 +43,13 @@ def shift_labels(graph: nx.DiGraph) -> dict[Hashable, Label]:
 def associated_pairs(graph: nx.DiGraph) -> list[Edge]:
     """Return each pair of associated nodes once, in the graph's order."""
     place = {node: i for i, node in enumerate(graph)}
+    nodes = {list_as_text([node]): node for node in graph}
     pairs = {
         (u, v) if place[u] < place[v] else (v, u): None
-        for u, others in graph.nodes(data="associated")
-        for v in others or ()
-        if v in place and v != u  # A subgraph's nodes still name those left out.
+        for u, others in listed_attribute(graph, "associated").items()
+        for other in others
+        # A subgraph's nodes still name those left out.
+        if (v := nodes.get(list_as_text([other]), u)) != u
     }
     return list(pairs)
 
@@ -59,7 +62,7 @@ def keys(graph: nx.DiGraph, labels: Mapping[Edge, str], columns: int) -> list[La
         sentences.append(("On an edge: its coefficient, and its probability in %", MUTED))
     elif chances:
         sentences.append((f"Lowest probability of an edge: {percent(min(chances))}", MUTED))
-    if any(shifted for _, shifted in graph.nodes(data="shifted")):
+    if any(listed_attribute(graph, "shifted").values()):
         sentences.append(("Under a name: the environments that changed its mechanism", GREEN_INK))
     return [Label(wrap(text, columns), 8, color) for text, color in sentences]
 

@@ -1,6 +1,9 @@
 """The graph that a search for a target's parents returns."""
 
+import json
 from collections.abc import Hashable, Iterable, Mapping
+from contextlib import suppress
+from typing import Any
 
 import networkx as nx
 import numpy as np
@@ -116,3 +119,18 @@ def is_parent_graph(graph: nx.DiGraph) -> bool:
 def plain_name(name: Hashable) -> Hashable:
     """Return a name as a Python scalar, which networkx's writers accept."""
     return name.item() if isinstance(name, np.number | np.str_) else name
+
+
+def list_as_text(labels: Iterable[Hashable]) -> str:
+    """A list as an attribute. It is JSON, since GraphML and GEXF hold only numbers and text."""
+    return json.dumps(list(labels), default=str, ensure_ascii=False)
+
+
+def listed_attribute(graph: nx.DiGraph, name: str) -> dict[Hashable, list[Any]]:
+    """Each node's list of this name, from `list_as_text`. Other text counts as no list."""
+    lists = {}
+    for node, text in graph.nodes(data=name):
+        with suppress(TypeError, ValueError):
+            if isinstance(entries := json.loads(text), list):
+                lists[node] = entries
+    return lists

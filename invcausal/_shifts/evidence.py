@@ -35,7 +35,7 @@ def sort_evidence(
 ) -> Sorted:
     """`data` has all its levels, and its outcome counts as one more variable if it has one.
 
-    Every number of parents up to `max_size` is equally likely, out of `among` variables.
+    Out of `among` variables, each number of parents up to `max_size` is half as likely as the last.
     """
     columns, sizes = len(data.values), data.sizes
     owners = np.append(data.owners, np.full(columns - len(data.owners), len(data.names)))
@@ -75,7 +75,7 @@ def sort_evidence(
     constant = np.einsum("iie->ie", grams) == 0
     held = constant & ~binary[:, None] & (sizes[environments] >= _FEWEST_TO_HOLD)
     counts = np.arange(len(variables) + 1)
-    size_prior = np.cumsum(np.log(np.maximum(counts, 1) / np.maximum(among - counts, 1)))
+    size_prior = np.cumsum(np.log(np.maximum(counts, 1) / np.maximum(among - counts, 1) / 2))
     size_prior -= size_prior[0]
     size_prior[counts > (len(counts) if max_size is None else max_size)] = IMPOSSIBLE
     evidence = Evidence(

@@ -8,6 +8,7 @@ from invcausal._budget import Budget, Options, Runner
 from invcausal._data.arrays import Bools, Floats
 from invcausal._data.moments import Moments
 from invcausal._data.problem import Problem
+from invcausal._shifts.any_change import any_change_pvalue
 from invcausal._shifts.direct import choose_direct_causes
 from invcausal._shifts.evidence import sort_evidence
 from invcausal._shifts.knowledge import Knowledge
@@ -84,6 +85,8 @@ def fit_shifts(
     slopes = np.where(
         (odds > 0) & single & single[:, None], found.slopes[np.ix_(firsts, firsts)].T, np.nan
     )
+    with np.errstate(over="ignore"):  # units can be too far apart for floating point
+        slopes = slopes * units[:, None] / units
     back = np.argsort(variables)
     outward, by_environment = np.ix_(back, back), np.ix_(back, np.argsort(environments))
     return Shifts(
@@ -91,9 +94,9 @@ def fit_shifts(
         direct=direct[outward],
         dependent=np.minimum(edges + edges.T, 1)[outward],
         confounded=confounded[back],
-        moved=moved[back],
+        moved=np.minimum(moved[back], 1 - any_change_pvalue(data, moments)),
         changed=changed[by_environment],
         parents_moved=by_variable(evidence, np.nan_to_num(found.moved))[by_environment],
-        coefficients=(slopes * units[:, None] / units)[outward],
+        coefficients=slopes[outward],
         complete=searched.complete,
     )

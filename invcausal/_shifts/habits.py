@@ -12,8 +12,8 @@ from invcausal._shifts.score import Habits
 
 # A drift of a twentieth of the noise's standard deviation is no change, however many rows show it.
 FIRST_HABITS = Habits(change=0.15, misfit=0.1, level_drift=0.05, spread_drift=0.05)
-_DRIFTS = np.sqrt(2) ** np.arange(11)  # times the first
-_COST_OF_DRIFT = 2.0  # in log evidence, so that a few mechanisms cannot raise it by chance
+_DRIFTS = np.sqrt(2) ** np.arange(7)  # times the first; anything larger is a change
+_COST_OF_DRIFT = 3.0  # in log evidence, so that a few mechanisms cannot raise it by chance
 
 
 def measure_habits(found: Mechanisms, habits: Habits) -> Habits:
