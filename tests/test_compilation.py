@@ -25,8 +25,9 @@ for test in ("mean", "nonlinear", "linear", "classic", "rank", "ks"):
         ic.icp(table, y, env, test=test).confidence_intervals
     ic.icp(X, y + 3 * (env == 1), env, test=test).diagnose()
     ic.invariance_test(X, y, env, test=test)
-    ic.discover(system, env, test=test)
-    ic.discover(system, env, test=test, baseline=0)
+    ic.discover(system, env, evidence="certified", test=test)
+    ic.discover(system, env, evidence="certified", test=test, baseline=0)
+ic.discover(system, env), ic.discover(mixed, env, targets={1: "kind"}), ic.icp(mixed, y, env)
 for test in ("mean", "linear"):
     result = ic.icp(wide.X, wide.y, wide.env, test=test, max_nodes=3000)
     result.confidence_intervals, result.minimal_sets

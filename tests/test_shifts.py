@@ -190,13 +190,9 @@ def test_known_targets_settle_what_the_changes_leave_open():
     data = LinearSEM(nx.DiGraph([("a", "y")])).sample(
         500, [{}, {"a": Shift(2), "y": Shift(2)}, {"a": Shift(0.5)}], rng=0
     )
-    chances = [
-        discover(table(data), data.env, evidence="all", alpha=0.6, **known).edges["a", "y"][
-            "probability"
-        ]
-        for known in ({}, {"targets": {1: ["a", "y"], 2: "a"}, "baseline": 0})
-    ]
-    assert chances[0] < chances[1]
+    assert not discover(table(data), data.env).edges
+    known = discover(table(data), data.env, targets={1: ["a", "y"], 2: "a"}, baseline=0)
+    assert list(known.edges) == [("a", "y")]
 
 
 @pytest.mark.parametrize(

@@ -34,7 +34,11 @@ class Tiers(NamedTuple):
 
 
 def find_tiers(choice: Choice, options: Options, screen: ScreenOption, checked: bool) -> Tiers:
-    """If `checked`, a variable that the shift model contradicts is no parent."""
+    """If `checked`, a variable that the shift model contradicts is no parent.
+
+    That model is linear, so it cannot overrule a test of an outcome that is not.
+    """
+    checked &= choice.model.family.additive
     budget, data = options.budget(), choice.source.data
     listed = [] if screen is None or screen == "auto" else list(screen)
     if len(data.columns(listed)) > MOST_COLUMNS:
@@ -58,7 +62,6 @@ def find_tiers(choice: Choice, options: Options, screen: ScreenOption, checked: 
         keep=inner,
         candidates=None if screen is None or screen == "auto" else inner,
         among=len(data.names),
-        linear=choice.model.family.additive,
     ).renumbered(kept, len(data.names))
     contested = {
         j: shifts.doubts[j] for j in sorted(answer.certified) if checked and j in shifts.doubts

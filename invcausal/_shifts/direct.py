@@ -12,7 +12,7 @@ from invcausal._shifts.score import Evidence, new_work
 from invcausal._shifts.search import Searched
 from invcausal._shifts.tasks import Workers, highest, room_for, set_work
 
-_MOST_PASSES = 4
+_MOST_PASSES = 10
 _MOST_STAND_INS = 5
 _SURE = 0.95
 

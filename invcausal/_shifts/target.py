@@ -53,12 +53,10 @@ def explain_target(
     keep: Collection[int] = (),
     candidates: Collection[int] | None = None,
     among: int = 0,
-    linear: bool = True,
 ) -> TargetShifts:
     """Fit the target with its nearest variables, and with those to `keep` in any case.
 
-    Only `candidates` may be its parents. `among` is as for `fit_shifts`. If the target is not
-    `linear` in its parents, the model fits it less well, and needs more evidence to doubt one.
+    Only `candidates` may be its parents. `among` is as for `fit_shifts`.
     """
     variables, environments = len(data.names), len(data.sizes)
     kept = list(range(variables))
@@ -80,22 +78,21 @@ def explain_target(
         sure = fitted.direct
         fitted = fitted._replace(direct=sure * HIDDEN_ODDS / (sure * HIDDEN_ODDS + 1 - sure))
     supported = members(fitted.supported(options.alpha)[:-1, -1])
-    least = _LIKELY if linear else options.alpha
     found = TargetShifts(
         considered=members(knowledge.allowed[:-1, -1]),
         probabilities=fitted.probabilities[:-1, -1],
         supported=supported if len(supported) <= options.largest(variables) else frozenset(),
-        doubts={j: why for j in range(len(kept)) if (why := _doubt(fitted, j, least))},
+        doubts={j: why for j in range(len(kept)) if (why := _doubt(fitted, j))},
         shifted=np.flatnonzero(fitted.changed[-1] > 1 - options.alpha).tolist(),
         undisturbed=np.flatnonzero(fitted.parents_moved[-1] < _NEAR).tolist(),
     )
     return found.renumbered(kept, variables)
 
 
-def _doubt(fitted: Shifts, j: int, least: float) -> str:
-    """Why variable j may be no parent; empty if its chances are above `least`."""
-    if fitted.probabilities[j, -1] > least:
-        tied = fitted.direct[j, -1] <= least and fitted.confounded[-1]
+def _doubt(fitted: Shifts, j: int) -> str:
+    """Why variable j may be no parent; empty if it is likely to be one."""
+    if fitted.probabilities[j, -1] > _LIKELY:
+        tied = fitted.direct[j, -1] <= _LIKELY and fitted.confounded[-1]
         return "the target has a hidden cause, which may explain this link too" if tied else ""
     if fitted.probabilities[-1, j] > 1 - _LIKELY:
         return "it may well be an effect of the target"
