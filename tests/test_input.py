@@ -194,7 +194,7 @@ def test_a_bad_call_names_its_cause(arguments, message):
 @pytest.mark.parametrize(
     ("arguments", "message"),
     [
-        ((X, Y, "env"), "env must be an array.* not str"),
+        ((X, Y, 1.5), "env must be an array.* not float"),
         ((X, None, ENV), "y must be an array.* not NoneType"),
         ((sparse.csr_array(X), Y, ENV), "X must be an array.* not csr_array"),
         ((pl.from_pandas(X).lazy(), Y, ENV), "X is a lazy frame"),

@@ -20,6 +20,21 @@ class Column(NamedTuple):
         """Each row's entry."""
         return self.entries if self.codes is None else self.entries[self.codes]
 
+    def take(self, kept: np.ndarray) -> "Column":
+        """The rows that a mask marks."""
+        if self.codes is None:
+            return self._replace(entries=self.entries[kept])
+        return self._replace(codes=self.codes[kept]).without_unused()
+
+    def without_unused(self) -> "Column":
+        """Without the distinct entries that no row has."""
+        if self.codes is None:
+            return self
+        used = np.bincount(self.codes, minlength=len(self.entries)) > 0
+        if used.all():
+            return self
+        return self._replace(entries=self.entries[used], codes=(np.cumsum(used) - 1)[self.codes])
+
 
 def plain(label: Any) -> Any:
     """A name or label with Python's scalars in place of numpy's, as file writers need.

@@ -31,7 +31,18 @@ class Moments:
     scale: Floats
     means: Floats  # (environments, columns)
     grams: Floats  # (fits, columns, columns), centred as each fit's intercepts require
-    freedom: Ints  # each fit's rows, less its intercepts
+    freedom: Ints  # each fit's rows, less its intercepts and any controls
+    weights: Floats | None = None  # each environment's sum of them, where that is not `rows`
+
+    @property
+    def rows(self) -> Ints:
+        """How many rows each environment counts as."""
+        return self.freedom[SEPARATE:] + 1
+
+    @property
+    def totals(self) -> Floats:
+        """Each environment's sum of weights, to which its Gram matrix is proportional."""
+        return self.rows.astype(float) if self.weights is None else self.weights
 
     def correlation(self, fit: int) -> tuple[Floats, Floats]:
         """`unit_diagonal` of a fit's Gram matrix."""
@@ -78,8 +89,8 @@ def gram_cells(data: Problem) -> int:
 
 
 def compute_moments(data: Problem) -> Moments:
-    """Take the moments in one pass over the rows, a block at a time."""
-    values, sizes = data.values, data.sizes
+    """Take the weighted moments in one pass over the rows, a block at a time."""
+    values, sizes = data.values, data.totals
     if gram_cells(data) > MOST_GRAM_CELLS:
         raise ValueError(
             f"{len(sizes):,} environments of {len(values) - 1:,} columns need more than "
@@ -89,16 +100,18 @@ def compute_moments(data: Problem) -> Moments:
     low, high = values.min(axis=1), values.max(axis=1)
     _require_representable(data, low, high)
     scale = 1 / np.where(high > low, high - low, 1.0)
-    rough = (np.add.reduceat(values, data.edges[:-1], axis=1) / sizes).T.copy()  # in C order
+    weighted = values if data.weights is None else values * data.weights
+    rough = (np.add.reduceat(weighted, data.edges[:-1], axis=1) / sizes).T.copy()  # in C order
     center = sizes / data.rows @ rough
 
     grams = np.zeros((len(sizes) + SEPARATE, len(values), len(values)))
     separate = grams[SEPARATE:]
     drift = np.zeros_like(rough)
-    for group, stack in _stacks(data, rough):
+    for group, rows, stack in _stacks(data, rough):
         stack *= scale[:, None]
-        separate[group] += stack @ stack.mT
-        drift[group] += stack @ np.ones(stack.shape[2])
+        weighted = stack if data.weights is None else stack * data.weights[rows][..., None, :]
+        separate[group] += weighted @ stack.mT
+        drift[group] += weighted @ np.ones(stack.shape[2])
     drift /= sizes[:, None]
     separate -= sizes[:, None, None] * drift[:, :, None] * drift[:, None, :]
     means = (rough - center) * scale + drift
@@ -108,7 +121,17 @@ def compute_moments(data: Problem) -> Moments:
     varies = np.einsum("eii->ei", separate) > rounding
     separate *= varies[:, :, None] & varies[:, None, :]
     means *= high - low > 4 * np.finfo(float).eps * np.abs(center)
-    return _pool(center, scale, means, grams, sizes)
+    return _pool(center, scale, means, grams, _rows_left(data), sizes)
+
+
+def _rows_left(data: Problem) -> Ints:
+    """Each environment's rows, less its share of the degrees of freedom that the controls took."""
+    if data.absorbed is None:
+        return data.sizes
+    shares = np.add.reduceat(data.absorbed, data.edges[:-1])
+    spent = np.floor(shares).astype(np.int64)
+    spent[np.argsort(spent - shares)[: round(shares.sum()) - spent.sum()]] += 1
+    return np.maximum(data.sizes - spent, 1)
 
 
 def _require_representable(data: Problem, low: Floats, high: Floats) -> None:
@@ -137,13 +160,24 @@ def select_moments(moments: Moments, columns: Sequence[int], kept: Sequence[int]
         moments.scale[list(columns)],
         moments.means[np.ix_(kept, columns)],
         moments.grams[np.ix_(fits, columns, columns)],
-        moments.freedom[fits[SEPARATE:]] + 1,
+        moments.rows[list(kept)],
+        moments.totals[list(kept)],
+    )
+
+
+def counted_as(moments: Moments, rows: Ints) -> Moments:
+    """The same means and covariances, as if each environment had so many rows of equal weight."""
+    grams = moments.grams.copy()
+    grams[SEPARATE:] *= ((rows - 1) / np.maximum(moments.rows - 1, 1))[:, None, None]
+    grams[SEPARATE:] *= (moments.rows / moments.totals)[:, None, None]
+    return _pool(
+        moments.center, moments.scale, moments.means.copy(), grams, rows, rows.astype(float)
     )
 
 
 def merge_moments(moments: Moments, groups: Sequence[Sequence[int]]) -> Moments:
     """The moments with each of these groups of environments as one, and the others left out."""
-    sizes = moments.freedom[SEPARATE:] + 1
+    sizes = moments.totals
     if len(groups) == len(sizes) and all(group == [e] for e, group in enumerate(groups)):
         return moments
     means = np.empty((len(groups), len(moments.center)))
@@ -156,19 +190,21 @@ def merge_moments(moments: Moments, groups: Sequence[Sequence[int]]) -> Moments:
             moments.grams[SEPARATE:][group].sum(axis=0) + own.T * sizes[group] @ own
         )
     totals = np.array([sizes[list(group)].sum() for group in groups])
-    return _pool(moments.center, moments.scale, means, grams, totals)
+    rows = np.array([moments.rows[list(group)].sum() for group in groups])
+    return _pool(moments.center, moments.scale, means, grams, rows, totals)
 
 
-def _pool(center: Floats, scale: Floats, means: Floats, grams: Floats, sizes: Ints) -> Moments:
+def _pool(
+    center: Floats, scale: Floats, means: Floats, grams: Floats, rows: Ints, totals: Floats
+) -> Moments:
     """Complete the moments from the environments' own, in place."""
-    rows = sizes.sum()
     # From the first environment's, so that equal means become exactly zero.
-    overall = means[0] + sizes / rows @ (means - means[0])
+    overall = means[0] + totals / totals.sum() @ (means - means[0])
     means -= overall
     grams[WITHIN] = grams[SEPARATE:].sum(axis=0)
-    grams[POOLED] = grams[WITHIN] + (means.T * sizes) @ means
-    freedom = np.concatenate([[rows - 1, rows - len(sizes)], sizes - 1])
-    return Moments(center + overall / scale, scale, means, grams, freedom)
+    grams[POOLED] = grams[WITHIN] + (means.T * totals) @ means
+    freedom = np.concatenate([[rows.sum() - 1, rows.sum() - len(rows)], rows - 1])
+    return Moments(center + overall / scale, scale, means, grams, freedom, totals)
 
 
 def within_blocks(data: Problem, moments: Moments) -> Iterator[Floats]:
@@ -185,18 +221,22 @@ def within_blocks(data: Problem, moments: Moments) -> Iterator[Floats]:
         yield block
 
 
-def _stacks(data: Problem, centers: Floats) -> Iterator[tuple[Ints | slice, Floats]]:
-    """Centred rows as (environments, columns, rows): part of a large one, or small ones alike."""
+def _stacks(data: Problem, centers: Floats) -> Iterator[tuple[Ints | slice, Ints | slice, Floats]]:
+    """Centred rows as (environments, columns, rows): part of a large one, or small ones alike.
+
+    Before each come its environments and its rows.
+    """
     length, sizes, edges = _block_length(data), data.sizes, data.edges
     for e, rows in data.blocks(length, np.flatnonzero(sizes > _FEW_ROWS).tolist()):
-        yield slice(e, e + 1), data.values[None, :, rows] - centers[e, :, None]
+        yield slice(e, e + 1), rows, data.values[None, :, rows] - centers[e, :, None]
     for size in np.unique(sizes[sizes <= _FEW_ROWS]).tolist():
         alike = np.flatnonzero(sizes == size)
         for start in range(0, len(alike), at_once := length // max(size, len(data.values)) + 1):
             group = alike[start : start + at_once]
-            stack = data.values.take(edges[group, None] + np.arange(size), axis=1).swapaxes(0, 1)
+            places = edges[group, None] + np.arange(size)
+            stack = data.values.take(places, axis=1).swapaxes(0, 1)
             stack -= centers[group, :, None]
-            yield group, stack
+            yield group, places, stack
 
 
 def _block_length(data: Problem) -> int:

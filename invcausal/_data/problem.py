@@ -3,19 +3,15 @@
 from collections.abc import Hashable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 
-from invcausal._data.arrays import Bools, Floats, Ints
+from invcausal._data.arrays import Floats, Ints
+from invcausal._data.controls import Controls
+from invcausal._data.dependence import Dependence, resample_groups
 from invcausal._data.messages import listing
-
-
-class Outcome(NamedTuple):
-    """What is to be explained. Its columns follow those of the variables."""
-
-    name: Hashable
-    levels: tuple[Hashable, ...]  # the labels that its values 0, 1, ... stand for, if any
+from invcausal._data.outcome import Outcome
 
 
 @dataclass(frozen=True, eq=False)
@@ -34,6 +30,11 @@ class Problem:
     environments: tuple[Hashable, ...]
     edges: Ints  # environment e owns rows edges[e]:edges[e + 1]
     source_rows: Ints  # where each row stood in the input
+    weights: Floats | None = None  # positive, with a mean of 1
+    dependence: Dependence | None = None
+    controls: Controls | None = None  # None once they are partialled out of `values`
+    absorbed: Floats | None = None  # after that, each row's leverage in the fit on them
+    notes: tuple[str, ...] = ()  # what a summary must say of how the rows were treated
 
     def __post_init__(self) -> None:
         # Kernels are compiled for one memory order, and read along the rows.
@@ -56,6 +57,13 @@ class Problem:
     @cached_property
     def sizes(self) -> Ints:
         return np.diff(self.edges)
+
+    @cached_property
+    def totals(self) -> Floats:
+        """Each environment's sum of weights."""
+        if self.weights is None:
+            return self.sizes.astype(float)
+        return np.add.reduceat(self.weights, self.edges[:-1])
 
     @cached_property
     def widths(self) -> Ints:
@@ -81,9 +89,9 @@ class Problem:
                 yield e, slice(start, min(start + length, edges[e + 1]))
 
     def environment_means(self, vector: Floats) -> Floats:
-        """For each row, the mean of its environment."""
-        sizes = self.sizes
-        return np.repeat(np.add.reduceat(vector, self.edges[:-1]) / sizes, sizes)
+        """For each row, the weighted mean of its environment."""
+        weighted = vector if self.weights is None else vector * self.weights
+        return np.repeat(np.add.reduceat(weighted, self.edges[:-1]) / self.totals, self.sizes)
 
     def columns(self, variables: Iterable[int]) -> list[int]:
         """The columns that these variables own."""
@@ -121,7 +129,7 @@ class Problem:
         """The same data in only these environments, given in order."""
         if len(kept) == len(self.environments):
             return self
-        data = self._keep_rows(np.isin(self.codes, kept))
+        data = self.take(np.flatnonzero(np.isin(self.codes, kept)))
         labels = tuple(self.environments[e] for e in kept)
         return replace(data, environments=labels, edges=offsets(self.sizes[list(kept)]))
 
@@ -129,13 +137,7 @@ class Problem:
         """The same rows in other environments, which these numbers label."""
         order = np.argsort(codes, kind="stable")
         labels, sizes = np.unique(codes, return_counts=True)
-        return replace(
-            self,
-            values=self.values.take(order, axis=1),
-            environments=tuple(labels.tolist()),
-            edges=offsets(sizes),
-            source_rows=self.source_rows[order],
-        )
+        return replace(self.take(order), environments=tuple(labels.tolist()), edges=offsets(sizes))
 
     def with_all_levels(self) -> "Problem":
         """With an indicator for the first level too, where a variable has more than two."""
@@ -151,19 +153,26 @@ class Problem:
         return replace(self, environments=(None,), edges=self.edges[[0, -1]])
 
     def resampled(self, rng: np.random.Generator) -> "Problem":
-        """As many rows of each environment, drawn with replacement."""
+        """As many rows of each environment, drawn with replacement; dependent ones together."""
         codes = self.codes
-        return replace(
-            self,
-            values=self.values.take(self.edges[codes] + rng.integers(self.sizes[codes]), axis=1),
-        )
+        if self.dependence is None:
+            drawn = self.take(self.edges[codes] + rng.integers(self.sizes[codes]))
+            return replace(drawn, source_rows=self.source_rows)
+        rows, dependence = resample_groups(self.dependence, codes, rng)
+        return replace(self.take(rows), dependence=dependence)
 
-    def _keep_rows(self, kept: Bools) -> "Problem":
+    def take(self, rows: Ints) -> "Problem":
+        """The rows at these positions, which must keep the environments in order."""
+        weights = None if self.weights is None else self.weights[rows] / self.weights[rows].mean()
         return replace(
             self,
-            values=np.compress(kept, self.values, axis=1),
-            edges=offsets(np.add.reduceat(kept, self.edges[:-1], dtype=np.int64)),
-            source_rows=self.source_rows[kept],
+            values=self.values.take(rows, axis=1),
+            edges=offsets(np.bincount(self.codes[rows], minlength=len(self.environments))),
+            source_rows=self.source_rows[rows],
+            weights=weights,
+            dependence=self.dependence and self.dependence.take(rows),
+            controls=self.controls and self.controls.take(rows),
+            absorbed=None if self.absorbed is None else self.absorbed[rows],
         )
 
     def with_target(self, variable: int) -> tuple["Problem", list[int]]:

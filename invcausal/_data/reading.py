@@ -1,76 +1,135 @@
 """From the arguments of a call to a Problem."""
 
-from collections.abc import Hashable
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
 
-from invcausal._data.column import Column
-from invcausal._data.environments import environment_table, read_environments
+from invcausal._data.arguments import Tables, gather
+from invcausal._data.arrays import Ints
+from invcausal._data.controls import read_controls
+from invcausal._data.dependence import Dependence
+from invcausal._data.environments import read_environments
 from invcausal._data.labels import Labels, encode
-from invcausal._data.messages import listing, warn
+from invcausal._data.messages import count, listing, warn
 from invcausal._data.missing import naming_missing, require_finite
-from invcausal._data.problem import Outcome, Problem, offsets
-from invcausal._data.table import Table, read_table, require_aligned
+from invcausal._data.outcome import Outcome, read_outcome, target_column
+from invcausal._data.problem import Problem, offsets
+from invcausal._data.sampling import order_rows, read_clusters, read_times, read_weights
+from invcausal._data.serial import in_time_order
+from invcausal._data.table import Table, read_table
 from invcausal._data.variables import interpret, numbers_in
 
 MOST_INDICATOR_CELLS = 500_000_000
 _STRETCH = 8192
 
 
-def read_problem(X: Any, y: Any, env: Any, anchors: Any = None) -> Problem:
+def read_problem(
+    X: Any,
+    y: Any,
+    env: Any,
+    anchors: Any = None,
+    *,
+    controls: Any = None,
+    cluster: Any = None,
+    time: Any = None,
+    weights: Any = None,
+    family: str | None = None,
+) -> Problem:
     """Check the input and copy it, once. Any `anchors` become variables after those of X."""
-    return _with_target(X, y, environment_table(env), anchors)
+    if y is None:
+        raise TypeError("y must be an array, a series or the name of a column, not NoneType.")
+    if env is None and time is None:
+        raise TypeError(
+            "env is missing. Give each row's environment, or pass time to compare the stretches "
+            "of one long series."
+        )
+    about_rows = {"controls": controls, "cluster": cluster, "time": time, "weights": weights}
+    return read_arguments(X, y=y, env=env, anchors=anchors, family=family, **about_rows)[0]
 
 
-def read_pooled(X: Any, y: Any, anchors: Any = None) -> Problem:
-    """The same, with all rows in one environment."""
-    return _with_target(X, y, None, anchors)
+def read_system(
+    X: Any,
+    env: Any,
+    *,
+    controls: Any = None,
+    cluster: Any = None,
+    time: Any = None,
+    weights: Any = None,
+) -> Problem:
+    """The same for a method that has no target."""
+    if env is None:
+        raise TypeError("env must be each row's environment, or name a column of X; got None.")
+    about_rows = {"controls": controls, "cluster": cluster, "time": time, "weights": weights}
+    return read_arguments(X, env=env, **about_rows)[0]
 
 
-def _with_target(X: Any, y: Any, groups: Table | None, anchors: Any) -> Problem:
-    predictors, response = read_table(X, "X"), read_table(y, "y")
-    if not predictors.names and not predictors.rows:
-        # Some libraries forget the length of a frame with no columns.
-        predictors = predictors._replace(rows=response.rows, pandas_index=None)
-    extra = None if anchors is None else read_table(anchors, "anchors")
-    given = {"X": predictors, "y": response, "env": groups, "anchors": extra}
-    tables = {role: table for role, table in given.items() if table is not None}
-    require_aligned(tables)
+def read_arguments(
+    X: Any, *, cluster: Any = None, family: str | None = None, **arguments: Any
+) -> tuple[Problem, Tables]:
+    """The problem, and each argument as a table. Without `env` the rows are one environment."""
+    if cluster is True or cluster is np.True_:
+        raise TypeError("cluster must be each row's cluster, a column's name, or False; got True.")
+    independent = cluster is False or cluster is np.False_
+    tables = gather(X, **arguments, cluster=None if independent else cluster)
     with naming_missing(tables):
-        data = _assemble(predictors, groups, *_read_target(response, predictors), extra)
-    if data.y.min() == data.y.max():
+        weights = read_weights(tables["weights"]) if "weights" in tables else None
+    if weights is not None and not weights.all():
+        tables = {role: table.take(weights > 0) for role, table in tables.items()}
+        weights = weights[weights > 0]
+    with naming_missing(tables):
+        outcome = read_outcome(tables["y"], tables["X"], family) if "y" in tables else None
+        environments = _environments(tables)
+        clusters = read_clusters(tables["cluster"]) if "cluster" in tables else None
+        times = read_times(tables["time"]) if "time" in tables else None
+        order = order_rows(environments, clusters, times)
+        data = _assemble(tables, environments, order, *(outcome or (Outcome(None, ()), [])))
+        data = _with_controls(data, tables)
+    if outcome and data.y.min() == data.y.max():
         raise ValueError(f"y ({data.target!r}) is constant, so there is nothing to explain.")
-    return data
+    if weights is not None and weights.min() < 1:
+        note = "The rows are weighted, and the standard errors allow for that."
+        data = replace(data, weights=weights[order] / weights.mean(), notes=(*data.notes, note))
+    if clusters is not None:
+        dependence = Dependence(clusters.codes[order], len(clusters.levels), 0)
+        note = f"Rows may be dependent within each of {count(dependence.size, 'cluster')}."
+        data = replace(data, dependence=dependence, notes=(*data.notes, note))
+    elif times is not None and not independent:
+        data = in_time_order(data, times.codes[order])
+    return data, tables
 
 
-def read_system(X: Any, groups: Table) -> Problem:
-    """The same for a method that has no target, given `env` as a table."""
-    variables = read_table(X, "X")
-    tables = {"X": variables, "env": groups}
-    require_aligned(tables)
-    with naming_missing(tables):
-        return _assemble(variables, groups, None, None)
+def _environments(tables: Tables) -> Labels:
+    predictors, groups = tables["X"], tables.get("env")
+    if groups is None:
+        return Labels((None,), np.zeros(predictors.rows, np.int64))
+    environments = read_environments(groups)
+    if groups.named and (shared := [name for name in groups.names if name in predictors.names]):
+        warn(f"X includes {listing(shared)}, which also defines env. Drop it unless you mean it.")
+    return environments
+
+
+def _with_controls(data: Problem, tables: Tables) -> Problem:
+    """A control that is also the environment or the cluster is categorical, whatever it holds."""
+    if "controls" not in tables or not (table := tables["controls"]).columns:
+        return data
+    labels = [c for role in ("env", "cluster") if role in tables for c in tables[role].columns]
+    as_labels = [
+        control.name
+        for control in table.columns
+        if any(np.array_equal(control.values, column.values) for column in labels)
+    ]
+    controls = read_controls(table, as_labels).take(data.source_rows)
+    what = listing(table.names, quote=False) if table.named else count(len(table.names), "column")
+    return replace(data, controls=controls, notes=(*data.notes, f"Every set controls for {what}."))
 
 
 def _assemble(
-    predictors: Table,
-    groups: Table | None,
-    target: Hashable,
-    outcome: np.ndarray | Labels | None,
-    anchors: Table | None = None,
+    given: Tables, environments: Labels, order: Ints, outcome: Outcome, response: list[np.ndarray]
 ) -> Problem:
-    environments = Labels((None,), np.zeros(predictors.rows, np.int64))
-    if groups is not None:
-        environments = read_environments(groups)
-    if (
-        groups
-        and groups.named
-        and (shared := [name for name in groups.names if name in predictors.names])
-    ):
-        warn(f"X includes {listing(shared)}, which also defines env. Drop it unless you mean it.")
-
-    tables = {"X": predictors} | ({} if anchors is None else {"anchors": anchors})
+    """Copy the variables and the outcome's columns, with the rows in this order."""
+    predictors = given["X"]
+    tables = {role: given[role] for role in ("X", "anchors") if role in given}
     roles, names = (
         [role for role, t in tables.items() for _ in t.names],
         [n for t in tables.values() for n in t.names],
@@ -89,14 +148,11 @@ def _assemble(
             f"{predictors.rows:,} rows. Merge levels or drop the column."
         )
 
-    # Narrow integers sort by radix, in linear time.
-    narrow = environments.codes.astype(np.min_scalar_type(len(environments.levels)))
-    order = np.argsort(narrow, kind="stable")
-    variables += [] if outcome is None else [outcome]
-    values = np.empty((starts[-1] + (outcome is not None), predictors.rows))
+    variables += response
+    values = np.empty((starts[-1] + len(response), predictors.rows))
     places = np.empty_like(order)
     places[order] = np.arange(len(order))
-    blocks = np.split(values, starts[1:])
+    blocks = np.split(values, [*starts[1:], *range(starts[-1] + 1, len(values))])
     # A stretch of rows at a time, which stays in the cache if the user's array is laid out by rows.
     for start in range(0, len(order), _STRETCH):
         rows = slice(start, start + _STRETCH)
@@ -113,19 +169,12 @@ def _assemble(
         names=tuple(names),
         levels=levels,
         starts=starts,
-        outcome=Outcome(target, outcome.levels if isinstance(outcome, Labels) else ()),
+        outcome=outcome,
         values=values,
         environments=environments.levels,
         edges=offsets(np.bincount(environments.codes)),
         source_rows=order,
     )
-
-
-def target_column(response: Table) -> Column:
-    """The one column of y."""
-    if len(response.names) != 1:
-        raise ValueError(f"y has {len(response.names)} columns; it must have one.")
-    return response.columns[0]
 
 
 def numeric_target(y: Any) -> Table:
@@ -141,23 +190,3 @@ def numeric_target(y: Any) -> Table:
                 "them to numbers, or use a classifier."
             )
     return response._replace(columns=[column._replace(ordered=False)])
-
-
-def _read_target(response: Table, predictors: Table) -> tuple[Hashable, np.ndarray | Labels]:
-    column = target_column(response)
-    target = response.names[0] if response.named else "y"
-    if target in predictors.names:
-        raise ValueError(
-            f"X has a column named {target!r}, like the target. Drop it if it is the target, or "
-            "rename one of them."
-        )
-    where = f" in column {target!r}" if response.named else ""
-    outcome = interpret(column, "y", where)
-    if not isinstance(outcome, Labels):
-        require_finite(outcome, "y")
-    if isinstance(outcome, Labels) and len(outcome.levels) > 2:
-        raise ValueError(
-            f"y has {len(outcome.levels)} classes{where}: {listing(outcome.levels)}. The target "
-            "must be numeric or have two classes; compare one class with the rest."
-        )
-    return target, outcome

@@ -40,10 +40,7 @@ def read_series(name: Hashable, series: Any, role: str) -> Column:
     if not numbered or series.is_empty() or series.is_null().any():
         return Column(name, _entries(series, categorical), categorical)
     entries, codes, ordered = _numbered(series)
-    used = np.bincount(codes, minlength=len(entries)) > 0
-    if not used.all():
-        entries, codes = entries[used], (np.cumsum(used) - 1)[codes]
-    return Column(name, entries, categorical, codes, ordered)
+    return Column(name, entries, categorical, codes, ordered).without_unused()
 
 
 def _entries(series: nw.Series, categorical: bool = False) -> np.ndarray:

@@ -27,6 +27,11 @@ class Table(NamedTuple):
     def names(self) -> list[Hashable]:
         return [column.name for column in self.columns]
 
+    def take(self, kept: np.ndarray) -> "Table":
+        """The rows that a mask marks."""
+        columns = [column.take(kept) for column in self.columns]
+        return self._replace(columns=columns, rows=int(kept.sum()), pandas_index=None)
+
 
 def read_table(data: Any, role: str) -> Table:
     """Read a frame, a series, a mapping of columns, an array or a list."""

@@ -14,8 +14,12 @@ from invcausal._models.choice import TestOption, choose_model
 def icp(
     X: Any,
     y: Any,
-    env: Any,
+    env: Any = None,
     *,
+    controls: Any = None,
+    cluster: Any = None,
+    time: Any = None,
+    weights: Any = None,
     alpha: float = 0.05,
     test: TestOption = "auto",
     family: str = "auto",
@@ -90,7 +94,9 @@ def icp(
     ('dose',)
     """
     options = read_options(alpha, test, max_size, max_nodes, timeout, n_jobs, progress)
-    data = read_problem(X, y, env)
+    data = read_problem(
+        X, y, env, controls=controls, cluster=cluster, time=time, weights=weights, family=family
+    )
     if not data.names:
         raise ValueError("X has no columns, so there are no candidate causes.")
     choice = choose_model(data, test, family, rng)

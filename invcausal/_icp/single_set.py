@@ -30,7 +30,17 @@ class InvarianceResult:
 
 
 def invariance_test(
-    X: Any, y: Any, env: Any, *, test: TestOption = "auto", family: str = "auto", rng: Any = None
+    X: Any,
+    y: Any,
+    env: Any = None,
+    *,
+    controls: Any = None,
+    cluster: Any = None,
+    time: Any = None,
+    weights: Any = None,
+    test: TestOption = "auto",
+    family: str = "auto",
+    rng: Any = None,
 ) -> InvarianceResult:
     """Test whether the law of `y` given all the columns of `X` is the same in every environment.
 
@@ -45,8 +55,10 @@ def invariance_test(
     >>> invariance_test(data.X[[]], data.y, data.env).pvalue > 0.05
     False
     """
-    data = read_problem(X, y, env)
+    data = read_problem(
+        X, y, env, controls=controls, cluster=cluster, time=time, weights=weights, family=family
+    )
     choice, everything = choose_model(data, test, family, rng), range(len(data.names))
-    check_columns(data, choice.source.moments)
+    check_columns(choice.source.data, choice.source.moments)
     model = choice.model
     return InvarianceResult(model.pvalue(everything), model.name, model.family.name, data.names)

@@ -9,6 +9,7 @@ from typing import NamedTuple, Self
 
 import numpy as np
 
+from invcausal._data.absorption import without_controls
 from invcausal._data.arrays import Bools, Floats, Ints
 from invcausal._data.moments import POOLED, Moments, compute_moments
 from invcausal._data.problem import Problem
@@ -75,7 +76,17 @@ class Model(ABC):
     most_varying = 0  # how many variables of a chunk may vary
 
     def __init__(self, data: Problem, family: Family) -> None:
-        self.data, self.family = data, family
+        self.family = family
+        self._hold(data)
+
+    @property
+    def absorbs_controls(self) -> bool:
+        """Whether `data` has the controls partialled out. If not, the model must fit them."""
+        return self.family.additive
+
+    def _hold(self, data: Problem) -> None:
+        self.given = data  # with its controls, for a refit or a change of columns
+        self.data = without_controls(data) if self.absorbs_controls else data
 
     @cached_property
     def moments(self) -> Moments:
@@ -85,7 +96,7 @@ class Model(ABC):
         """The same model on other data, whose moments may be known already."""
         other = copy(self)
         other.__dict__ = uncached(self)
-        other.data = data
+        other._hold(data)
         if moments is not None:
             other.moments = moments
         return other

@@ -11,8 +11,8 @@ from invcausal._budget import read_options
 from invcausal._data.arrays import Bools, Floats
 from invcausal._data.environments import environment_table, read_environments
 from invcausal._data.messages import count, listing, warn
+from invcausal._data.outcome import target_column
 from invcausal._data.problem import Problem, environment_position
-from invcausal._data.reading import target_column
 from invcausal._data.table import read_table, require_aligned
 from invcausal._jci.adaptation import adapt
 from invcausal.estimators.base import ROUTED, Regressor, in_place_of

@@ -21,8 +21,9 @@ from invcausal._data.labels import encode
 from invcausal._data.messages import listing, warn
 from invcausal._data.missing import naming_missing
 from invcausal._data.moments import compute_moments
+from invcausal._data.outcome import target_column
 from invcausal._data.problem import Problem
-from invcausal._data.reading import numeric_target, read_pooled, read_problem, target_column
+from invcausal._data.reading import numeric_target, read_arguments
 from invcausal._data.series import wrap
 from invcausal._data.table import Table, read_table, require_one_table
 from invcausal._irm.losses import LogisticLoss, Loss, SquaredLoss
@@ -47,7 +48,7 @@ class LinearEstimator(BaseEstimator):
         y = self._target(
             column_or_1d(y, warn=True) if isinstance(y, np.ndarray) and y.ndim > 1 else y
         )
-        data = read_pooled(X, y, extra) if env is None else read_problem(X, y, env, extra)
+        data = read_arguments(X, y=y, env=env, anchors=extra, cluster=False)[0]
         if not data.names:
             raise ValueError("X has no columns, so there is nothing to predict from.")
         if env is None and needs_env:

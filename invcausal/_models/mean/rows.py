@@ -5,6 +5,7 @@ from typing import NamedTuple
 import numpy as np
 
 from invcausal._data.arrays import Floats, Ints
+from invcausal._data.dependence import INDEPENDENT, Dependence
 from invcausal._data.moments import Moments
 from invcausal._data.problem import Problem
 from invcausal._linalg.cholesky import subtract_rows
@@ -26,6 +27,7 @@ class Rows(NamedTuple):
     edges: Ints
     roots: Floats  # the square root of each row's weight
     totals: Floats  # each environment's sum of weights
+    dependence: Dependence = INDEPENDENT
 
 
 def unweighted_rows(data: Problem, moments: Moments) -> Rows:

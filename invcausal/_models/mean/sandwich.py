@@ -12,6 +12,7 @@ from typing import NamedTuple
 import numpy as np
 
 from invcausal._data.arrays import Floats, Ints
+from invcausal._data.dependence import INDEPENDENT, Dependence
 from invcausal._data.moments import POOLED, SEPARATE, WITHIN
 from invcausal._linalg.cholesky import subtract_rows
 from invcausal._linalg.factor import Factor, place, residual_weights
@@ -39,11 +40,14 @@ class Room(NamedTuple):
 
     block: Floats
     weights: Floats  # by column
+    scores: Floats  # by row, if they are dependent
+    sums: Floats  # by group
 
 
-def new_room(columns: int) -> Room:
+def new_room(columns: int, dependence: Dependence = INDEPENDENT) -> Room:
     """Room for sets of up to so many columns, y included."""
-    return Room(new_block(columns), np.empty(columns))
+    scores, sums = np.empty(len(dependence.groups)), np.empty(dependence.size)
+    return Room(new_block(columns), np.empty(columns), scores, sums)
 
 
 @routine
