@@ -44,12 +44,11 @@ def test_parents_found():
 
 
 def test_model_rejected():
-    result = icp(
-        X, Y + np.random.default_rng(0).normal(size=900) * 9 * (ENV == 1), ENV, test="linear"
-    )
+    data = DATA.sem.sample(150, DATA.interventions | {1: {"y": simulate.Scale(9)}}, rng=0)
+    result = icp(data.X, data.y, data.env, test="linear")
     assert words(result).startswith("Model rejected")
     assert result.parents == result.undecided == result.parent_groups == ()
-    assert set(result.likely_parents) <= set(DATA.parents)
+    assert set() < set(result.likely_parents) <= set(DATA.parents)
     assert result.shifted == (1,)
     assert (result.exact, result.confidence_intervals, len(result.accepted_sets)) == (True, {}, 0)
     assert result.model_pvalue < 1e-10

@@ -167,6 +167,25 @@ def test_categorical_binary_constant_and_copied_columns():
     assert graph.edges["treated", "crop"]["coefficient"] == pytest.approx(1.5, abs=0.2)
 
 
+def test_a_cause_that_is_set_with_a_tiny_error():
+    rng, env = np.random.default_rng(0), np.repeat(range(8), 100)
+    dose = rng.normal(env, 1e-3)
+    X = {"dose": dose, "y": rng.normal(dose), "other": rng.normal(size=800)}
+    graph = discover(X, env, evidence="all", tiers=["dose", "y"])
+    assert dict(nx.get_edge_attributes(graph, "coefficient")) == {
+        ("dose", "y"): pytest.approx(1, abs=0.1)
+    }
+
+
+def test_precise_environments_with_slopes_of_their_own_do_not_set_the_shared_one():
+    rng, env = np.random.default_rng(0), np.repeat(range(8), 500)
+    a, odd = rng.normal(size=4000), env >= 6
+    y = rng.normal(np.where(odd, 1, 0.5) * a, np.where(odd, 0.1, 1))
+    graph = discover({"a": a, "y": y}, env, required=[("a", "y")])
+    assert graph.edges["a", "y"]["coefficient"] == pytest.approx(0.5, abs=0.06)
+    assert listed(graph, "y", "shifted") == [6, 7]
+
+
 def test_more_columns_than_rows():
     data = CHAIN.sample(40, [{}, {"a": Shift(4)}, {"b": Shift(4)}], rng=0)
     noise = pd.DataFrame(np.random.default_rng(0).normal(size=(120, 200)))

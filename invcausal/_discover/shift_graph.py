@@ -4,6 +4,7 @@ import networkx as nx
 import numpy as np
 
 from invcausal._budget import Options
+from invcausal._data.absorption import without_controls
 from invcausal._data.messages import count
 from invcausal._data.moments import compute_moments, gram_cells
 from invcausal._data.problem import Problem
@@ -25,6 +26,7 @@ def shift_graph(
             f"discover. It takes up to {_MOST_COLUMNS:,} columns, and their square times the "
             f"environments up to {_MOST_GRAM_CELLS:,}. Drop columns or merge environments."
         )
+    data = without_controls(data)
     fitted = fit_shifts(data, compute_moments(data), knowledge, options, options.budget())
     claimed = fitted.supported(alpha) if guarded else fitted.probabilities > 1 - alpha
     claimed |= knowledge.required
@@ -53,5 +55,5 @@ def shift_graph(
         notes.append(
             f"{count(int(associated.sum()) // 2, 'dependent pair')}, but no direction is borne out"
         )
-    graph.graph["note"] = ". ".join(notes)
+    graph.graph["note"] = ". ".join([*notes, *(note.rstrip(".") for note in data.notes)])
     return graph

@@ -13,7 +13,8 @@ def any_change_pvalue(data: Problem, moments: Moments) -> float:
     """For equal laws of every column in all environments.
 
     It compares each environment's mean of a bounded function of a column, and of its square. For
-    shuffled labels those means are close to normal, whatever the column's law.
+    shuffled labels those means are close to normal, whatever the column's law. `moments` say how
+    many independent rows the data are worth.
     """
     spreads = np.sqrt(np.diag(moments.grams[POOLED]) / data.rows)
     largest = 0.0
@@ -23,6 +24,6 @@ def any_change_pvalue(data: Problem, moments: Moments) -> float:
         for own in (scores, scores * scores):
             own = own - own.mean()
             between = (np.add.reduceat(own, data.edges[:-1]) ** 2 / data.sizes).sum()
-            largest = max(largest, (data.rows - 1) * between / (own @ own + 1e-9))
+            largest = max(largest, (moments.rows.sum() - 1) * between / (own @ own + 1e-9))
     smallest = math.exp(log_tail(largest, len(data.sizes) - 1.0, CHI_SQUARED))
     return min(2 * len(spreads) * smallest, 1.0)

@@ -37,7 +37,7 @@ def sort_evidence(
 
     Out of `among` variables, each number of parents up to `max_size` is half as likely as the last.
     """
-    columns, sizes = len(data.values), data.sizes
+    columns, sizes = len(data.values), moments.rows
     owners = np.append(data.owners, np.full(columns - len(data.owners), len(data.names)))
     within = np.diag(moments.grams[WITHIN]) / max(moments.freedom[WITHIN], 1)
     overall = np.diag(moments.grams[POOLED]) / moments.freedom[POOLED]
@@ -62,7 +62,7 @@ def sort_evidence(
     grams = moments.grams[np.ix_(SEPARATE + environments, order, order)].transpose(1, 2, 0).copy()
 
     correlation, factor = moments.correlation(WITHIN)
-    ridge = 1e-6 + (len(order) / data.rows) ** 2
+    ridge = 1e-6 + (len(order) / sizes.sum()) ** 2
     precision = np.linalg.inv(correlation[np.ix_(order, order)] + ridge * np.eye(len(order)))
     spread = np.sqrt(np.diag(precision))
     partial = np.abs(precision) / spread / spread[:, None] * np.sqrt(moments.freedom[WITHIN])

@@ -6,6 +6,7 @@ import numpy as np
 
 from invcausal._budget import Budget, Options, Runner
 from invcausal._data.arrays import Bools, Floats
+from invcausal._data.design_effect import independent_moments
 from invcausal._data.moments import Moments
 from invcausal._data.problem import Problem
 from invcausal._shifts.any_change import any_change_pvalue
@@ -25,6 +26,7 @@ class Shifts(NamedTuple):
     """The fitted model, in the problem's own order. Edges are indexed by (cause, effect)."""
 
     probabilities: Floats  # of each edge
+    with_all: Floats  # the same from all environments together, even where some had to be left out
     direct: Floats  # for a likely edge, the chance that it is more than a hidden common cause
     dependent: Floats  # the chance of an edge either way, or of a hidden common cause
     confounded: Bools  # by variable: it seems to share a hidden cause with another
@@ -49,10 +51,11 @@ def fit_shifts(
     budget: Budget,
     among: int = 0,
 ) -> Shifts:
-    """`data` has all its levels. If it was chosen from more variables, `among` is their number.
+    """`data` has all its levels and no controls. It was chosen from `among` variables, if given.
 
     An outcome counts as the last variable, and only the edges into it are then worked out in full.
     """
+    moments = independent_moments(data, moments)
     evidence, variables, environments, affinity, units = sort_evidence(
         data, moments, knowledge, max(among, len(knowledge.allowed)), options.max_size
     )
@@ -71,7 +74,7 @@ def fit_shifts(
         )
         direct = (1 + np.tanh(odds / 2)) / 2
         # A parent that loses to its rival goes, and one that it stood in for comes.
-        probabilities = np.where(
+        probabilities = with_all = np.where(
             edges > 0.5, np.where(odds > 0, edges, direct), np.maximum(edges, direct)
         )
         if evidence.habits.level_drift > _RESTLESS:
@@ -91,6 +94,7 @@ def fit_shifts(
     outward, by_environment = np.ix_(back, back), np.ix_(back, np.argsort(environments))
     return Shifts(
         probabilities=probabilities[outward],
+        with_all=with_all[outward],
         direct=direct[outward],
         dependent=np.minimum(edges + edges.T, 1)[outward],
         confounded=confounded[back],

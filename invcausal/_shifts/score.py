@@ -1,9 +1,9 @@
 """The log evidence for a set of parents, from each environment's moments.
 
 A mechanism is linear, with slopes that all environments share. An environment keeps the common
-level and spread, or it pays to change the level, the spread, both, or the slopes too. The size of a
-change has Cauchy's law, so a slight misfit costs less than a gross one. Every vector here runs over
-the environments.
+slopes, level and spread but for a small drift, or it pays to change the level, the spread, both, or
+the slopes too. The size of a change has Cauchy's law, so a slight misfit costs less than a gross
+one. Every vector here runs over the environments.
 """
 
 import math
@@ -18,6 +18,7 @@ from invcausal._linalg.jit import inlined, plain, routine
 from invcausal._linalg.vectors import dot, exp, fill, log
 
 IMPOSSIBLE = -1e12
+_MOST_FITS = 8
 _CAUCHY = math.sqrt(2 / math.pi)  # its density at 0, over the normal's
 
 # What may be known of a variable in an environment, and what becomes of the chance of a change.
@@ -30,8 +31,10 @@ class Habits(NamedTuple):
 
     change: float  # the chance that one changes a mechanism
     misfit: float  # the further chance, where it has moved the parents far
-    level_drift: float  # between those that do not: in standard deviations of the noise
-    spread_drift: float  # likewise, of the log variance
+    # Between those that do not, a level drifts by so many standard deviations of the noise. So does
+    # a slope, times its parent's standard deviation.
+    level_drift: float
+    spread_drift: float  # of the log variance
 
 
 class Evidence(NamedTuple):
@@ -181,6 +184,7 @@ def score_column(evidence: Evidence, work: Work, k: int, variable: int) -> float
     counted, tails = evidence.counted[target], evidence.tails[target]
     weights, variances, logs = work.vectors[1], work.vectors[2], work.vectors[3]
     own_logs, own_gains, levels = work.vectors[4], work.vectors[5], work.vectors[6]
+    drifted = work.vectors[7]  # what each environment gains if its slopes drift
     rows, slope_cost = dot(counted, sizes), 0.0
     fill(moved, math.nan)
     fill(work.details[2], 0.0)
@@ -193,22 +197,25 @@ def score_column(evidence: Evidence, work: Work, k: int, variable: int) -> float
         fill(work.slopes, 0.0)
         return IMPOSSIBLE if k else 0.0
 
-    # Each fit is weighted by the last. The third leaves out those with slopes of their own.
+    # Each fit is weighted by the last, and heeds an environment less the more its own slopes gain.
     for e in range(len(sizes)):
         rss = max(work.reduced[k, k, e] / sizes[e], evidence.least[target])
         own_logs[e] = log(rss * sizes[e] / (sizes[e] - 1 + 1e-9))
         weights[e] = counted[e] / evidence.within[target]
-    for attempt in range(3):
+    for attempt in range(_MOST_FITS):
         _fit_shared(evidence, work, k, weights, variances)
-        apart = False
+        settled = attempt > 0
         for e in range(len(sizes)):
             logs[e] = log(variances[e])
-            gain = (sizes[e] * (logs[e] - own_logs[e]) - k * evidence.log_sizes[e]) / 2
+            gain = sizes[e] * (logs[e] - own_logs[e]) / 2
+            loose = sizes[e] * drift  # the variance of a slope's drift, over that of its estimate
+            drifted[e] = max(gain * loose / (1 + loose) - k * log(1 + loose) / 2, 0.0)
+            gain -= drifted[e] + k * evidence.log_sizes[e] / 2
             own_gains[e] = gain if k and sizes[e] > 3 * (k + 2) else -math.inf
-            alone = attempt > 0 and own_gains[e] > 3 and counted[e] > 0
-            weights[e] = counted[e] / variances[e] * (0.01 if alone else 1.0)
-            apart |= alone
-        if k == 0 or (attempt and not apart):
+            weight = counted[e] / variances[e] / (1 + max(own_gains[e], 0.0))
+            settled &= abs(weight - weights[e]) <= 0.2 * weight or (attempt == 1 and gain < 0)
+            weights[e] = weight
+        if k == 0 or settled:
             break
 
     for e in range(len(sizes)):
@@ -276,7 +283,7 @@ def score_column(evidence: Evidence, work: Work, k: int, variable: int) -> float
         own = exp(own_gains[e] - excess) * new_level * own_spread
         kept = same_level * ((1 - rate) * same_spread + rate / 4 * new_spread)
         either = kept + rate / 4 * (new_level * (same_spread + new_spread) + own)
-        score += log(either) + excess - n / 2 * logs[e]
+        score += log(either) + excess + drifted[e] - n / 2 * logs[e]
         changed[e] = 1 - (1 - rate) * same_level * same_spread / either
         details[2, e], details[3, e], details[4, e] = miss, math.sqrt(variances[e]), ratio
         details[5, e] = max(spread / variances[e] - 2 * drift, 1 / n)

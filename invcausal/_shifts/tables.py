@@ -58,7 +58,8 @@ def fill_tables(
     """Score the subsets of these variables' candidates. `members` is scratch.
 
     A member that explains next to nothing within environments is not worth the full score: the set
-    gets that of the others, less Schwarz's penalty.
+    gets that of the others, less Schwarz's penalty. That needs a member that varies enough within
+    environments to show an effect as large as the noise.
     """
     rows, starts = 0.0, evidence.starts
     for size in evidence.sizes:
@@ -74,7 +75,9 @@ def fill_tables(
             totals[s] = _log_rss(evidence, work, j, members[:size])  # for now
             idle, least = -1, _IDLE
             for bit in range(count):
-                if s >> bit & ~required >> bit & 1 and evidence.within[starts[candidates[bit]]] > 0:
+                first = starts[candidates[bit]]
+                varies = rows * evidence.within[first] > _IDLE * evidence.overall[first]
+                if s >> bit & ~required >> bit & 1 and varies:
                     gain = rows * (totals[s ^ 1 << bit] - totals[s])
                     idle, least = (bit, gain) if gain < least else (idle, least)
             if s & required != required:

@@ -91,10 +91,10 @@ def explain_target(
 
 def _doubt(fitted: Shifts, j: int) -> str:
     """Why variable j may be no parent; empty if it is likely to be one."""
-    if fitted.probabilities[j, -1] > _LIKELY:
+    if fitted.with_all[j, -1] > _LIKELY:
         tied = fitted.direct[j, -1] <= _LIKELY and fitted.confounded[-1]
         return "the target has a hidden cause, which may explain this link too" if tied else ""
-    if fitted.probabilities[-1, j] > 1 - _LIKELY:
+    if fitted.with_all[-1, j] > 1 - _LIKELY:
         return "it may well be an effect of the target"
     if fitted.dependent[j, -1] > _LIKELY:
         return "a hidden common cause explains its link better"
