@@ -281,6 +281,8 @@ def test_the_light_tunnel(shared_data):
     edges = set(discover(X, rows["env"]).edges)
     assert len(edges & truth) >= 28
     assert len(edges - truth) <= 1
+    few = rows.groupby("env").sample(100, random_state=0)
+    assert set(discover(few[X.columns], few["env"]).edges) <= truth
     # One experiment sets this column to the next stretch of its range, which is no binning.
     assert icp(X.drop(columns="l_11"), X["l_11"], rows["env"], max_nodes=10).shifted == (
         "l_11_mid",

@@ -48,9 +48,13 @@ def choose_direct_causes(
             np.vstack(own).T for own in zip(*outcomes, strict=True)
         )
 
-        # Where the cause moved and the effect stayed put, the edge needs a change to undo it.
+        # Where the cause moved and the effect stayed put, the edge needs a change to undo it. That
+        # is past belief if the two share noise, or if it is exact though larger than the effect's
+        # standard deviation.
         undone = (marginal < 0.5) & (by_variable(evidence, found.changed) > _SURE)
-        refuted = hidden & direct & ((marginal > _SURE) @ undone.T)
+        large = by_variable(evidence, found.misses**2 - evidence.within[:, None]) > 0
+        moved = marginal > _SURE
+        refuted = direct & (hidden & (moved @ undone.T) | moved @ (undone & large).T)
         allowed &= ~refuted
         odds[refuted], odds[required] = -np.inf, np.inf
         if np.array_equal(odds > 0, direct):
