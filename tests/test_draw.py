@@ -15,7 +15,7 @@ from matplotlib.patches import Circle, FancyBboxPatch, PathPatch, Polygon
 
 from invcausal import icp
 from invcausal._plotting.draw import draw
-from invcausal._plotting.intervals import plot_with_intervals
+from invcausal._plotting.intervals import Effect, plot_with_intervals
 from invcausal._report.graphs import parent_graph
 from invcausal._report.numbers import UNUSED
 
@@ -265,7 +265,7 @@ def test_circle_marks_allow_either_direction():
 
 
 def test_forest_plot():
-    intervals = {"age": (-1, 0), ("site", "B"): (-math.inf, 2), "dose": (0.4, 0.6)}
+    intervals = {"age": (-1, 0), Effect("site", "site = B"): (-math.inf, 2), "dose": (0.4, 0.6)}
     graph = parent_graph(
         ["age", "site", "dose"], "y", parents=["site", "dose"], intervals=intervals, pvalues={}
     )

@@ -176,7 +176,6 @@ BAD_CALLS = [
     ((X, Y * 0 + 3, ENV), r"y \('y'\) is constant"),
     ((X, cycle(0.3, 0.1 + 0.2), ENV), r"y \('y'\) is constant"),
     ((X, X, ENV), "y has 5 columns"),
-    ((X, cycle("a", "b", "c"), ENV), "y has 3 classes: 'a', 'b', 'c'"),
     ((X[[]], Y, ENV), "X has no columns"),
     ((X[:0], Y[:0], ENV[:0]), "no rows"),
     ((pl.DataFrame(schema={"k": pl.String}), [], []), "no rows"),

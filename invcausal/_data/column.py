@@ -14,6 +14,7 @@ class Column(NamedTuple):
     categorical: bool = False  # declared so by its dtype
     codes: np.ndarray | None = None  # if given, `entries` are distinct, and these pick each row's
     ordered: bool = False  # the distinct `entries` stand in an order that the dtype declares
+    ranked: bool = False  # the dtype also says that this order runs from low to high
 
     @property
     def values(self) -> np.ndarray:

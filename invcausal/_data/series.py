@@ -40,7 +40,8 @@ def read_series(name: Hashable, series: Any, role: str) -> Column:
     if not numbered or series.is_empty() or series.is_null().any():
         return Column(name, _entries(series, categorical), categorical)
     entries, codes, ordered = _numbered(series)
-    return Column(name, entries, categorical, codes, ordered).without_unused()
+    ranked = ordered and nw.is_ordered_categorical(series)
+    return Column(name, entries, categorical, codes, ordered, ranked).without_unused()
 
 
 def _entries(series: nw.Series, categorical: bool = False) -> np.ndarray:

@@ -58,8 +58,10 @@ def icp(
         environment, and the noise may do anything. "linear" also compares the noise's variance.
         A scikit-learn regressor is tested by its cross-fitted residuals. A callable takes the
         set's columns, the target and environment codes as arrays, and returns a p-value.
-    family : {"auto", "gaussian", "binomial", "poisson"}
-        The kind of target. "auto" is "binomial" for one with two values, else "gaussian".
+    family : {"auto", "gaussian", "binomial", "poisson", "multinomial", "ordinal", "cox"}
+        The kind of target. "auto" is "binomial" for two values, "multinomial" for more labels,
+        "ordinal" for an ordered categorical, and else "gaussian". For "cox", `y` is two columns:
+        the time, and then the event (1, or 0 if censored).
     max_size : int, optional
         Consider only sets of at most this many variables. That assumes no more parents.
     screen : "auto", None or list of column names

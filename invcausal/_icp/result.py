@@ -1,5 +1,6 @@
 """What `icp` returns."""
 
+from collections import defaultdict
 from collections.abc import Hashable, Iterable
 from dataclasses import dataclass
 from functools import cached_property
@@ -10,14 +11,15 @@ import numpy as np
 from invcausal._data.problem import Problem
 from invcausal._icp.search.answer import Answer
 from invcausal._icp.sets import Conservative, SetFamily
-from invcausal._icp.summary import headline, summarise
+from invcausal._icp.summary import headline, list_roles, summarise
 from invcausal._icp.tiers import Tiers
 from invcausal._models.choice import Choice
-from invcausal._models.effects import by_variable
+from invcausal._models.effects import by_variable, effect_counts, effect_labels, effect_name
 from invcausal._report.report import Report, Reported
 
 if TYPE_CHECKING:
     import networkx as nx
+    import pandas as pd
     from matplotlib.figure import Figure
 
     from invcausal._icp.diagnosis.result import Diagnosis
@@ -112,7 +114,7 @@ class ICPResult(Reported):
 
     @property
     def family(self) -> str:
-        """The kind of target: "gaussian", "binomial" or "poisson"."""
+        """The kind of target, as in the option `family`."""
         return self._answer.model.family.name
 
     @property
@@ -150,20 +152,31 @@ class ICPResult(Reported):
 
         Each covers with probability at least ``1 - 1.5 * alpha``. For two levels the coefficient
         is the second, in sorted order, against the first. For more, the interval spans all of
-        `level_intervals`. Empty if the model is rejected or not linear.
+        `level_intervals`, and for a multinomial target all of `class_intervals`. Empty if the model
+        is rejected or not linear.
         """
-        return self._marked(
-            (name, (float(ends[:, 0].min()), float(ends[:, 1].max())))
-            for name, _, ends in self._effects()
-        )
+        return self._marked((name, _span(own.values())) for name, own in self._effects().items())
 
     @property
     def level_intervals(self) -> dict[Hashable, dict[Hashable, Interval]]:
         """For variables of more than two levels, each level's difference from the average row."""
+        levels = dict(zip(self.variables, self._data.levels, strict=True))
         return self._marked(
-            (name, dict(zip(levels, map(tuple, ends.tolist()), strict=True)))
-            for name, levels, ends in self._effects()
-            if len(levels) > 2
+            (name, _spans(own, 0)) for name, own in self._effects().items() if len(levels[name]) > 2
+        )
+
+    @property
+    def class_intervals(self) -> dict[Hashable, dict[Hashable, Interval]]:
+        """For a multinomial target, each variable's effect on each class.
+
+        It is on the log odds of that class against the average class, so no class is a reference.
+        For a variable of more than two levels, the keys are ``(level, class)``.
+        """
+        levels = dict(zip(self.variables, self._data.levels, strict=True))
+        effects = self._effects() if self._data.outcome.classes else {}
+        return self._marked(
+            (name, own if len(levels[name]) > 2 else _spans(own, 1))
+            for name, own in effects.items()
         )
 
     @property
@@ -201,7 +214,7 @@ class ICPResult(Reported):
         from invcausal._report.graphs import parent_graph
 
         intervals = self.confidence_intervals if self.parents else {}
-        many_levels = self.level_intervals if self.parents else {}
+        several = self._data.named(np.flatnonzero(effect_counts(self._data) > 1))
         probabilities = self.probabilities
         if not self._answer.model.linear:
             # The shift model is linear, so it cannot speak for what a nonlinear test certifies.
@@ -213,7 +226,7 @@ class ICPResult(Reported):
             contested=self.contested,
             likely=self.likely_parents,
             undecided=self.undecided,
-            intervals={name: ends for name, ends in intervals.items() if name not in many_levels},
+            intervals={name: ends for name, ends in intervals.items() if name not in several},
             pvalues=self.pvalues if self.parents else {},
             probabilities=probabilities,
             note="" if self.parents and self.exact else headline(self._data, self._tiers),
@@ -231,43 +244,85 @@ class ICPResult(Reported):
 
     def plot(self, *, truth: Any = None) -> "Figure":
         """The graph beside a forest plot of the intervals. `truth` is as for `draw`."""
-        from invcausal._plotting.intervals import plot_with_intervals
+        from invcausal._plotting.intervals import Effect, plot_with_intervals
 
         rows: dict[Hashable, Interval | None] = {}
-        for j, (name, levels, ends) in enumerate(self._effects()):
+        for j, (name, own) in enumerate(self._effects().items()):
             if j not in self._answer.detailed.used:
                 rows[name] = None
                 continue
-            keys: list[Hashable] = [(name, level) for level in levels[len(levels) == 2 :]] or [name]
-            rows.update(zip(keys, map(tuple, ends.tolist()), strict=False))
+            rows.update((Effect(name, effect_name(self._data, j, *key)), own[key]) for key in own)
         return plot_with_intervals(
             self.graph,
             rows,
             alpha=min(1.5 * self.alpha, 1),
             truth=truth,
             conservative=self.conservative,
+            effect=self._answer.model.family.effect,
         )
 
     def refit(self, variables: Iterable[Hashable] | None = None) -> Any:
         """The pooled regression on `parents`, or on `variables`, as statsmodels results.
 
         Its coefficients are causal effects only if no parent is missing from it, and its standard
-        errors ignore that the variables were chosen on the same data.
+        errors ignore that the variables were chosen on the same data. The controls, weights and
+        dependence of the call apply.
         """
-        from invcausal._models.refit import refit
+        from invcausal._models.refit.call import refit
 
         chosen = self.parents if variables is None else variables
         return refit(self._answer.model, self._data.positions(chosen, "refit"))
 
+    def to_frame(self) -> "pd.DataFrame":
+        """One row for each variable, in column order.
+
+        The columns are ``variable``, ``role`` ("parent", "contested", "likely", "undecided" or
+        "other"), ``probability``, ``pvalue``, the interval's ``low`` and ``high``, and
+        ``conservative``. A figure that the result does not have is NaN.
+        """
+        import pandas as pd
+
+        names, roles = self.variables, list_roles(self._tiers)
+        probabilities, intervals = self.probabilities, self.confidence_intervals
+        low, high = np.array([intervals.get(name, (np.nan, np.nan)) for name in names]).T
+        return pd.DataFrame(
+            {
+                "variable": list(names),
+                "role": [roles.get(j, "other") for j in range(len(names))],
+                "probability": [probabilities.get(name, np.nan) for name in names],
+                "pvalue": list(self.pvalues.values()),
+                "low": low,
+                "high": high,
+                "conservative": not self.model_rejected and self.conservative,
+            }
+        )
+
     def _report(self) -> Report:
         return summarise(self._data, self._tiers)
 
-    def _effects(self) -> list[tuple[Hashable, Names, np.ndarray]]:
+    def _effects(self) -> dict[Hashable, dict[Any, Interval]]:
+        """For each variable, its intervals by `effect_labels`."""
         if self.model_rejected or not self._answer.model.linear:
-            return []
+            return {}
         data = self._data
         ends = by_variable(data, self._answer.detailed.intervals)
-        return list(zip(data.names, data.levels, ends, strict=True))
+        return {
+            name: dict(zip(effect_labels(data, j), map(tuple, ends[j].tolist()), strict=True))
+            for j, name in enumerate(data.names)
+        }
 
     def _marked(self, items: Iterable[tuple[Hashable, Any]]) -> dict[Hashable, Any]:
         return Conservative(items) if not self.model_rejected and self.conservative else dict(items)
+
+
+def _span(intervals: Iterable[Interval]) -> Interval:
+    lows, highs = zip(*intervals, strict=True)
+    return min(lows), max(highs)
+
+
+def _spans(effects: dict[Any, Interval], part: int) -> dict[Hashable, Interval]:
+    """By one part of the effects' labels, the span of their intervals."""
+    grouped = defaultdict(list)
+    for label, interval in effects.items():
+        grouped[label[part]].append(interval)
+    return {key: _span(intervals) for key, intervals in grouped.items()}

@@ -10,7 +10,7 @@ from invcausal._data.subsets import Subset
 from invcausal._icp.search.answer import Answer, Listed
 from invcausal._icp.search.width import too_wide
 from invcausal._icp.tiers import Tiers
-from invcausal._models.effects import by_variable
+from invcausal._models.effects import by_variable, effect_labels, effect_name
 from invcausal._report.numbers import UNUSED, format_interval, format_probability
 from invcausal._report.report import Report, format_pvalue
 
@@ -99,7 +99,8 @@ def _from_sets(data: Problem, answer: Answer) -> list[str]:
     return sentences
 
 
-def _roles(tiers: Tiers) -> dict[int, str]:
+def list_roles(tiers: Tiers) -> dict[int, str]:
+    """The variables that have a role, the surest first."""
     kinds: list[tuple[str, Subset]] = [
         ("parent", tiers.parents),
         ("contested", frozenset(tiers.contested)),
@@ -113,7 +114,7 @@ def _roles(tiers: Tiers) -> dict[int, str]:
 
 
 def _table(data: Problem, tiers: Tiers) -> list[list[str]]:
-    answer, roles, most = tiers.answer, _roles(tiers), max(len(tiers.likely), _MOST_ROWS)
+    answer, roles, most = tiers.answer, list_roles(tiers), max(len(tiers.likely), _MOST_ROWS)
     shifts, figures = tiers.shifts, answer.listed and not answer.rejected
     chances = np.zeros(len(data.names)) if shifts is None else shifts.probabilities
     pvalues = answer.pvalues[:-1] if figures else np.ones(len(chances))
@@ -138,7 +139,7 @@ def _headers(answer: Answer, figures: bool) -> list[str]:
 
 
 def _rows_with_figures(data: Problem, answer: Answer, j: int, start: list[str]) -> list[list[str]]:
-    """A variable's row, and one for each of its levels if it has many and a role."""
+    """A variable's row, and one for each of its effects if it has several and a role."""
     row = [*start, format_pvalue(answer.pvalues[j])]
     if not answer.model.linear:
         return [row]
@@ -147,11 +148,11 @@ def _rows_with_figures(data: Problem, answer: Answer, j: int, start: list[str]) 
     ends = by_variable(data, answer.intervals)[j].tolist()
     if len(ends) == 1:
         return [[*row, format_interval(*ends[0])]]
-    levels = zip(data.levels[j][: _MOST_ROWS if start[1] else 0], ends, strict=False)
+    effects = zip(effect_labels(data, j)[: _MOST_ROWS if start[1] else 0], ends, strict=False)
     blank = [""] * (len(row) - 1)
     return [
         [*row, ""],
-        *([f"{data.names[j]} = {level}", *blank, format_interval(*own)] for level, own in levels),
+        *([effect_name(data, j, *key), *blank, format_interval(*own)] for key, own in effects),
     ]
 
 
@@ -176,4 +177,4 @@ def _notes(data: Problem, answer: Answer) -> list[str]:
             f" Only sets of up to {count(options.max_size or 0, 'variable')} were considered "
             f"(max_size), which assumes that {data.target} has no more parents."
         )
-    return [note, *model.family.notes(data)]
+    return [note, *data.notes, *model.family.notes(data)]

@@ -30,12 +30,12 @@ class CustomModel(RowwiseModel):
     def log_ps(self, sets: Ints) -> Floats:
         data = self.data
         order = np.argsort(data.source_rows)
-        codes = data.codes
+        codes, y = data.codes, self.family.as_given(data)
         result = np.empty(len(sets))
         for i, padded in enumerate(sets):
             variables = sorted(padded[padded >= 0].tolist())
             X = data.values[data.columns(variables)].T[order]
-            outcome = self.function(X, data.y[order], codes[order])
+            outcome = self.function(X, y[order], codes[order])
             result[i] = read_pvalue(outcome, self.name, f"the set {list(data.named(variables))}")
         return log_of(result)
 

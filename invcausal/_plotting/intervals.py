@@ -24,6 +24,13 @@ PLOT_WIDTH = 210.0
 Interval = tuple[float, float]
 
 
+class Effect(NamedTuple):
+    """One of a variable's effects."""
+
+    variable: Hashable
+    name: str
+
+
 class Row(NamedTuple):
     name: Label
     numbers: Label
@@ -38,6 +45,7 @@ def plot_with_intervals(
     alpha: float,
     truth: Any = None,
     conservative: bool = False,
+    effect: str = "Coefficient",
 ) -> Figure:
     """Draw a parent graph on the left and a forest plot of intervals on the right.
 
@@ -46,7 +54,7 @@ def plot_with_intervals(
     graph : networkx.DiGraph
         A graph from `parent_graph`.
     intervals : mapping
-        ``(low, high)`` for each variable, or for each ``(variable, level)`` of a categorical one.
+        ``(low, high)`` for each variable, or for each `Effect` of one that has several.
         None stands for a variable that is in no accepted set. Parents come first, and rows past
         the 60th are counted but not shown. If the mapping is empty, only the graph is drawn.
     alpha : float
@@ -55,6 +63,8 @@ def plot_with_intervals(
         As for `draw`.
     conservative : bool
         Label the intervals as conservative bounds.
+    effect : str
+        What the intervals are for.
 
     Returns
     -------
@@ -69,7 +79,7 @@ def plot_with_intervals(
         return figure
 
     rows = _rows(graph, intervals)
-    lines = [f"Coefficient, {100 * (1 - alpha):.10g}% confidence interval"]
+    lines = [f"{effect}, {100 * (1 - alpha):.10g}% confidence interval"]
     lines += ["(conservative bounds)"] if conservative else []
     lines += (
         [f"{len(intervals) - len(rows):,} more not shown"] if len(intervals) > len(rows) else []
@@ -97,10 +107,10 @@ def _rows(graph: nx.DiGraph, intervals: Mapping[Hashable, Interval | None]) -> l
     entries = []
     for key, ends in intervals.items():
         node, name = find_node(graph, key), str(key)
-        if node is None and isinstance(key, tuple) and len(key) == 2:
-            node, name = find_node(graph, key[0]), f"{key[0]} = {key[1]}"
+        if isinstance(key, Effect):
+            node, name = find_node(graph, key.variable), key.name
         if node is None:
-            raise ValueError(f"intervals has {key!r}, which is no variable or (variable, level).")
+            raise ValueError(f"intervals has {key!r}, which is no variable.")
         entries.append((graph.nodes[node]["role"], name, ends))
     entries.sort(key=lambda entry: (ROLES.index(entry[0]), entry[2] is None))
     rows = []

@@ -1,6 +1,7 @@
 """Checks of the model's assumptions on one set, through statsmodels."""
 
 from collections.abc import Iterable, Sequence
+from functools import partial
 from itertools import combinations
 from typing import NamedTuple
 
@@ -10,9 +11,12 @@ from statsmodels.regression.linear_model import OLS
 from statsmodels.stats.diagnostic import het_breuschpagan
 from statsmodels.tsa.stattools import acf
 
+from invcausal._data.absorption import without_controls
 from invcausal._data.arrays import Floats
+from invcausal._data.dependence import Dependence
 from invcausal._data.moments import POOLED
 from invcausal._models.protocol import Model
+from invcausal._models.refit.native import covariance_options
 
 # A check raises a flag if it is this significant, and large enough to matter.
 _LEVEL = 1e-3
@@ -41,9 +45,9 @@ class Check(NamedTuple):
 
 def check_assumptions(model: Model, source: Model, variables: Sequence[int]) -> dict[str, Check]:
     """All checks. `source` has the variables as given, where `model` has their splines."""
-    data = source.data
+    data = without_controls(source.data)
     residuals, variance = model.residuals(variables)
-    pearson = residuals / np.sqrt(variance)
+    pearson = model.family.comparable(residuals, variance)
     pearson = pearson - data.environment_means(pearson)
     pearson /= np.sqrt(data.environment_means(pearson**2)) + 1e-300
     checks = dict.fromkeys(
@@ -53,6 +57,10 @@ def check_assumptions(model: Model, source: Model, variables: Sequence[int]) -> 
     if not pearson.any():
         return checks
     checks["autocorrelation"] = _autocorrelation(pearson, len(data.sizes))
+    if data.dependence is not None:  # the test has allowed for it
+        checks["autocorrelation"] = checks["autocorrelation"]._replace(flagged=False)
+    if data.weights is not None:
+        residuals, variance = residuals * data.weights, variance * data.weights
 
     columns = data.columns(variables)
     rows = slice(None, None, 1 + data.rows * len(columns) // _MOST_CELLS)
@@ -63,11 +71,19 @@ def check_assumptions(model: Model, source: Model, variables: Sequence[int]) -> 
     if len(weight) <= len(counts) + 4 * len(columns) + 10 or not columns:
         return checks
 
-    def within(vectors: Floats) -> Floats:
-        means = np.add.reduceat(vectors, firsts, axis=1) / counts
-        return (vectors - np.repeat(means, counts, axis=1)).T
+    def within(vectors: Floats, constant: Floats = weight) -> Floats:
+        """Without each environment's multiple of `constant`."""
+        means = np.add.reduceat(vectors * constant, firsts, axis=1)
+        means /= np.add.reduceat(constant**2, firsts)
+        return (vectors - np.repeat(means, counts, axis=1) * constant).T
 
-    response, linear = within(residuals[None, rows] / weight)[:, 0], within(weight * design)
+    missing_terms = partial(
+        _missing_terms,
+        within(residuals[None, rows] / weight)[:, 0],
+        dependence=data.dependence and data.dependence.take(np.arange(data.rows)[rows]),
+        dispersion=model.family.dispersion,
+    )
+    linear = within(weight * design)
     clipped = np.clip(design, -3, 3)
     curves: list[Term] = [
         ((int(j),), within(weight * np.array([column**2, column**2 * column])))
@@ -75,7 +91,7 @@ def check_assumptions(model: Model, source: Model, variables: Sequence[int]) -> 
         if len(np.unique(column)) > 3
     ]
     if model.linear:
-        checks["nonlinearity"] = _missing_terms(response, linear, curves, 1)
+        checks["nonlinearity"] = missing_terms(linear, curves, 1)
     blocks = {j: design[owners == j] for j in variables}
     products = (
         ((j, k), within(weight * (blocks[j][:, None] * blocks[k]).reshape(-1, len(weight))))
@@ -84,9 +100,10 @@ def check_assumptions(model: Model, source: Model, variables: Sequence[int]) -> 
     )
     # Beyond the curves, or a square would pass for the product of two correlated variables.
     additive = np.hstack([linear, *(powers for _, powers in curves)])
-    checks["interaction"] = _missing_terms(response, additive, products, _MOST_PAIRS)
+    checks["interaction"] = missing_terms(additive, products, _MOST_PAIRS)
     if model.family.additive:
-        checks["heteroscedasticity"] = _heteroscedasticity(pearson[rows], within(design), owners)
+        centred = within(design, np.ones(len(weight)))
+        checks["heteroscedasticity"] = _heteroscedasticity(pearson[rows], centred, owners)
     return checks
 
 
@@ -96,7 +113,14 @@ def _basis(columns: Floats) -> Floats:
     return vectors[:, singular > 1e-6]
 
 
-def _missing_terms(response: Floats, design: Floats, terms: Iterable[Term], most: int) -> Check:
+def _missing_terms(
+    response: Floats,
+    design: Floats,
+    terms: Iterable[Term],
+    most: int,
+    dependence: Dependence | None,
+    dispersion: float,
+) -> Check:
     """The share of the residual variance that the strongest term explains beyond the design.
 
     Its variables are joined by those of the next terms that matter, up to `most` terms in all.
@@ -109,11 +133,12 @@ def _missing_terms(response: Floats, design: Floats, terms: Iterable[Term], most
         if extra.size and response.any():
             leaders.append((float(np.sum((response @ extra) ** 2)), variables, extra))
             leaders, tried = sorted(leaders, key=lambda leader: -leader[0])[:most], tried + 1
-    found = []
-    for _, variables, extra in leaders:
-        fit = OLS(response, extra, hasconst=False).fit(cov_type="HC1")
+    found, total = [], dispersion * len(response) or float(response @ response)
+    for gain, variables, extra in leaders:
+        fit = OLS(response, extra, hasconst=False).fit(**covariance_options(dependence, "HC1"))
         wald = fit.params @ np.linalg.pinv(fit.cov_params()) @ fit.params
-        found.append(_judged(fit.rsquared, chdtrc(extra.shape[1], abs(wald)) * tried, variables))
+        pvalue = chdtrc(extra.shape[1], abs(wald)) * tried
+        found.append(_judged(min(gain / total, 1.0), pvalue, variables))
     if not found:
         return Check()
     involved = {j for check in found if check.flagged for j in check.variables}

@@ -6,7 +6,10 @@ from typing import NamedTuple
 
 import numpy as np
 
+from invcausal._data.absorption import without_controls
 from invcausal._data.arrays import Floats, Ints
+from invcausal._data.dependence import independent_sums
+from invcausal._data.problem import Problem
 from invcausal._linalg.tails import CHI_SQUARED, log_tail
 from invcausal._models.protocol import Model
 
@@ -15,6 +18,7 @@ _log_tails = np.vectorize(log_tail, otypes=[float])
 # A changed slope moves the level too, by far more where the variable's mean is shifted. So a slope
 # is the finding unless the level's log p-value is this many times its own.
 _LEVEL_OVER_SLOPE = 10
+_MOST_POOLED = 12
 
 
 class Discrepancies(NamedTuple):
@@ -28,7 +32,9 @@ class Discrepancies(NamedTuple):
     kind: np.ndarray  # "level", "slope" or "spread"; "" if nothing is significant
     strength: Floats  # the log p-value of the strongest difference that the test looks at
     remainder: Floats  # the log p-value of what `kind` leaves unexplained
+    by_variable: Floats  # (2, the set's variables, environments): `slope` and its log p-value
     variance: float  # of the noise, pooled
+    subject: str  # what was compared: the target, or one of its classes
 
     def with_entry(self, other: "Discrepancies", environment: int) -> "Discrepancies":
         """These, which lack one environment, with `other`'s entry for it put in."""
@@ -37,16 +43,17 @@ class Discrepancies(NamedTuple):
                 [own[..., :environment], full[..., [environment]], own[..., environment:]], -1
             )
             for own, full in zip(
-                map(np.asarray, self[:-1]), map(np.asarray, other[:-1]), strict=True
+                map(np.asarray, self[:-2]), map(np.asarray, other[:-2]), strict=True
             )
         )
-        return Discrepancies._make([*merged, other.variance])
+        return Discrepancies._make([*merged, other.variance, other.subject])
 
 
 def compare_environments(model: Model, variables: Sequence[int], alpha: float) -> Discrepancies:
     """Score tests of each environment's departure from the pooled fit, which the rest decide."""
-    data, moments = model.data, model.moments
-    residuals, variance = model.residuals(variables)
+    data, moments = without_controls(model.data), model.moments
+    plain, variance = model.residuals(variables)
+    residuals, variance = plain * _relative_weights(data), variance * _relative_weights(data)
     columns = data.columns(variables)
     design = np.vstack([np.ones(data.rows), moments.standardise(data, columns)])
     parts = [slice(a, b) for a, b in zip(data.edges, data.edges[1:], strict=False)]
@@ -55,7 +62,7 @@ def compare_environments(model: Model, variables: Sequence[int], alpha: float) -
     spreads = np.sqrt(np.einsum("eii->ei", own)) + 1e-100
 
     fitted, ranks = _gain(own, scores, spreads)
-    df = data.sizes - ranks
+    df = moments.rows - ranks
     rss = np.maximum(np.add.reduceat(residuals**2 / variance, data.edges[:-1]) - fitted, 0) * (
         df > 0
     )
@@ -63,29 +70,35 @@ def compare_environments(model: Model, variables: Sequence[int], alpha: float) -
     inside, rest = rss / np.maximum(df, 1), (rss.sum() - rss) / np.maximum(df_rest, 1) + 1e-300
     # The larger of the two variances, so that a change of spread is not taken for anything else.
     unit = model.family.dispersion or np.maximum(inside * (df >= 5), rest)
+    inflation = _design_effects(data, design, residuals, variance)
 
     shared = own @ np.linalg.pinv(own.sum(axis=0), rcond=1e-12, hermitian=True)
     scores, own = scores - shared @ scores.sum(axis=0), own - shared @ own
     whole, whole_df = _gain(own, scores, spreads)
     level_gain, level_df = _gain(own[:, :1, :1], scores[:, :1], spreads[:, :1])
+    whole, level_gain = whole / inflation.max(), level_gain / inflation[0]
     weight = _reciprocal(own[:, 0, 0], level_df)
     level = scores[:, 0] * weight
     to_log_p = own[:, 0] * np.nan_to_num(weight)[:, None]
     scores, own = scores - to_log_p * scores[:, :1], own - to_log_p[:, :, None] * own[:, None, 0]
 
-    number = len(parts)
+    number, additive = len(parts), model.family.additive
     variable, slope = np.full(number, -1), np.full(number, np.nan)
     log_slope, slope_gain, slope_df = np.zeros((3, number))
-    for j in variables:
+    by_variable = np.empty((2, len(variables), number))
+    for place, j in enumerate(variables):
         block = 1 + np.flatnonzero(data.owners[columns] == j)
         gain, rank = _gain(own[:, block][:, :, block], scores[:, block], spreads[:, block])
+        gain /= inflation[block].max()
         log_pvalue = _log_tails(gain / unit, rank * 1.0, CHI_SQUARED)
         better = log_pvalue < log_slope
         first = block[0]
         estimate = scores[:, first] * _reciprocal(own[:, first, first], rank * (len(block) == 1))
+        estimate *= moments.scale[data.starts[j]] / (moments.scale[-1] if additive else 1)
+        by_variable[:, place] = estimate, log_pvalue
         for kept, new in [
             (variable, j),
-            (slope, estimate * moments.scale[data.starts[j]]),
+            (slope, estimate),
             (log_slope, log_pvalue),
             (slope_gain, gain),
             (slope_df, rank),
@@ -95,10 +108,11 @@ def compare_environments(model: Model, variables: Sequence[int], alpha: float) -
     log_level = _log_tails(level_gain / unit, level_df * 1.0, CHI_SQUARED)
 
     spread, log_spread = np.full(number, np.nan), np.zeros(number)
-    if model.family.additive:
-        level, slope = level / np.sqrt(rest), slope / moments.scale[-1]
+    if additive:
+        level = level / np.sqrt(rest)
         spread = np.where((df > 0) & (df_rest > 0), np.sqrt(inside / rest), np.nan)
-        share = 2 / max(_kurtosis(model, residuals) - 1, 2)  # heavy tails leave fewer df
+        share = 2 / max(_kurtosis(model, plain) - 1, 2)  # heavy tails leave fewer df
+        share /= inflation[0]
         odds = (rss + 1e-300) / (rss.sum() - rss + 1e-300)
         wider = _log_tails(odds, share * df, share * df_rest)
         narrower = _log_tails(1 / odds, share * df_rest, share * df)
@@ -116,7 +130,7 @@ def compare_environments(model: Model, variables: Sequence[int], alpha: float) -
     left = whole - ~is_spread * level_gain - is_slope * slope_gain
     left_df = whole_df - ~is_spread * level_df - is_slope * slope_df
     remainder = np.minimum(_log_tails(left / unit, left_df, CHI_SQUARED), log_spread * ~is_spread)
-    pooled = rss.sum() / max(df.sum(), 1) if model.family.additive else np.mean(residuals**2)
+    pooled = rss.sum() / max(df.sum(), 1) if additive else np.mean(residuals**2)
     return Discrepancies(
         level,
         variable,
@@ -126,8 +140,38 @@ def compare_environments(model: Model, variables: Sequence[int], alpha: float) -
         kind,
         strength,
         remainder,
+        by_variable,
         float(pooled),
+        model.family.subject(data, plain),
     )
+
+
+def _relative_weights(data: Problem) -> Floats | float:
+    """The weights, with a mean of 1 in each environment."""
+    return 1.0 if data.weights is None else data.weights / (data.totals / data.sizes)[data.codes]
+
+
+def _design_effects(data: Problem, design: Floats, residuals: Floats, variance: Floats) -> Floats:
+    """For each column, the factor by which weights and dependence raise a comparison's variance.
+
+    It is pooled over the largest environments, each against the rest, and is at least 1.
+    """
+    if data.weights is None and data.dependence is None:
+        return np.ones(len(design))
+    codes, totals = data.codes, np.add.reduceat(variance, data.edges[:-1])
+
+    def means(vectors: Floats) -> Floats:
+        return (np.add.reduceat(vectors, data.edges[:-1], axis=-1) / totals)[..., codes]
+
+    centred = np.vstack([design[0], design[1:] - means(design[1:] * variance)])
+    scores = centred * (residuals - variance * means(residuals))
+    weights = _relative_weights(data)
+    dependent, independent = np.full((2, len(design)), 1e-300)
+    for e in np.argsort(-totals, kind="stable")[:_MOST_POOLED]:
+        own = scores * ((codes == e) - totals[e] / totals.sum())
+        dependent += (independent_sums(data.dependence, own) ** 2).sum(axis=1)
+        independent += (own**2 / weights).sum(axis=1)
+    return np.maximum(dependent / independent, 1.0)
 
 
 def _gain(information: Floats, scores: Floats, spreads: Floats) -> tuple[Floats, Ints]:

@@ -78,7 +78,7 @@ def _from_remedy(
                 f"The level of {target} differs between the environments, as it does when they "
                 "act on it directly or through a cause that X lacks.",
                 "Add what differs between them to X, or compare only those that you know spare "
-                f"{target}.",
+                f"{target}. Or pass env among the controls, to compare slopes alone.",
             ),
             "logarithm": (
                 f"The effects on {target} are more alike as ratios than as differences.",
@@ -113,11 +113,14 @@ def _how(model: Model, closest: ClosestSets, worst: int) -> str:
     kind = found.kind[worst]
     if kind == "slope":
         size = "" if np.isnan(found.slope[worst]) else f", by {found.slope[worst]:+.2g}"
-        how = f"the effect of {data.names[found.variable[worst]]} differs{size}"
+        on = f" on {found.subject}" if data.outcome.classes else ""
+        how = f"the effect of {data.names[found.variable[worst]]}{on} differs{size}"
     elif kind == "spread":
         how = f"the spread of {data.target} is {found.spread[worst]:.2f} times that of the rest"
     elif kind == "level":
-        how = f"the level of {data.target} differs by {found.level[worst]:+.2f} {model.family.unit}"
+        how = (
+            f"the level of {found.subject} differs by {found.level[worst]:+.2f} {model.family.unit}"
+        )
     else:
         how = "no one difference stands out"
     return how
@@ -150,7 +153,7 @@ def _from_check(model: Model, name: str, check: Check) -> Finding:
         return Finding(
             f"The residuals have an autocorrelation of {check.effect:.2f} between neighbouring "
             "rows, and the tests need independent rows.",
-            "Aggregate or thin the rows, or add lagged values to X.",
+            "Pass cluster or time to allow for that, or add lagged values to X.",
         )
     if name == "near-identity":
         return Finding(
@@ -163,7 +166,7 @@ def _from_check(model: Model, name: str, check: Check) -> Finding:
             "residual variance.",
             "Add the product of each two of them to X.",
         )
-    y = data.y
+    y = model.given.y
     counts = model.family.additive and y.min() >= 0 and not (y % 1).any()
     alternative = ", or family='poisson' if these are counts." if counts else ", or transform it."
     if name == "nonlinearity":

@@ -82,7 +82,7 @@ def _trials(
     model: Model, source: Model, pool: list[int], checks: dict[str, Check]
 ) -> Iterator[_Trial]:
     """One at a time, since each holds a copy of the data."""
-    data, environments = model.data.select(pool), len(model.data.sizes)
+    data, environments = model.given.select(pool), len(model.data.sizes)
 
     def has_room(added: int) -> bool:
         moments = environments * (len(data.values) + added) ** 2
@@ -127,7 +127,7 @@ def _positions(data: Problem) -> Floats:
 
 def _products(source: Model, first: int, second: int) -> Floats:
     """Each column of one variable times each of another, scaled so that none overflows."""
-    data, scale = source.data, source.moments.scale[:, None]
+    data, scale = source.given, source.moments.scale[:, None]
     left, right = (data.values[own] * scale[own] for own in map(data.columns, ([first], [second])))
     return (left[:, None] * right).reshape(-1, data.rows)
 
@@ -154,9 +154,4 @@ def _with_curves(data: Problem, variables: list[int]) -> Problem:
 def _thinned(data: Problem, step: int) -> Problem:
     """One row in `step` of each environment."""
     kept = np.flatnonzero((np.arange(data.rows) - data.edges[data.codes]) % step == 0)
-    return replace(
-        data,
-        values=data.values.take(kept, axis=1),
-        edges=np.searchsorted(kept, data.edges),
-        source_rows=data.source_rows[kept],
-    )
+    return data.take(kept)

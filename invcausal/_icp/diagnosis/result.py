@@ -119,13 +119,39 @@ class Diagnosis(Reported):
         table = pd.DataFrame(list(self._checks.values()), index=list(self._checks))
         return table.assign(variables=[tuple(names[j] for j in own) for own in table["variables"]])
 
+    def to_frame(self) -> pd.DataFrame:
+        """One row for each variable, in column order.
+
+        ``in_set`` says whether the first of `sets` holds it. If so, ``environment`` is where its
+        slope differs most, by ``slope`` and with ``slope_pvalue``. The other columns say whether a
+        flagged check names it.
+        """
+        data, chosen = self._data, sorted(next(iter(self._closest.sets)))
+        slopes, log_pvalues = self._closest.comparisons[0].by_variable
+        most, places = log_pvalues.argmin(axis=1), np.arange(len(chosen))
+        differences = pd.DataFrame(
+            {
+                "environment": pd.Series([data.environments[e] for e in most], dtype=object),
+                "slope": slopes[places, most],
+                "slope_pvalue": np.exp(log_pvalues[places, most]),
+            }
+        ).set_axis(chosen)
+        positions = np.arange(len(data.names))
+        flags = {
+            name.replace("-", "_"): np.isin(positions, check.variables) & check.flagged
+            for name, check in self._checks.items()
+            if name != "autocorrelation"
+        }
+        table = pd.DataFrame({"variable": list(data.names), "in_set": np.isin(positions, chosen)})
+        return table.join(differences).assign(**flags)
+
     def plot(self) -> "Figure":
         """The first set's residuals by environment, and against `variable` if its slope differs."""
         from invcausal._plotting.residuals import plot_residuals
 
         data, subset = self._data, next(iter(self._closest.sets))
         residuals, variance = self._model.residuals(sorted(subset))
-        residuals = residuals / np.sqrt(variance)
+        residuals = self._model.family.comparable(residuals, variance)
         against = None
         if self.variable is not None and not data.levels[j := data.names.index(self.variable)]:
             against = self.variable, data.values[data.starts[j]]
@@ -133,7 +159,7 @@ class Diagnosis(Reported):
             residuals / (residuals.std() or 1),
             data.edges,
             data.environments,
-            title=f"{data.target} given {_set_text(data.named(subset))}",
+            title=f"{self._closest.comparisons[0].subject} given {_set_text(data.named(subset))}",
             flagged=[bool(kind) for kind in self._closest.comparisons[0].kind],
             worst=self._worst,
             against=against,
@@ -154,9 +180,10 @@ class Diagnosis(Reported):
         if environments > _MOST_ROWS:
             rows.append([f"({environments - _MOST_ROWS:,} more)", *[""] * 5])
         names, pvalue = next(iter(self.sets.items()))
-        unit = self._model.family.unit
+        unit, subject = self._model.family.unit, self._closest.comparisons[0].subject
+        about = f" in {subject}" if self._data.outcome.classes else ""
         note = (
-            f"Each environment against the rest, given {_set_text(names)} (p-value "
+            f"Each environment against the rest{about}, given {_set_text(names)} (p-value "
             f"{format_pvalue(pvalue)}), with p-values in brackets. Level is in {unit}; slope is "
             "for the variable that differs most; spread is a ratio of standard deviations."
         )

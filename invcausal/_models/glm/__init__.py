@@ -1,1 +1,1 @@
-"""Generalised linear models, for binary and count targets."""
+"""Models with a link: of binary, count, categorical, ordered and survival outcomes."""

@@ -1,7 +1,10 @@
-"""Tests of whether a pooled generalised linear model holds in every environment.
+"""Tests of whether a pooled model with a link holds in every environment.
 
 One step of Newton's method from the pooled fit is a weighted regression, of the working residuals
 on the design. The mean test on that regression is the score test, with a sandwich variance.
+
+The regression leaves out the law's own parameters, the controls, and the other classes' slopes.
+Having fitted them can only lower a score's variance, so the test errs on the safe side.
 """
 
 import math
@@ -10,12 +13,15 @@ from typing import NamedTuple
 import numpy as np
 
 from invcausal._data.arrays import Floats, Ints
+from invcausal._data.dependence import INDEPENDENT
 from invcausal._data.moments import POOLED, SEPARATE, WITHIN
+from invcausal._data.problem import Problem
 from invcausal._linalg.factor import Factor, new_factor, push, restart
 from invcausal._linalg.jit import kernel, routine
 from invcausal._linalg.vectors import aligned, dot, fill
 from invcausal._models.classic.scan import welch_log_p
-from invcausal._models.glm.fitting import Fit, Observations, fit_set
+from invcausal._models.glm.fitting import fit_set
+from invcausal._models.glm.state import Design, Fit, Likelihood
 from invcausal._models.mean.rows import Rows, add_gram
 from invcausal._models.mean.sandwich import LOG_SHARES, Room, new_room, placed_log_p
 from invcausal._models.nested.statistics import Statistics, new_statistics
@@ -29,6 +35,7 @@ class Working(NamedTuple):
     """The weighted regression of one set. Its columns come first, and its response last."""
 
     rows: Rows
+    absorbed: Floats  # each row's leverage in the fit on the controls
     factor: Factor
     statistics: Statistics
     room: Room
@@ -37,26 +44,29 @@ class Working(NamedTuple):
     discounts: Floats
 
 
-def new_working(observations: Observations, width: int) -> Working:
-    """Room for designs of up to `width` columns, the intercept included."""
-    environments, fits = len(observations.edges) - 1, len(observations.edges) + 1
+def new_working(data: Problem, design: Design, columns: int) -> Working:
+    """Room for sets of up to so many columns. `data` has its controls partialled out."""
+    environments, fits, width = len(data.sizes), len(data.sizes) + SEPARATE, columns + 1
+    dependence = data.dependence or INDEPENDENT
     centers, means = np.zeros((2, environments, width))
     rows = Rows(
-        values=observations.values,
+        values=design.values,
         sources=np.zeros(width, np.int64),
-        response=aligned(len(observations.y)),
+        response=aligned(data.rows),
         centers=centers,
         scale=np.ones(width),
         means=means,
-        edges=observations.edges,
-        roots=aligned(len(observations.y)),
+        edges=data.edges,
+        roots=aligned(data.rows),
         totals=np.empty(environments),
+        dependence=dependence,
     )
     return Working(
         rows=rows,
+        absorbed=np.zeros(data.rows) if data.absorbed is None else data.absorbed,
         factor=new_factor(np.zeros((fits, width, width)), np.zeros(fits, np.int64), width),
         statistics=new_statistics(1, LOG_SHARES),
-        room=new_room(width),
+        room=new_room(width, dependence),
         columns=np.empty(width, np.int64),
         gram=np.empty((width + 1, width + 1)),
         discounts=np.empty(2),
@@ -64,28 +74,27 @@ def new_working(observations: Observations, width: int) -> Working:
 
 
 @routine
-def _weigh_rows(fit: Fit, working: Working, steps: int) -> None:
+def _weigh_rows(residuals: Floats, weights: Floats, working: Working, steps: int) -> None:
     """Set the response, the weights, and each environment's centres and degrees of freedom."""
-    rows, freedom, weights = working.rows, working.factor.freedom, fit.variance
+    rows, freedom = working.rows, working.factor.freedom
     freedom[POOLED], freedom[WITHIN] = -1, 0
-    for j in range(steps):
-        rows.sources[j] = fit.columns[1 + j]
     for e in range(len(rows.totals)):
-        start, stop, counted, total, score = rows.edges[e], rows.edges[e + 1], 0, 0.0, 0.0
-        own, residual = weights[start:stop], fit.residual[start:]
-        response, roots = rows.response[start:], rows.roots[start:]
+        start, stop, counted, total, score = rows.edges[e], rows.edges[e + 1], 0.0, 0.0, 0.0
+        own, residual = weights[start:stop], residuals[start:]
+        response, roots, spent = rows.response[start:], rows.roots[start:], working.absorbed[start:]
         for i in range(len(own)):
             counts = (own[i] > _SEPARATED) | (abs(residual[i]) > _SEPARATED)
             response[i] = residual[i] / own[i] if counts else 0.0
             own[i] = own[i] if counts else 0.0
             roots[i] = math.sqrt(own[i])
-            counted, total, score = counted + counts, total + own[i], score + own[i] * response[i]
+            counted += 1 - spent[i] if counts else 0.0
+            total, score = total + own[i], score + own[i] * response[i]
         rows.totals[e], unit = total, 1 / total if total > 0 else 0.0
         for j in range(steps):
             rows.centers[e, j] = dot(own, rows.values[rows.sources[j], start:]) * unit
         rows.centers[e, -1] = score * unit
-        freedom[SEPARATE + e] = max(counted - 1, 0)
-        freedom[POOLED] += counted
+        freedom[SEPARATE + e] = max(int(counted - 0.5), 0)
+        freedom[POOLED] += freedom[SEPARATE + e] + (total > 0)
         freedom[WITHIN] += freedom[SEPARATE + e]
 
 
@@ -128,44 +137,52 @@ def _take_moments(working: Working, steps: int) -> None:
 
 @kernel
 def score_log_ps(
-    observations: Observations,
+    likelihood: Likelihood,
+    design: Design,
     fit: Fit,
     working: Working,
     dispersion: float,
     sets: Ints,
     out: Floats,
 ) -> None:
-    """The mean test of each set. `dispersion` is the family's."""
+    """The mean test of each set, for each predictor that `out` has a column for.
+
+    `dispersion` is the family's.
+    """
     rows, factor = working.rows, working.factor
     for index in range(len(sets)):
-        steps = fit_set(observations, fit, sets[index]) - 1
-        _weigh_rows(fit, working, steps)
-        _take_moments(working, steps)
-        least_rss = 1e-13 * factor.grams[POOLED, -1, -1] + 1e-300
-        out[index] = placed_log_p(
-            rows,
-            factor,
-            steps,
-            working.statistics,
-            least_rss,
-            dispersion,
-            working.room,
-            working.discounts,
-        )
+        steps = fit_set(likelihood, design, fit, sets[index]) - design.shared
+        for j in range(steps):
+            rows.sources[j] = fit.columns[design.shared + j]
+        for k in range(out.shape[1]):
+            _weigh_rows(fit.scores.residual[k], fit.scores.variance[k], working, steps)
+            _take_moments(working, steps)
+            least_rss = 1e-13 * factor.grams[POOLED, -1, -1] + 1e-300
+            out[index, k] = placed_log_p(
+                rows,
+                factor,
+                steps,
+                working.statistics,
+                least_rss,
+                dispersion,
+                working.room,
+                working.discounts,
+            )
 
 
 @kernel
-def welch_log_ps(observations: Observations, fit: Fit, sets: Ints, log_ps: Floats) -> None:
+def welch_log_ps(
+    likelihood: Likelihood, design: Design, fit: Fit, edges: Ints, sets: Ints, log_ps: Floats
+) -> None:
     """For each set, the lowest log p-value of Welch's test of one environment against the rest."""
-    edges, rows = observations.edges, len(observations.y)
+    residuals, ones, rows = fit.scores.residual[0], design.values[-1], len(likelihood.y)
     for index in range(len(sets)):
-        fit_set(observations, fit, sets[index])
-        ones = observations.values[-1]
-        total, squares = dot(fit.residual, ones), dot(fit.residual, fit.residual)
+        fit_set(likelihood, design, fit, sets[index])
+        total, squares = dot(residuals, ones), dot(residuals, residuals)
         log_ps[index] = 0.0
         # A set that separates the classes leaves no residuals to compare.
         for e in range(len(edges) - 1 if squares > 1e-8 else 0):
-            own = fit.residual[edges[e] : edges[e + 1]]
+            own = residuals[edges[e] : edges[e + 1]]
             n, m = float(len(own)), float(rows - len(own))
             mean, own_squares = dot(own, ones) / n, dot(own, own)
             other = (total - n * mean) / m

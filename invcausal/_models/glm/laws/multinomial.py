@@ -1,0 +1,55 @@
+"""The multinomial logistic law. Each class has a predictor, and the last one's is zero.
+
+`Scores.kept` holds each class's probabilities.
+"""
+
+from invcausal._data.arrays import Floats, Ints
+from invcausal._linalg.jit import routine
+from invcausal._linalg.vectors import exp, fill
+from invcausal._models.glm.state import MULTINOMIAL, Likelihood, Scores
+
+
+def multinomial_likelihood(codes: Ints, classes: int, weights: Floats) -> Likelihood:
+    """For an outcome whose classes are numbered from 0."""
+    return Likelihood(MULTINOMIAL, codes.astype(float), weights, predictors=classes - 1)
+
+
+@routine
+def scores(likelihood: Likelihood, scores: Scores) -> None:
+    y, weights, classes = likelihood.y, likelihood.weights, len(scores.predictor)
+    highest, total = scores.kept[-1], scores.variance[-1]
+    fill(highest, 0.0)
+    fill(total, 0.0)
+    for k in range(classes - 1):
+        predictor = scores.predictor[k]
+        for i in range(len(y)):
+            highest[i] = predictor[i] if predictor[i] > highest[i] else highest[i]
+    for k in range(classes):
+        predictor, chance = scores.predictor[k], scores.kept[k]
+        for i in range(len(y)):
+            chance[i] = exp(predictor[i] - highest[i])
+            total[i] += chance[i]
+    reciprocal = highest
+    for i in range(len(y)):
+        reciprocal[i] = 1 / total[i]
+    for k in range(classes):
+        chance, residual, variance = scores.kept[k], scores.residual[k], scores.variance[k]
+        for i in range(len(y)):
+            chance[i] *= reciprocal[i]
+        for i in range(len(y)):
+            residual[i] = weights[i] * ((1.0 if y[i] == k else 0.0) - chance[i])
+            variance[i] = weights[i] * chance[i] * (1 - chance[i])
+
+
+@routine
+def information(
+    likelihood: Likelihood, scores: Scores, moved: int, direction: Floats, out: Floats
+) -> None:
+    weights, chance, variance = likelihood.weights, scores.kept[moved], scores.variance[moved]
+    own = out[moved]
+    for i in range(len(own)):
+        own[i] = variance[i] * direction[i]
+    for k in range(moved + 1, likelihood.predictors):
+        other, rival = out[k], scores.kept[k]
+        for i in range(len(other)):
+            other[i] = -weights[i] * chance[i] * rival[i] * direction[i]

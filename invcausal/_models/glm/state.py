@@ -1,0 +1,115 @@
+"""What the kernels of a likelihood read, and the room that they work in."""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from invcausal._data.arrays import Floats, Ints
+from invcausal._linalg.vectors import aligned
+from invcausal._models.mean.rows import new_block
+
+BINOMIAL, POISSON, MULTINOMIAL, ORDINAL, COX, CONDITIONAL = range(6)
+
+# The conditional likelihood is exact for a stratum with at most so many cases, or non-cases.
+MOST_EXACT_CASES = 24
+
+
+class Strata(NamedTuple):
+    """Groups of rows that share a parameter of the law. Each law says what they are."""
+
+    members: Ints = np.zeros(0, np.int64)  # rows
+    edges: Ints = np.zeros(1, np.int64)  # stratum s owns members[edges[s]:edges[s + 1]]
+
+
+class Events(NamedTuple):
+    """For Cox's model, each event, with those that are tied next to each other.
+
+    The members of a stratum go back in time, so those at risk are the first so many.
+    """
+
+    places: Ints = np.zeros(0, np.int64)  # among the members
+    last: Ints = np.zeros(0, np.int64)  # the place of the last event that is tied with it
+    before: Ints = np.zeros(0, np.int64)  # the place before the first of those
+    last_share: Floats = np.zeros(0)  # of the running total at `last`, in the event's risk set
+    before_share: Floats = np.zeros(0)
+    weights: Floats = np.zeros(0)  # the mean of the tied events'
+
+
+class Comparisons(NamedTuple):
+    """For the conditional likelihood, the cases that each stratum sets against its other rows."""
+
+    cases: Ints = np.zeros(0, np.int64)  # how many; they are the stratum's first members
+    predictors: Ints = np.zeros((0, 2), np.int64)  # a case's log odds are one less the other
+    weights: Floats = np.zeros(0)
+
+
+class Likelihood(NamedTuple):
+    """An outcome and its law."""
+
+    law: int
+    y: Floats
+    weights: Floats
+    predictors: int = 1  # how many linear predictors a row has
+    null_intercept: float = 0.0
+    strata: Strata = Strata()
+    events: Events = Events()
+    comparisons: Comparisons = Comparisons()
+
+
+class Scores(NamedTuple):
+    """The law at the current coefficients. After the predictors comes one that is always zero."""
+
+    predictor: Floats  # (predictors + 1, rows)
+    residual: Floats
+    variance: Floats
+    kept: Floats  # vectors that a law's `scores` leaves for its other routines, and their scratch
+    table: Floats  # scratch for the conditional likelihood
+
+
+class Design(NamedTuple):
+    """The columns. A set's design is a row of ones, the controls, and then its own columns."""
+
+    values: Floats  # (columns, rows or more), ending in the controls and a row of ones
+    starts: Ints
+    shared: int  # how many columns are in every design
+
+
+class Fit(NamedTuple):
+    """The current set's fit. Coefficients stay in place, to start the next set's fit from.
+
+    The parameters are in the order of the design's columns, for one predictor after another.
+    """
+
+    columns: Ints  # the design's rows of `values`
+    coefficients: Floats  # (predictors, rows of `values`)
+    parameters: Floats
+    scores: Scores
+    hessian: Floats
+    step: Floats
+    gradient: Floats
+    change: Floats  # scratch, like `Scores.residual`
+    block: Floats
+
+
+def new_fit(likelihood: Likelihood, design: Design, columns: int) -> Fit:
+    """Room for sets of up to so many columns."""
+    predictors, rows, width = likelihood.predictors, len(likelihood.y), design.shared + columns
+    coefficients = np.zeros((predictors, len(design.values)))
+    coefficients[:, -1] = likelihood.null_intercept
+    predictor, residual, variance, change = aligned(4, predictors + 1, rows)
+    predictor[-1] = 0.0
+    vectors = {BINOMIAL: 0, POISSON: 0, MULTINOMIAL: predictors + 2}.get(likelihood.law, 8)
+    exact = np.flatnonzero(likelihood.comparisons.cases <= MOST_EXACT_CASES)
+    longest = np.diff(likelihood.strata.edges)[exact].max(initial=0)
+    table = np.empty((longest + 2, 2, MOST_EXACT_CASES + 1))
+    return Fit(
+        columns=np.zeros(width, np.int64),
+        coefficients=coefficients,
+        parameters=np.empty(predictors * width),
+        scores=Scores(predictor, residual, variance, np.zeros((vectors, rows)), table),
+        hessian=np.empty((predictors * width, predictors * width)),
+        step=np.empty(predictors * width),
+        gradient=np.empty(predictors * width),
+        change=change,
+        block=new_block(width),
+    )

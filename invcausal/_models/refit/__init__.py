@@ -1,0 +1,1 @@
+"""The chosen regression, as results of statsmodels."""

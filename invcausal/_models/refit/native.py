@@ -1,0 +1,118 @@
+"""Each family's regression in statsmodels; None where that lacks the model."""
+
+import warnings
+from collections.abc import Callable
+from typing import Any, NamedTuple
+
+import numpy as np
+import pandas as pd
+from statsmodels.discrete.discrete_model import MNLogit
+from statsmodels.duration.hazard_regression import PHReg
+from statsmodels.genmod import families
+from statsmodels.genmod.generalized_linear_model import GLM
+from statsmodels.miscmodels.ordinal_model import OrderedModel
+from statsmodels.regression.linear_model import OLS, WLS
+from statsmodels.tools.sm_exceptions import SpecificationWarning
+
+from invcausal._data.arrays import Floats, Ints
+from invcausal._data.dependence import Dependence
+from invcausal._data.outcome import Outcome
+
+
+class Regression(NamedTuple):
+    """What is to be fitted."""
+
+    outcome: Outcome
+    y: Floats
+    design: pd.DataFrame  # the intercept first
+    weights: Floats | None
+    dependence: Dependence | None
+    groups: Ints | None  # each has an intercept or a baseline hazard, and no column
+    absorbed: int  # how many controls were partialled out of `y` and `design`
+    robust: bool  # the noise may have any variance
+
+    def series(self, values: Any) -> pd.Series:
+        return pd.Series(values, name=str(self.outcome.name))
+
+    def labels(self) -> pd.Series:
+        """`y` as its classes, in order."""
+        levels = pd.Index(self.outcome.levels, tupleize_cols=False)
+        return self.series(pd.Categorical.from_codes(self.y.astype(int), levels, ordered=True))
+
+
+def covariance_options(dependence: Dependence | None, otherwise: str) -> dict[str, Any]:
+    """The options of a `fit` that allow for the rows' dependence, if they have any."""
+    if dependence is None:
+        return {"cov_type": otherwise}
+    groups, _, lags = dependence
+    if not lags:
+        return {"cov_type": "cluster", "cov_kwds": {"groups": groups}}
+    options = {"time": groups, "maxlags": lags, "df_correction": False, "use_correction": False}
+    return {"cov_type": "hac-groupsum", "cov_kwds": options}
+
+
+def _least_squares(regression: Regression) -> Any:
+    y, design, weights = regression.series(regression.y), regression.design, regression.weights
+    model = OLS(y, design) if weights is None else WLS(y, design, weights)
+    if regression.absorbed:
+        model.df_resid -= regression.absorbed
+    robust = regression.robust or weights is not None
+    return model.fit(**covariance_options(regression.dependence, "HC1" if robust else "nonrobust"))
+
+
+def _generalised(regression: Regression, y: Floats, law: Any, otherwise: str) -> Any:
+    if regression.groups is not None:
+        return None
+    model = GLM(regression.series(y), regression.design, law, var_weights=regression.weights)
+    # It warns of any sandwich with such weights, though its scores and Hessian both have them.
+    with warnings.catch_warnings(action="ignore", category=SpecificationWarning):
+        return model.fit(**covariance_options(regression.dependence, otherwise))
+
+
+def _binomial(regression: Regression) -> Any:
+    events = (regression.y == regression.y.max()).astype(float)
+    otherwise = "nonrobust" if regression.weights is None else "HC0"
+    return _generalised(regression, events, families.Binomial(), otherwise)
+
+
+def _poisson(regression: Regression) -> Any:
+    return _generalised(regression, regression.y, families.Poisson(), "HC0")
+
+
+def _multinomial(regression: Regression) -> Any:
+    if regression.groups is not None or regression.weights is not None:
+        return None
+    model = MNLogit(regression.labels(), regression.design)
+    return model.fit(
+        disp=False, maxiter=100, **covariance_options(regression.dependence, "nonrobust")
+    )
+
+
+def _ordinal(regression: Regression) -> Any:
+    if regression.groups is not None or regression.weights is not None:
+        return None
+    slopes = regression.design.iloc[:, 1:]
+    model = OrderedModel(regression.labels(), slopes if slopes.shape[1] else None, distr="logit")
+    return model.fit(
+        method="newton", disp=False, **covariance_options(regression.dependence, "nonrobust")
+    )
+
+
+def _cox(regression: Regression) -> Any:
+    slopes = regression.design.iloc[:, 1:]
+    if regression.weights is not None or regression.dependence is not None or slopes.empty:
+        return None
+    times, events = np.transpose(regression.y)
+    return PHReg(
+        regression.series(times), slopes, events, strata=regression.groups, ties="efron"
+    ).fit()
+
+
+FITS: dict[str, Callable[[Regression], Any]] = {
+    "gaussian": _least_squares,
+    "binomial": _binomial,
+    "poisson": _poisson,
+    "multinomial": _multinomial,
+    "ordinal": _ordinal,
+    "cox": _cox,
+}
