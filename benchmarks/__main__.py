@@ -11,6 +11,7 @@ from benchmarks import (
     irm,
     jci,
     observational,
+    outcomes,
     peers,
     real,
     recovery,
@@ -18,6 +19,7 @@ from benchmarks import (
     search,
     shifts,
     speed,
+    tables,
 )
 from benchmarks.common import Settings
 from benchmarks.journal import Journal, show
@@ -43,9 +45,10 @@ SUITES = {
     ],
     "recovery": [recovery.noise, recovery.scenarios, recovery.tiers, recovery.sempler],
     "shifts": [shifts.tunnel, shifts.graphs, observational.observational, shifts.shift_speed],
+    "outcomes": [outcomes.outcome_size, outcomes.outcome_power, outcomes.outcome_speed],
     "irm": [irm.chain, irm.unit_tests, irm.colored, irm.group_dro],
     "jci": [jci.oracle, jci.ancestors, jci.fci_speed, jci.adaptation],
-    "real": [real.college, real.sachs_speed, real.sachs_graph, real.bike],
+    "real": [tables.tables, real.college, real.sachs_speed, real.sachs_graph, real.bike],
 }
 TABLES = {table.__name__.replace("_", "-"): table for own in SUITES.values() for table in own}
 CHOICES = {"all": list(TABLES.values())} | SUITES | {name: [own] for name, own in TABLES.items()}
@@ -84,10 +87,10 @@ def main(arguments: Sequence[str] | None = None) -> None:
     journal = Journal(args.results, record, args.fresh)
     if missing:
         print(f"Skipped, as they are not installed: {', '.join(missing)}.")
-    tables = {table for name in names for table in CHOICES[name]}
+    chosen = {table for name in names for table in CHOICES[name]}
     with warnings.catch_warnings(action="ignore", category=DataWarning):
         for name, table in TABLES.items():
-            if table in tables:
+            if table in chosen:
                 print(f"\n## {name}\n\n{' '.join(table.__doc__.split())}\n", flush=True)
                 show(journal.row(name, *job) for job in table(settings))
 

@@ -4,12 +4,15 @@ from collections.abc import Sequence
 from typing import Literal, NamedTuple
 
 from invcausal._budget import Budget, Options
-from invcausal._data.moments import compute_moments
+from invcausal._data.absorption import without_controls
+from invcausal._data.moments import Moments, compute_moments
+from invcausal._data.problem import Problem
 from invcausal._data.subsets import Subset, members
 from invcausal._icp.search.answer import Answer
 from invcausal._icp.search.solver import search_all
 from invcausal._icp.search.width import MOST_COLUMNS, too_wide
 from invcausal._models.choice import Choice
+from invcausal._models.protocol import Model
 from invcausal._shifts.target import TargetShifts, explain_target
 
 ScreenOption = Sequence[int] | Literal["auto"] | None
@@ -50,9 +53,7 @@ def find_tiers(choice: Choice, options: Options, screen: ScreenOption, checked: 
     needed = sorted({*listed, *answer.certified})
     if too_wide(data) or narrow is not choice:
         kept = sorted({*kept, *needed})
-        moments = compute_moments(own := data.select(kept))
-    else:
-        own, moments = data, choice.source.moments
+    own, moments = _linear_view(choice.source, kept)
     inner = [kept.index(j) for j in needed]
     shifts = explain_target(
         own,
@@ -72,3 +73,12 @@ def find_tiers(choice: Choice, options: Options, screen: ScreenOption, checked: 
         # not, so what it saw where the parents moved was no change.
         shifts = shifts._replace(shifted=[e for e in shifts.shifted if e in shifts.undisturbed])
     return Tiers(answer, contested, None if screen is None else shifts)
+
+
+def _linear_view(model: Model, kept: list[int]) -> tuple[Problem, Moments]:
+    """These variables, with no controls, and an outcome that least squares can fit."""
+    whole = len(kept) == len(model.data.names)
+    if whole and model.family.additive:
+        return model.data, model.moments
+    data = without_controls(model.family.linearised(model.given.select(kept)))
+    return data, compute_moments(data)

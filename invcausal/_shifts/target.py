@@ -62,9 +62,13 @@ def explain_target(
     kept = list(range(variables))
     if variables > _MOST_VARIABLES:
         kept = sorted({*keep, *np.argsort(-_nearness(data, moments))[:_MOST_VARIABLES].tolist()})
-        moments = select_moments(moments, [*data.columns(kept), -1], range(environments))
+        columns = [*data.columns(kept), *range(data.starts[-1], len(data.values))]
+        moments = select_moments(moments, columns, range(environments))
         data = data.select(kept)
-    if (full := data.with_all_levels()) is not data:
+    full = data.with_all_levels()
+    if len(classes := data.values[data.starts[-1] :]) > 1:
+        full = replace(full, values=np.vstack([full.values, 1 - classes.sum(axis=0)]))
+    if full is not data:
         moments = compute_moments(full)
     knowledge = no_knowledge(len(kept) + 1, environments)
     knowledge.roles[-1] = SPARED
@@ -111,7 +115,8 @@ def _nearness(data: Problem, moments: Moments) -> Floats:
     partial = np.abs(precision) / spread / spread[:, None]
     # A link counts as far as it stands out from chance.
     links = partial**2 / (partial**2 + 25 / data.rows) - np.eye(len(factor))
-    nearness = np.maximum(links[-1], 0.9 * (links * links[-1]).max(axis=1))
+    own = links[data.starts[-1] :].max(axis=0)
+    nearness = np.maximum(own, 0.9 * (links * own).max(axis=1))
     # A column that varies only between environments has no links, and may yet be a parent.
     nearness[(factor == 0) & moments.means.any(axis=0)] = 0.5
-    return np.maximum.reduceat(nearness[:-1], data.starts[:-1])
+    return np.maximum.reduceat(nearness[: data.starts[-1]], data.starts[:-1])
