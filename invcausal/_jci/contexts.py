@@ -5,15 +5,16 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from invcausal._data.absorption import without_controls
 from invcausal._data.arrays import Ints
 from invcausal._data.baseline import default_baseline, mechanisms
 from invcausal._data.column import Column
-from invcausal._data.environments import environment_table
+from invcausal._data.design_effect import independent_moments
 from invcausal._data.labels import encode
 from invcausal._data.messages import listing
-from invcausal._data.moments import Moments, compute_moments
+from invcausal._data.moments import Moments
 from invcausal._data.problem import Problem, environment_position
-from invcausal._data.reading import read_system
+from invcausal._data.reading import read_arguments
 from invcausal._data.table import Table
 
 MOST_CONTEXTS, MOST_VARIABLES = 100, 1000
@@ -63,15 +64,22 @@ def prefix_of(table: Table) -> Hashable:
     return table.names[0] if table.named else "env"
 
 
+def require_env(env: Any) -> None:
+    """These methods cannot do without environments."""
+    if env is None:
+        raise TypeError("env must be each row's environment, or name a column of X; got None.")
+
+
 def read_with_contexts(
-    X: Any, env: Any, baseline: Hashable | None, acting: Container[Hashable] = ()
+    X: Any, env: Any, baseline: Hashable | None, acting: Container[Hashable] = (), **about_rows: Any
 ) -> System:
     """Read the variables, and `env` as labels or as a design.
 
     The labels or contexts in `acting` are known to intervene, so they make a poor baseline.
     """
-    table = environment_table(env)
-    data = read_system(X, table)
+    require_env(env)
+    data, tables = read_arguments(X, env=env, **about_rows)
+    table = tables["env"]
     if len(data.environments) > MOST_CONTEXTS + 1 and not is_design(table):
         raise ValueError(
             f"env has {len(data.environments):,} labels, and each would need a context; the limit "
@@ -82,12 +90,13 @@ def read_with_contexts(
             f"X must have from 1 to {MOST_VARIABLES:,} columns; it has {len(data.names):,}."
         )
     # Every level gets its indicator, so that no test depends on which comes first.
-    moments = compute_moments(data := data.with_all_levels())
+    data = without_controls(data.with_all_levels())
+    moments = independent_moments(data)
     if is_design(table):
         contexts = design_contexts(table, data.environments, baseline)
     else:
         prefix = prefix_of(table)
-        names = zip(data.environments, _indicator_names(prefix, data.environments), strict=True)
+        names = zip(data.environments, indicator_names(prefix, data.environments), strict=True)
         if baseline is None:
             unlikely = np.array([label in acting or name in acting for label, name in names])
             base = default_baseline(data.sizes, mechanisms(moments, data.owners), unlikely)
@@ -106,13 +115,14 @@ def indicator_contexts(prefix: Hashable, labels: tuple[Hashable, ...], baseline:
     """One context for each environment but the baseline, named as in "site=Oslo"."""
     others, names = (
         [e for e in range(len(labels)) if e != baseline],
-        _indicator_names(prefix, labels),
+        indicator_names(prefix, labels),
     )
     codes = np.eye(len(labels), dtype=np.int64)[:, others]
     return Contexts(tuple(names[e] for e in others), ((0, 1),) * len(others), codes, baseline)
 
 
-def _indicator_names(prefix: Hashable, labels: tuple[Hashable, ...]) -> list[str]:
+def indicator_names(prefix: Hashable, labels: tuple[Hashable, ...]) -> list[str]:
+    """The name of each label's context."""
     plain = len(set(map(str, labels))) == len(labels)  # 1 and "1" must stay apart
     return [f"{prefix}={label if plain else repr(label)}" for label in labels]
 

@@ -1,50 +1,92 @@
 """Local causal discovery."""
 
 import math
-from collections.abc import Callable, Hashable
+from collections.abc import Callable, Hashable, Iterable, Iterator, Mapping, Sequence
+from functools import partial
 from typing import Any
 
 import networkx as nx
 import numpy as np
+from scipy.sparse import issparse
 
-from invcausal._data.arrays import Floats, Ints
+from invcausal._data.arguments import Tables, gather
+from invcausal._data.environments import read_labels
 from invcausal._data.validators import read_alpha
-from invcausal._jci.contexts import read_with_contexts
+from invcausal._jci.contexts import (
+    MOST_CONTEXTS,
+    MOST_VARIABLES,
+    indicator_names,
+    is_design,
+    prefix_of,
+    read_with_contexts,
+    require_env,
+)
 from invcausal._jci.independence.choice import choose_independence
 from invcausal._jci.independence.linear import Independence
+from invcausal._jci.screen.edges import FEW_ROWS, Edge, screen_edges
+from invcausal._jci.screen.reading import read_screen, sparse_stand_in
+from invcausal._jci.triples import screened_off
 from invcausal._linalg.tails import LOG_ZERO
 from invcausal._report.graphs import plain_name
 
-# A weak change is easily lost in a test, so the cause must take away all but this share of it.
-_MOST_LEFT = 0.1
+_LEVEL, _FALSE_SHARE = 0.01, 0.05
+_MANY_EXPERIMENTS = 30
 
 
 def lcd(
     X: Any,
     env: Any,
     *,
-    alpha: float = 0.01,
-    test: str | Callable[..., Any] | nx.DiGraph = "linear",
+    targets: Mapping[Hashable, Any] | None = None,
     baseline: Hashable | None = None,
+    alpha: float | None = None,
+    test: str | Callable[..., Any] | nx.DiGraph = "linear",
+    controls: Any = None,
+    cluster: Any = None,
+    time: Any = None,
+    weights: Any = None,
 ) -> nx.DiGraph:
-    """Find pairs where one column of `X` causes another, perhaps indirectly, from triples alone.
+    """Find pairs where one column of `X` causes another, perhaps indirectly. It suits screens.
 
-    If a context changes b, and no longer does once a is given, then a causes b (Cooper 1997). That
-    needs only that no variable causes a context, and that every causal path shows as a dependence.
-    A test can miss a dependence, so three checks guard the step: giving a must remove nearly all
-    the evidence, the context must still change a when b is given, and no third variable may
-    explain both better.
+    Where an experiment's target is known, that causes whatever else the experiment moved. Where it
+    is not, triples decide: if a context changes b, and no longer does once a is given, then a
+    causes b. Both allow hidden confounders and feedback, and need only that no variable causes a
+    context. It takes thousands of experiments and columns, with one row an experiment or many.
 
     Parameters
     ----------
-    X, env, alpha, test, baseline
-        As for `jci`. The other contexts are given in every test.
+    X : data frame, array, list or scipy.sparse matrix, of shape (rows, variables)
+        The variables. They may be skewed, or mostly zero counts.
+    env : series, array, list, data frame or name of a column
+        As for `jci`.
+    targets : mapping, optional
+        For each experiment that you know about, the column or list of columns that it acts on, and
+        on no other. An empty list marks controls.
+    baseline : label, optional
+        The label of the control rows. A screen can do without them.
+    alpha : float, optional
+        Of the edges from known targets, the share that may be false (0.05 by default). For
+        triples, the level of each test (0.01 by default).
+    test : "linear", "nonlinear", callable or networkx.DiGraph
+        As for `jci`. A screen has its own tests, and takes only the default.
+    controls, cluster, time, weights
+        As for `icp`. These `controls` are columns to adjust for, such as batch or depth.
 
     Returns
     -------
     networkx.DiGraph
         An edge's ``score`` is minus the logarithm of the p-value for the change in its effect, in
-        the ``context`` where that is largest. Low scores are the least reliable.
+        the ``context`` where that is largest. Low scores are the least reliable. An edge from a
+        known target also has a ``qvalue``, the least `alpha` that would keep it.
+
+    See Also
+    --------
+    jci : One graph over fewer variables, which also tells direct from indirect causes.
+
+    References
+    ----------
+    Cooper (1997). A simple constraint-based algorithm for efficiently mining observational
+    databases for causal relationships.
 
     Examples
     --------
@@ -54,42 +96,76 @@ def lcd(
     >>> data = sem.sample(500, [{}, {"a": simulate.Shift(2)}], rng=0)
     >>> sorted(lcd(data.X.join(data.y), data.env).edges)
     [('a', 'b'), ('a', 'y'), ('y', 'b')]
+    >>> sorted(lcd(data.X.join(data.y), data.env, targets={1: "a"}).edges)
+    [('a', 'b'), ('a', 'y')]
     """
-    floor, system = math.log(read_alpha(alpha)), read_with_contexts(X, env, baseline)
-    independence, p = choose_independence(system, True, test), system.variables
-    scores, sources = np.zeros((p, p)), np.zeros((p, p), np.int64)
-    for context in range(p, len(system.names)):
-        found = _scores(independence, context, floor)
-        sources[found > scores] = context
-        scores = np.maximum(scores, found)
+    level, rate = (_LEVEL, _FALSE_SHARE) if alpha is None else (read_alpha(alpha),) * 2
+    require_env(env)
+    matrix, independent = X if issparse(X) else None, cluster is False or cluster is np.False_
+    about_rows = {"controls": controls, "time": time, "weights": weights}
+    tables = gather(
+        X if matrix is None else sparse_stand_in(matrix),
+        env=env,
+        cluster=None if independent or cluster is True else cluster,
+        **about_rows,
+    )
+    default_test = isinstance(test, str) and test == "linear"
+    if targets or matrix is not None or (default_test and _is_screen(tables)):
+        if not default_test or is_design(tables["env"]) or cluster is True:
+            raise ValueError(
+                "With targets or a sparse matrix, lcd needs env to be one label for each row, "
+                "cluster to be labels or False, and test to be left as it is."
+            )
+        screen = read_screen(tables, matrix, baseline, targets, independent)
+        contexts = indicator_names(prefix_of(tables["env"]), screen.rows.environments)
+        return _graph(tables["X"].names, contexts, screen_edges(screen, rate, level))
+    system = read_with_contexts(X, env, baseline, cluster=cluster, **about_rows)
+    edges = _from_contexts(choose_independence(system, True, test), math.log(level))
+    return _graph(system.data.names, system.contexts.names, edges)
 
-    names = list(map(plain_name, system.names))
-    graph = nx.DiGraph()
-    graph.add_nodes_from(names[:p])
-    # Where two contexts disagree on the direction, neither is believed.
-    disputed = (scores > 0) & (scores.T > 0)
-    for a, b in np.argwhere((scores > 0) & ~disputed).tolist():
-        graph.add_edge(names[a], names[b], score=float(scores[a, b]), context=names[sources[a, b]])
+
+def _is_screen(tables: Tables) -> bool:
+    """Whether the data are too wide, or their experiments too many, for a regression
+    in each. Fractions that each label a row or two are a measurement, not experiments."""
+    if is_design(tables["env"]):
+        return False
+    labels = read_labels(tables["env"], "env")
+    small = np.median(np.bincount(labels.codes)) < FEW_ROWS
+    if small and any(isinstance(own, float) and own % 1 for own in labels.levels):
+        return False
+    if len(labels.levels) > MOST_CONTEXTS + 1 or len(tables["X"].names) > MOST_VARIABLES:
+        return True
+    numeric = all(c.entries.dtype.kind in "biuf" and not c.categorical for c in tables["X"].columns)
+    return numeric and len(labels.levels) > _MANY_EXPERIMENTS
+
+
+def _from_contexts(test: Independence, floor: float) -> Iterator[Edge]:
+    p, ask = test.system.variables, partial(test.log_ps, floor=floor)
+    nodes = np.mgrid[p : len(test.system.names), :p]
+    alone = test.log_ps(nodes[::-1].reshape(2, -1).T, -math.inf).reshape(-1, p)
+    for context, own in enumerate(alone):
+        changed = np.flatnonzero(own <= floor)
+        found = screened_off(ask, p + context, changed, own[changed], len(changed), floor)
+        causes, effects = changed[np.argwhere(found)].T
+        # A context refutes the pair if it moves the cause, and the effect fails to follow.
+        other, pair = np.nonzero((alone[:, causes] <= floor) & (alone[:, effects] > floor))
+        failed = pair[ask(np.column_stack([effects[pair], p + other, causes[pair]])) <= floor]
+        for a, b in np.delete([causes, effects], failed, axis=1).T.tolist():
+            yield Edge(a, b, context, float(own[b]))
+
+
+def _graph(
+    variables: Sequence[Hashable], contexts: Sequence[Hashable], edges: Iterable[Edge]
+) -> nx.DiGraph:
+    """Each pair keeps its best evidence. A triple is not believed if anything says the reverse."""
+    best: dict[tuple[int, int], Edge] = {}
+    for edge in sorted(edges, key=lambda own: (own.qvalue is None, own.log_p)):
+        best.setdefault(edge[:2], edge)
+    names, graph = list(map(plain_name, variables)), nx.DiGraph()
+    graph.add_nodes_from(names)
+    for (a, b), edge in sorted(best.items()):
+        if edge.qvalue is not None or (b, a) not in best:
+            figures = {} if edge.qvalue is None else {"qvalue": edge.qvalue}
+            context, score = plain_name(contexts[edge.experiment]), -max(edge.log_p, LOG_ZERO)
+            graph.add_edge(names[a], names[b], score=score, context=context, **figures)
     return graph
-
-
-def _scores(test: Independence, context: int, floor: float) -> Floats:
-    """For each (cause, effect), the score that one context gives, or 0."""
-    p = test.system.variables
-
-    def log_ps(*columns: Ints | int, floor: float = floor) -> Floats:
-        return test.log_ps(np.column_stack(np.broadcast_arrays(*columns)), floor)
-
-    alone = log_ps(np.arange(p), context, floor=-math.inf)
-    changed = alone <= floor
-    a, b = np.nonzero(changed[:, None] & changed & ~np.eye(p, dtype=bool))
-    given, scores = np.full((p, p), np.nan), np.zeros((p, p))
-    given[a, b] = log_ps(b, context, a)
-    separates = given > floor
-    a, b = np.nonzero((given > np.maximum(floor, _MOST_LEFT * alone)) & (floor >= given.T))
-    scores[a, b] = np.where(log_ps(a, b) <= floor, -np.maximum(alone[b], LOG_ZERO), 0)
-    # A rival z also screens b off, does not come after a, and leaves nothing between the two.
-    pair, z = np.nonzero(separates[:, b].T & ~separates[a] & (a[:, None] != np.arange(p)))
-    explained = pair[log_ps(a[pair], b[pair], z) > floor]
-    scores[a[explained], b[explained]] = 0
-    return scores

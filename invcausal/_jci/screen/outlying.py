@@ -1,0 +1,144 @@
+"""What experiments moved, where each has only a row or a few.
+
+No experiment then shows its own noise. But most leave any one variable alone, so the law of that
+noise is learnt across them: each variable's middle and unit, the hidden causes that many share, and
+the weight of the tails. Tables here are indexed by (variable, run).
+"""
+
+import numpy as np
+from scipy import sparse
+from scipy.sparse.linalg import svds
+
+from invcausal._data.arrays import Bools, Floats, Ints
+from invcausal._jci.screen.reading import Moves, Screen
+from invcausal._jci.screen.selection import echoes
+from invcausal._jci.screen.sides import measure_sides
+from invcausal._jci.screen.tails import CONTROL, ECHO, QUIET, TARGET, tail_log_ps
+
+_QUARTILE = 0.6745  # of the normal law
+_BULK, _FAR = 3.0, 4.0  # in standard deviations: what is surely noise, and what seldom is
+_MOST_FACTORS = 20
+_MOST_TIED = 0.25  # with more of its values at its median, a variable has no bulk to measure
+_OFFSETS = np.array([10, 3, 1, 0.3, 0.1, 0.03, 0.01])  # in logarithms, relative to a usual value
+
+
+def symmetrised(values: Floats) -> Floats:
+    """Amounts, which are never negative, on the logarithmic scale that best removes their skew."""
+    if values.min() < 0:
+        return values
+    usual = np.array([np.median(own[own > 0]) if own.any() else 1.0 for own in values])
+    quantiles = np.quantile(values, [0.1, 0.5, 0.9], axis=1) / usual
+    quantiles = quantiles[:, (np.diff(quantiles, axis=0) > 0).all(axis=0)]
+
+    def skew(quantiles: Floats) -> float:
+        low, middle, high = quantiles
+        return abs(np.mean((high + low - 2 * middle) / (high - low)))
+
+    offset = 1.0
+    if quantiles.size:
+        skews = np.array([skew(np.log(quantiles + offset)) for offset in _OFFSETS])
+        if skew(quantiles) <= skews.min():
+            return values
+        offset = _OFFSETS[skews.argmin()]
+    return np.log(values / usual[:, None] + offset)
+
+
+def find_outliers(screen: Screen) -> Moves:
+    """Each experiment is one run, the mean of its units. Each unit of a control is one too."""
+    rows, units = screen.rows, screen.units()
+    values = symmetrised(np.vstack([block for _, block in screen.blocks()]))
+    values = screen.less_controls(values)
+    owners = np.zeros(units.max() + 1, np.int64)
+    owners[units] = rows.codes
+    # The runs of the experiments come first, in their order.
+    spare = screen.controls[owners] & (np.diff(owners, prepend=-1) == 0)
+    runs = np.where(spare, len(rows.sizes) - 1 + np.cumsum(spare), owners)[units]
+    weights = np.ones(rows.rows) if rows.weights is None else rows.weights
+    means = sparse.csr_array((weights / np.bincount(runs, weights)[runs], (runs, range(rows.rows))))
+    table = values @ means.T
+    table -= np.median(table, axis=1, keepdims=True)
+    table *= np.sqrt(np.bincount(runs, 1 / np.bincount(units)[units]).round())
+
+    plain, tied = _scores(table)
+    scores = plain.copy()
+    if not tied.all():
+        scores[~tied] = _standardised(_without_factors(plain[~tied]))
+        scores /= _noisiness(scores[~tied])
+    controls = np.append(screen.controls, np.ones(spare.sum(), bool))
+    log_ps = _log_ps(scores, tied, controls, *screen.single_targets())
+    experiments = slice(len(rows.sizes))
+
+    def linear() -> tuple[Floats, Floats]:
+        return plain.T[experiments], (plain * (np.abs(plain) < _FAR)).astype(np.float32)
+
+    return Moves(log_ps.T[experiments], scores.T[experiments], linear)
+
+
+def _log_ps(scores: Floats, tied: Bools, controls: Bools, runs: Ints, targets: Ints) -> Floats:
+    """For each entry being noise. Each of `runs` is known to act on its entry of `targets`."""
+    far = np.abs(scores) > _BULK
+    far[targets, runs] = False
+    busy = far.sum(axis=0)
+    kinds = QUIET + np.searchsorted(np.quantile(busy[~controls], [0.5, 0.75, 0.9]), busy - far)
+    kinds[:, controls] = CONTROL
+    effects, among = np.nonzero(echoes(scores.T, runs, targets).T)
+    kinds[effects, runs[among]], kinds[targets, runs] = ECHO, TARGET
+    log_ps = np.zeros_like(scores)
+    for alike in (tied, ~tied):
+        if alike.any():
+            sides = np.vstack([scores[alike], -scores[alike]])
+            log_ps[alike] = np.add(*np.split(tail_log_ps(sides, np.tile(kinds[alike], (2, 1))), 2))
+    return log_ps
+
+
+def _scores(table: Floats) -> tuple[Floats, Bools]:
+    """The table in standard units, and which variables have too many ties to have a bulk."""
+    sides = measure_sides(table)
+    scores, tied = _QUARTILE * sides.standardise(table), sides.tied[:, 0] > _MOST_TIED
+    scores[~tied] = _standardised(table[~tied])
+    return scores, tied
+
+
+def _standardised(table: Floats) -> Floats:
+    """By the mean and standard deviation of each variable's bulk."""
+    scores = table - np.median(table, axis=1, keepdims=True)
+    scores *= _QUARTILE / (np.median(np.abs(scores), axis=1, keepdims=True) + 1e-300)
+    for _ in range(3):
+        # The weights fade, so that no value gains by crossing a line.
+        weights = 1 / (1 + np.square(np.square(np.square(scores.clip(-99, 99) / _BULK))))
+        total = weights.sum(axis=1, keepdims=True)
+        scores -= (weights * scores).sum(axis=1, keepdims=True) / total
+        # Such weights leave a normal law 92% of its variance.
+        scores /= np.sqrt((weights * scores**2).sum(axis=1, keepdims=True) / total / 0.92) + 1e-12
+    return scores
+
+
+def _without_factors(scores: Floats) -> Floats:
+    """Less the hidden causes that many variables share in most runs, such as depth or batch.
+
+    A run far out on such a factor has moved the factor itself, and keeps the excess as its effect.
+    """
+    bulk, most = scores * (np.abs(scores) < _FAR), min(_MOST_FACTORS, min(scores.shape) // 10)
+    if not most:
+        return scores
+    start = np.random.default_rng(0).normal(size=min(bulk.shape))
+    loadings, strengths, factors = svds(bulk, most, v0=start)
+    factors = factors * strengths[:, None]
+    usual = np.median(np.abs(factors), axis=1) / _QUARTILE
+    # Noise alone gives no singular value above the sum of the roots of the table's sides.
+    shared = usual * np.sqrt(bulk.shape[1]) > 1.15 * np.sqrt(bulk.shape).sum()
+    loadings, factors, limits = loadings[:, shared], factors[shared], _FAR * usual[shared, None]
+    for _ in range(3):
+        left = scores - loadings @ factors
+        factors = (factors + loadings.T @ (left * (np.abs(left) < _FAR))).clip(-limits, limits)
+    return scores - loadings @ factors
+
+
+def _noisiness(scores: Floats) -> Floats:
+    """How much noisier each run is than the usual one, as far as that is common among the runs."""
+    logs = np.log(np.median(np.abs(scores), axis=0) + 1e-9)
+    logs -= np.median(logs)
+    # Effects only widen a run, so the narrower half shows how much the noise itself differs.
+    spread, chance = 2 * np.mean(np.minimum(logs, 0) ** 2), 1.36 / len(scores)
+    real = max(spread - chance, 0)
+    return np.exp((logs * real / (real + chance)).clip(0, _FAR * np.sqrt(real)))
