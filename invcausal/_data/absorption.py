@@ -12,6 +12,7 @@ from invcausal._data.problem import Problem
 
 _TOLERANCE = 1e-10
 _MOST_STEPS = 10_000
+_MOST_SHARE = 0.75
 
 
 class Absorber:
@@ -47,6 +48,20 @@ class Absorber:
         for codes, totals in zip(self._factors, self._totals, strict=True):
             total += self._weights / totals[codes] - constant
         return np.clip(total, 0, 1)
+
+    def share_of(self, groups: Ints) -> float:
+        """The share of independent effects of these groups that the controls take up.
+
+        A factor within the groups does not count: it removes their effects from every score.
+        """
+        weights, sizes = self._weights, np.bincount(groups, self._weights)
+        taken = sum((np.bincount(groups, weights * own) ** 2).sum() for own in self._basis)
+        for codes, totals in zip(self._factors, self._totals, strict=True):
+            if not is_nested(codes, groups):
+                cells, of_row = np.unique(codes * len(sizes) + groups, return_inverse=True)
+                taken += (np.bincount(of_row, weights) ** 2 / totals[cells // len(sizes)]).sum()
+                taken -= sizes @ sizes / sizes.sum()
+        return float(np.clip(taken / sizes.sum(), 0, _MOST_SHARE))
 
     def _without_factors(self, columns: Floats) -> Floats:
         left = np.empty_like(columns)
@@ -102,7 +117,10 @@ def without_controls(data: Problem) -> Problem:
         )
     values = absorber.residuals(data.values)
     values += np.average(data.values, axis=1, weights=data.weights)[:, None]
-    return replace(data, values=values, controls=None, absorbed=leverage)
+    if dependence := data.dependence:
+        stretches = dependence.groups // (dependence.lags + 1)
+        dependence = dependence._replace(absorbed=absorber.share_of(stretches))
+    return replace(data, values=values, controls=None, absorbed=leverage, dependence=dependence)
 
 
 def _finest(factors: Ints) -> list[Ints]:

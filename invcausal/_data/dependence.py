@@ -17,21 +17,28 @@ class Dependence(NamedTuple):
     groups: Ints  # each row's, from 0
     size: int  # how many groups there are; 0 for independent rows
     lags: int
+    absorbed: float = 0.0  # the share of a group's variance that went with the controls
 
     @property
     def freedom(self) -> float:
         """The degrees of freedom of a variance, for Student's t."""
-        if not self.lags:
-            return self.size - 1.0
         # Bartlett's weights have squares that sum to about two thirds of the window's length.
-        return max(1.5 * self.size / (self.lags + 1) - 1, 1.0)
+        groups = 1.5 * self.size / (self.lags + 1) if self.lags else self.size
+        return max(groups * (1 - self.absorbed) - 1, 1.0)
+
+    @property
+    def span(self) -> int:
+        """The most rows that all may depend on each other."""
+        sizes = np.bincount(self.groups, minlength=self.size)
+        return int(_moving_sums(sizes[None], self.lags).max())
 
     def take(self, rows: np.ndarray) -> "Dependence":
         """For some of the rows, given as positions or as a mask."""
         groups = self.groups[rows]
         used = np.bincount(groups, minlength=self.size) > 0
         size = int(used.sum())
-        return Dependence((np.cumsum(used) - 1)[groups], size, min(self.lags, size - 1))
+        groups, lags = (np.cumsum(used) - 1)[groups], min(self.lags, size - 1)
+        return Dependence(groups, size, lags, self.absorbed)
 
 
 # For kernels, which cannot take None.
@@ -46,12 +53,17 @@ def independent_sums(dependence: Dependence | None, scores: Floats) -> Floats:
     """
     if dependence is None:
         return scores
-    groups, size, lags = dependence
+    groups, size, lags, absorbed = dependence
     sums = np.array([np.bincount(groups, own, size) for own in scores], float).reshape(-1, size)
+    return _moving_sums(sums, lags) / np.sqrt((lags + 1) * (1 - absorbed))
+
+
+def _moving_sums(values: np.ndarray, lags: int) -> np.ndarray:
+    """Along each row, the sum over every window of `lags + 1` places that overlaps it."""
     if not lags:
-        return sums
-    running = np.cumsum(np.pad(sums, ((0, 0), (lags + 1, lags))), axis=1)
-    return (running[:, lags + 1 :] - running[:, : -lags - 1]) / np.sqrt(lags + 1)
+        return values
+    running = np.cumsum(np.pad(values, ((0, 0), (lags + 1, lags))), axis=1)
+    return running[:, lags + 1 :] - running[:, : -lags - 1]
 
 
 def resample_groups(
@@ -76,4 +88,4 @@ def resample_groups(
     lost = np.flatnonzero(~np.isin(environments, environments[rows]))
     rows, copies = np.append(rows, lost), np.append(copies, blocks[lost])
     order = np.argsort(environments[rows], kind="stable")
-    return rows[order], Dependence(copies[order], len(drawn), 0)
+    return rows[order], Dependence(copies[order], len(drawn), 0, dependence.absorbed)

@@ -32,8 +32,10 @@ class Problem:
     source_rows: Ints  # where each row stood in the input
     weights: Floats | None = None  # positive, with a mean of 1
     dependence: Dependence | None = None
+    detected: bool = False  # the dependence was seen in the rows, and not declared
     controls: Controls | None = None  # None once they are partialled out of `values`
     absorbed: Floats | None = None  # after that, each row's leverage in the fit on them
+    blocks_of_time: bool = False  # the environments only cut one series into stretches
     notes: tuple[str, ...] = ()  # what a summary must say of how the rows were treated
 
     def __post_init__(self) -> None:

@@ -16,8 +16,9 @@ from invcausal._data.missing import naming_missing, require_finite
 from invcausal._data.outcome import Outcome, read_outcome, target_column
 from invcausal._data.problem import Problem, offsets
 from invcausal._data.sampling import order_rows, read_clusters, read_times, read_weights
-from invcausal._data.serial import in_time_order
+from invcausal._data.serial import in_time_order, with_detected_dependence
 from invcausal._data.table import Table, read_table
+from invcausal._data.time_blocks import cut_into_blocks
 from invcausal._data.variables import interpret, numbers_in
 
 MOST_INDICATOR_CELLS = 500_000_000
@@ -96,6 +97,10 @@ def read_arguments(
         data = replace(data, dependence=dependence, notes=(*data.notes, note))
     elif times is not None and not independent:
         data = in_time_order(data, times.codes[order])
+    elif not independent:
+        data = with_detected_dependence(data, tables)
+    if times is not None and "env" not in tables:
+        data = cut_into_blocks(data, times)
     return data, tables
 
 

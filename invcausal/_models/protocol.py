@@ -21,6 +21,7 @@ from invcausal._models.cells import Bounds
 from invcausal._models.effects import list_effects, most_columns
 from invcausal._models.families import Family
 from invcausal._models.intervals import ends_of, new_intervals, widen_intervals
+from invcausal._models.plain_rows import as_plain_rows, require_few_controls
 
 LOWEST_LOG_P = -1e300
 _CALL_WORK = 2e5
@@ -73,6 +74,7 @@ class Model(ABC):
     linear = True  # in the variables as given, so that they have coefficients
     sees_spread = True  # whether a change in the noise's variance alone rejects a set
     caveat = ""  # why the test may reject a set for which no environment stands out
+    handles_sampling = True  # whether it allows for weights, and for dependent rows
     most_varying = 0  # how many variables of a chunk may vary
 
     def __init__(self, data: Problem, family: Family) -> None:
@@ -85,8 +87,11 @@ class Model(ABC):
         return self.family.additive
 
     def _hold(self, data: Problem) -> None:
+        data = data if self.handles_sampling else as_plain_rows(data)
         self.given = data  # with its controls, for a refit or a change of columns
         self.data = without_controls(data) if self.absorbs_controls else data
+        if not self.handles_sampling:
+            require_few_controls(self.data)
 
     @cached_property
     def moments(self) -> Moments:
@@ -158,6 +163,8 @@ class Model(ABC):
         """How many standard errors an interval reaches, at these residual degrees of freedom."""
         from scipy.special import stdtrit
 
+        if self.data.dependence is not None:
+            df = np.minimum(df, self.data.dependence.freedom)
         return stdtrit(np.maximum(df, 1), 1 - alpha / 4)
 
     def reaches(self, alpha: float) -> Floats:

@@ -21,6 +21,7 @@ class ClassicModel(Model):
     """
 
     name = "classic"
+    handles_sampling = False
     caveat = "The classic test rejects too often unless the noise is Gaussian; try test='auto'."
     most_varying = 11
 

@@ -30,6 +30,7 @@ class LinearModel(NestedModel):
     """Two F-tests and Bartlett's test, discounted for heavy tails and combined by Šidák's rule."""
 
     name = "linear"
+    handles_sampling = False
     log_shares = LOG_SHARES
 
     @cached_property

@@ -53,10 +53,12 @@ def new_store(
 
 
 @inlined
-def _rejects(node: Node, part: int, memo: Floats, ratio: float, log_p: float) -> bool:
-    """Whether the cell fails, if sum(w**2) is at least `ratio` times its sandwich variance."""
+def _rejects(
+    spaces: Spaces, node: Node, part: int, memo: Floats, ratio: float, log_p: float
+) -> bool:
+    """Whether the cell fails, if sum(w**2) is at least `ratio` times its variance in independent rows."""
     bound, most_df = node.bound[part], node.most_df[part]
-    statistic = MARGIN * min(bound[0], ratio / most_df)
+    statistic = MARGIN * min(bound[0], ratio / (most_df * spaces.rows.ceilings[part]))
     return rejects(memo, statistic, bound[1], bound[2], log_p + LOG_SHARES[part])
 
 
@@ -152,7 +154,7 @@ def _part_rejects_all(
     references, forward, steps = store.references, node.forward, node.forward.depth[0]
     squares = node.bound[part, 0] * node.rss[part]
     hidden = spaces.hidden[part] * squares
-    if not (squares > 0 and _rejects(node, part, memo, squares / hidden, log_p)):
+    if not (squares > 0 and _rejects(spaces, node, part, memo, squares / hidden, log_p)):
         return False
     for j in range(len(store.held)):
         store.held[j] = False
@@ -168,13 +170,13 @@ def _part_rejects_all(
             margin = math.sqrt(references.outlying[part] * max(gained, 0.0))
             ratio = squares / ((math.sqrt(references.peaks[part, slot]) + margin) ** 2 + hidden)
             aimed = node.doubt[0] == 0 and node.product[part] > 0
-            if aimed and not _rejects(node, part, memo, ratio, log_p):
+            if aimed and not _rejects(spaces, node, part, memo, ratio, log_p):
                 ratio = max(ratio, _least_ratio_by_angle(spaces, store, slot, node, part, margin))
-            if _rejects(node, part, memo, ratio, log_p):
+            if _rejects(spaces, node, part, memo, ratio, log_p):
                 return True
             excess = references.rss[part, slot] / rss
             foreseen = excess > _NEAR**2 and _rejects(
-                node, part, memo, ratio * excess / _NEAR, log_p
+                spaces, node, part, memo, ratio * excess / _NEAR, log_p
             )
             if attempt or not (foreseen or excess > _FAR):
                 break

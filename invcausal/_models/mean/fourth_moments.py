@@ -69,7 +69,7 @@ def new_terms(moments: FourthMoments) -> Terms:
 @kernel
 def _multiply_pairs(rows: Rows, e: int, start: int, factors: Floats, out: Floats) -> None:
     """For some rows, each pair's product, each column but y, and a constant: all stretched."""
-    columns, pair, own = len(rows.scale), 0, factors[start:]
+    columns, pair, own, roots = len(rows.scale), 0, factors[start:], rows.roots[start:]
     singles = out[len(out) - columns :]
     for j in range(columns):
         load(rows, e, start, j, rows.roots, singles[j])
@@ -78,11 +78,13 @@ def _multiply_pairs(rows: Rows, e: int, start: int, factors: Floats, out: Floats
             for n in range(len(product)):
                 product[n] = one[n] * other[n] * own[n]
             pair += 1
-    fill(singles[-1], 1.0)
+    constant = singles[-1]
+    for n in range(len(constant)):
+        constant[n] = roots[n]
     for j in range(columns):
         single = singles[j]
         for n in range(len(single)):
-            single[n] *= own[n]
+            single[n] *= own[n] * roots[n]
 
 
 def take_fourth_moments(spaces: Spaces) -> FourthMoments:
@@ -95,7 +97,7 @@ def take_fourth_moments(spaces: Spaces) -> FourthMoments:
         np.zeros((environments, pairs, inner)),
         np.zeros((environments + 1, pairs)),
     )
-    most = stretch(spaces.leverage, HIGHEST_POWER)
+    most = stretch(spaces, HIGHEST_POWER)
     buffer = np.empty((pairs + columns) * _LENGTH)
     for e in range(environments):
         for start in range(edges[e], edges[e + 1], _LENGTH):
@@ -182,4 +184,5 @@ def variance_bound(
         weighted += intercept * (2 * dot(w[:target], own) + intercept * own[target])
     if not squares > spaces.least_rss:
         return math.inf
-    return weighted / (squares - spaces.least_rss) + spaces.hidden[part] * squares
+    variance = weighted / (squares - spaces.least_rss) + spaces.hidden[part] * squares
+    return spaces.rows.ceilings[part] * variance

@@ -20,12 +20,14 @@ from invcausal._models.mean.fourth_moments import (
     take_fourth_moments,
 )
 from invcausal._models.mean.intervals import (
+    Meat,
     few_runs,
     find_meat,
+    new_meat,
     pooled_rss,
     widen_robust_intervals,
 )
-from invcausal._models.mean.rows import Rows, new_block, unweighted_rows
+from invcausal._models.mean.rows import Rows, least_squares_rows
 from invcausal._models.mean.sandwich import LOG_SHARES, examine_mean, new_room
 from invcausal._models.mean.scan import new_discounts, scan_mean
 from invcausal._models.mean.spaces import Spaces, describe_spaces
@@ -47,7 +49,7 @@ class MeanModel(NestedModel):
 
     @cached_property
     def rows(self) -> Rows:
-        return unweighted_rows(self.data, self.moments)
+        return least_squares_rows(self.data, self.moments)
 
     @cached_property
     def spaces(self) -> Spaces:
@@ -57,7 +59,9 @@ class MeanModel(NestedModel):
     def fourth_moments(self) -> FourthMoments:
         return take_fourth_moments(self.spaces)
 
-    def bounds(self) -> Bounds:
+    def bounds(self) -> Bounds | None:
+        if not self._bounded:
+            return None
         from invcausal._models.mean.explorer import MeanExplorer
 
         return MeanExplorer(self, self.spaces)
@@ -82,7 +86,7 @@ class MeanModel(NestedModel):
             np.array(variables, np.int64),
             new_statistics(1, LOG_SHARES),
             self.least_rss,
-            new_room(len(data.values)),
+            new_room(len(data.values), self.rows.dependence),
             discounts,
         )
         return log_p, discounts
@@ -120,8 +124,11 @@ class MeanModel(NestedModel):
         pooled_rss(new_batch(data.starts, chunk.varying, steps), factors[0], chunk.fixed, rss)
         effects, columns = list_effects(data, self.moments), len(data.values)
         intervals = new_intervals(effects, self.reaches(alpha))
-        scratch = np.empty(columns), np.empty(columns, np.int64), *self._meat_room()
-        most_runs = work / (_RUN_WORK + self._read_work[steps] / 3)
+        scratch = np.empty(columns), np.empty(columns, np.int64), self._new_meat()
+        run_work = _RUN_WORK + self._read_work[steps] / 3
+        if data.dependence is not None:
+            run_work += steps * (2 * data.rows + steps * data.dependence.size)
+        most_runs = work / run_work
         for (fixed, varying), flags in few_runs(chunk, accepted, rss, most_runs):
             batches = new_batch(data.starts, varying, steps), new_batch(data.starts, varying, steps)
             widen_robust_intervals(
@@ -134,29 +141,37 @@ class MeanModel(NestedModel):
         data, (correlation, factor) = self.data, self.moments.correlation(POOLED)
         weights = self.moments.residual_weights(data, np.flatnonzero(smallest), POOLED)
         columns = np.flatnonzero(largest[data.owners])
-        residuals, block, meat = self._meat_room()
-        find_meat(self._pooled_rows, weights, columns, residuals, block, meat)
+        find_meat(self._pooled_rows, weights, columns, meat := self._new_meat())
         spreads, axes = np.linalg.eigh(correlation[np.ix_(columns, columns)])
         kept = spreads > RANK_TOLERANCE
         whitener = factor[columns, None] * axes[:, kept] / np.sqrt(spreads[kept])
-        upper = np.triu(meat[: len(columns), : len(columns)])
+        upper = np.triu(meat.matrix[: len(columns), : len(columns)])
         peak = np.linalg.eigvalsh(whitener.T @ (upper + np.triu(upper, 1).T) @ whitener).max(
             initial=0
         )
-        return max(peak * data.rows / (residuals @ residuals + 1e-300), 1.0)
+        rss = np.sum((meat.residuals / self.rows.roots) ** 2)
+        return max(peak * meat.correction / (rss + 1e-300), 1.0)
 
     @cached_property
     def _read_work(self) -> Floats:
         """Of one part's sandwich variance from the rows, by the set's number of columns."""
         columns = np.arange(len(self.data.values) + 1.0)
         by_row = 4 + 0.4 * columns + 0.04 * columns**2
-        return 500 + (self.data.rows + 50 * len(self.data.sizes)) * by_row
+        work = 500 + (self.data.rows + 50 * len(self.data.sizes)) * by_row
+        if (dependence := self.data.dependence) is None:
+            return work
+        return work + 3 * self.data.rows + (10 if dependence.lags else 2) * dependence.size
+
+    @cached_property
+    def _bounded(self) -> bool:
+        """Whether bounds for independent rows say anything of these."""
+        return self.data.dependence is None or bool(np.isfinite(self.rows.ceilings).any())
 
     @cached_property
     def _moments_work(self) -> float:
         """Of taking the fourth moments; infinite if they would take too much memory."""
         cells, environments = count_pairs(len(self.data.values)) ** 2, len(self.data.sizes)
-        if cells * environments > _MOST_MOMENT_CELLS:
+        if cells * environments > _MOST_MOMENT_CELLS or not self._bounded:
             return np.inf
         return environments * (20_000 + 3 * cells) + self.data.rows * (30 + 0.04 * cells)
 
@@ -175,6 +190,5 @@ class MeanModel(NestedModel):
         center, edges = self.moments.center[None].copy(), self.data.edges[[0, -1]]
         return self.rows._replace(centers=center, edges=edges)
 
-    def _meat_room(self) -> tuple[Floats, Floats, Floats]:
-        columns = len(self.data.values)
-        return np.empty(self.data.rows), new_block(columns), np.empty((columns, columns))
+    def _new_meat(self) -> Meat:
+        return new_meat(self.rows, int(self.moments.rows.sum()))

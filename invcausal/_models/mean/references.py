@@ -30,7 +30,7 @@ _OUTLYING = 3  # times the mean leverage of its environment: the usual mark of a
 class References(NamedTuple):
     """The references used last. Each part has its own slots, and fills its own spaces."""
 
-    stretch: Floats  # (parts, rows): the factor on a residual for its leverage
+    stretch: Floats  # (parts, rows): the factor on a residual for its leverage, times its weight
     outlying: (
         Floats  # by part: the variance that outlying rows may add, for each unit of RSS gained
     )
@@ -49,13 +49,12 @@ class References(NamedTuple):
 def describe_leverage(spaces: Spaces) -> tuple[Floats, Floats]:
     """`References.stretch` and `References.outlying`."""
     leverage, edges = spaces.leverage, spaces.rows.edges
-    factors = stretch(
-        leverage, np.clip(leverage / leverage.mean(axis=1)[:, None], 1, HIGHEST_POWER)
-    )
+    factors = stretch(spaces, np.clip(leverage / leverage.mean(axis=1)[:, None], 1, HIGHEST_POWER))
     usual = np.add.reduceat(leverage, edges[:-1], axis=1) / np.diff(edges)
     excess = leverage - _OUTLYING * np.repeat(usual, np.diff(edges), axis=1)
     # A row has at most its leverage's share of sum(w**2), and likewise of the RSS gained.
-    return factors, (factors**2 * leverage * excess).max(axis=1, initial=0)
+    outlying = (factors**2 * leverage * excess).max(axis=1, initial=0)
+    return factors * spaces.rows.roots**2, outlying
 
 
 def new_references(spaces: Spaces, factors: Floats, outlying: Floats) -> References:

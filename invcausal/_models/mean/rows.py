@@ -11,8 +11,12 @@ from invcausal._data.problem import Problem
 from invcausal._linalg.cholesky import subtract_rows
 from invcausal._linalg.jit import inlined, plain, routine, spliced
 from invcausal._linalg.vectors import add_products, aligned, fill
+from invcausal._models.mean.groups import find_ceilings
 
 BLOCK = 256
+
+# Past this leverage a residual says too little of its row's noise to be scaled up any further.
+MOST_LEVERAGE = 0.75
 
 
 class Rows(NamedTuple):
@@ -28,10 +32,12 @@ class Rows(NamedTuple):
     roots: Floats  # the square root of each row's weight
     totals: Floats  # each environment's sum of weights
     dependence: Dependence = INDEPENDENT
+    inflation: Floats = np.empty(0)  # as from `inflation_of`
+    ceilings: Floats = np.full(2, np.inf)  # by part, as from `find_ceilings`
 
 
-def unweighted_rows(data: Problem, moments: Moments) -> Rows:
-    """The rows of ordinary least squares."""
+def least_squares_rows(data: Problem, moments: Moments) -> Rows:
+    """The rows of least squares, with the problem's own weights."""
     return Rows(
         values=data.values,
         sources=np.arange(len(data.values)),
@@ -40,9 +46,19 @@ def unweighted_rows(data: Problem, moments: Moments) -> Rows:
         scale=moments.scale,
         means=moments.means,
         edges=data.edges,
-        roots=np.ones(data.rows),
-        totals=data.sizes.astype(float),
+        roots=np.ones(data.rows) if data.weights is None else np.sqrt(data.weights),
+        totals=data.totals,
+        dependence=data.dependence or INDEPENDENT,
+        inflation=inflation_of(data),
+        ceilings=find_ceilings(data),
     )
+
+
+def inflation_of(data: Problem) -> Floats:
+    """The factor on each residual for the noise that went with the controls; empty if none did."""
+    if data.absorbed is None:
+        return np.empty(0)
+    return (1 - np.minimum(data.absorbed, MOST_LEVERAGE)) ** -0.5
 
 
 def new_block(columns: int) -> Floats:

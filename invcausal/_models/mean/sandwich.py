@@ -17,8 +17,17 @@ from invcausal._data.moments import POOLED, SEPARATE, WITHIN
 from invcausal._linalg.cholesky import subtract_rows
 from invcausal._linalg.factor import Factor, place, residual_weights
 from invcausal._linalg.jit import inlined, kernel, plain, routine
-from invcausal._linalg.vectors import dot, exp, log
-from invcausal._models.mean.rows import BLOCK, Rows, add_leverage, combine, load, new_block
+from invcausal._linalg.vectors import dot, exp, fill, log
+from invcausal._models.mean.groups import LEVERAGES, SCORES, SQUARES, grouped_variance
+from invcausal._models.mean.rows import (
+    BLOCK,
+    MOST_LEVERAGE,
+    Rows,
+    add_leverage,
+    combine,
+    load,
+    new_block,
+)
 from invcausal._models.nested.statistics import (
     INTERCEPTS,
     SLOPES,
@@ -30,8 +39,6 @@ from invcausal._models.nested.statistics import (
 # Of alpha, for the intercepts and the slopes. A wrong set far more often shows in the intercepts.
 LOG_SHARES = np.log([0.75, 0.25])
 
-# Past this leverage a residual says too little of its row's noise to be scaled up any further.
-MOST_LEVERAGE = 0.75
 HIGHEST_POWER = 4.0
 
 
@@ -40,14 +47,12 @@ class Room(NamedTuple):
 
     block: Floats
     weights: Floats  # by column
-    scores: Floats  # by row, if they are dependent
-    sums: Floats  # by group
+    sums: Floats  # (3, groups), as `grouped_variance` takes them
 
 
 def new_room(columns: int, dependence: Dependence = INDEPENDENT) -> Room:
     """Room for sets of up to so many columns, y included."""
-    scores, sums = np.empty(len(dependence.groups)), np.empty(dependence.size)
-    return Room(new_block(columns), np.empty(columns), scores, sums)
+    return Room(new_block(columns), np.empty(columns), np.empty((3, dependence.size)))
 
 
 @routine
@@ -63,11 +68,16 @@ def sandwich_variance(
     The fit also hides some of the noise in w, so shares of w**2 are added. One is h**4, for a row
     that the fit nearly passes through. The other is 1/n for an environment of n rows, as far as
     that environment alone makes up w: it does the work of Student's t.
+
+    For dependent rows, the variance from their groups is used if it is larger.
     """
     block, smaller, target = room.block, room.weights, len(room.weights) - 1
     residual_weights(factor, POOLED if part == INTERCEPTS else WITHIN, steps, target, smaller)
     squares, weighted, student, counted = 0.0, 0.0, 0.0, factor.freedom[POOLED] + 1
     per_mean = counted / max(counted - df, 1.0)
+    dependence, sums = rows.dependence, room.sums
+    for kind in range(len(sums)):
+        fill(sums[kind], 0.0)
     for e in range(len(rows.totals)):
         larger = factor.rows[WITHIN if part == INTERCEPTS else SEPARATE + e]
         offset = dot(smaller, rows.means[e]) if part == INTERCEPTS else 0.0
@@ -86,7 +96,18 @@ def sandwich_variance(
             load(rows, e, start, target, rows.roots, residual)
             subtract_rows(residual, block, plain(0), larger, target, steps)
             for i in range(length):
-                h, w = leverage[i], first[i] * roots[i] - residual[i]
+                first[i] = first[i] * roots[i] - residual[i]
+            if dependence.size:
+                for i in range(length):
+                    group = dependence.groups[start + i]
+                    sums[SCORES, group] += first[i] * residual[i]
+                    sums[SQUARES, group] += first[i] * first[i]
+                    sums[LEVERAGES, group] += leverage[i]
+            inflation = rows.inflation[start : start + length]
+            for i in range(len(inflation)):
+                residual[i] *= inflation[i]
+            for i in range(length):
+                h, w = leverage[i], first[i]
                 power = h * per_mean if h * per_mean > 1 else 1.0
                 power = power if power < HIGHEST_POWER else HIGHEST_POWER
                 stretch = exp(-power * log(1 - (h if h < MOST_LEVERAGE else MOST_LEVERAGE)))
@@ -94,7 +115,13 @@ def sandwich_variance(
                 weighted += w * w * (stretch * residual[i] ** 2 + h**4 * w * w)
         squares += own_squares
         student += own_squares * own_fourth / (factor.freedom[SEPARATE + e] + 1)
-    return (weighted + student / squares) / squares if squares > 0 else 0.0
+    if not squares > 0:
+        return 0.0
+    variance = (weighted + student / squares) / squares
+    if dependence.size and variance > 0:
+        grouped = grouped_variance(dependence, sums, squares)
+        return max(variance, min(grouped, rows.ceilings[part] * variance))
+    return variance
 
 
 @inlined

@@ -63,7 +63,7 @@ def new_discounts(
         moments=fourth,
         factors=(new_factor(grams[:SEPARATE], freedom, steps), new_factor(grams, freedom, steps)),
         terms=new_terms(fourth),
-        room=new_room(columns),
+        room=new_room(columns, spaces.rows.dependence),
         members=np.empty(columns, np.int64),
     )
 
@@ -82,7 +82,11 @@ def _learn(
     spaces, factor = discounts.spaces, discounts.factors[part]
     steps = place_member(factor, batch, fixed, s, discounts.members)
     df = statistics.df2[part, s]
-    if wanted == _BOUNDED and len(discounts.moments.norms):
+    if (
+        wanted == _BOUNDED
+        and len(discounts.moments.norms)
+        and spaces.rows.ceilings[part] < math.inf
+    ):
         variance = variance_bound(spaces, discounts.moments, discounts.terms, factor, steps, part)
         discounts.known[part] = _BOUNDED
     else:

@@ -13,8 +13,7 @@ from invcausal._data.arrays import Floats, Ints
 from invcausal._data.moments import WITHIN, Moments
 from invcausal._linalg.cholesky import cholesky
 from invcausal._linalg.jit import inlined, kernel
-from invcausal._models.mean.rows import BLOCK, Rows, add_leverage, new_block
-from invcausal._models.mean.sandwich import MOST_LEVERAGE
+from invcausal._models.mean.rows import BLOCK, MOST_LEVERAGE, Rows, add_leverage, new_block
 from invcausal._models.nested.statistics import INTERCEPTS
 
 # The ridge is a hundredth of the rank tolerance, and the margin covers what it takes off.
@@ -61,14 +60,15 @@ def describe_spaces(rows: Rows, moments: Moments, least_rss: float) -> Spaces:
     spaces = Spaces(rows, grams, grams.copy(), columns, leverage, np.empty(2), least_rss)
     _add_leverages(spaces, new_block(len(columns)), leverage)
     leverage *= RIDGE_MARGIN
-    leverage += np.repeat(1 / sizes, sizes)
+    leverage += rows.roots**2 / np.repeat(rows.totals, sizes)
     np.minimum(leverage, 1, out=leverage)
     # No entry of w has more than its leverage's share of sum(w**2).
     highest = np.maximum.reduceat(leverage, rows.edges[:-1], axis=1)
-    spaces.hidden[:] = ((highest**4 + 1 / sizes) * highest).max(axis=1)
+    spaces.hidden[:] = ((highest**4 + 1 / moments.rows) * highest).max(axis=1)
     return spaces
 
 
-def stretch(leverage: Floats, power: Floats | float) -> Floats:
-    """The factor on a residual, for which `sandwich_variance` divides its square by a power."""
-    return (1 - np.minimum(leverage, MOST_LEVERAGE)) ** (-power / 2)
+def stretch(spaces: Spaces, power: Floats | float) -> Floats:
+    """By part and row, the most that `sandwich_variance` scales a residual up, at this power."""
+    factors = (1 - np.minimum(spaces.leverage, MOST_LEVERAGE)) ** (-power / 2)
+    return factors * spaces.rows.inflation if len(spaces.rows.inflation) else factors

@@ -24,6 +24,8 @@ _BLOCK_CELLS = 1 << 16
 class OrderModel(RowwiseModel):
     """Sorts each set's residuals once, and corrects for the environments by Bonferroni's rule."""
 
+    handles_sampling = False
+
     @abstractmethod
     def _smallest_pvalues(self, design: Design, sets: Ints, keys: Ints, bits: int) -> Floats:
         """For each set and its sorted keys, the smallest p-value of an environment."""
