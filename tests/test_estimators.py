@@ -182,4 +182,4 @@ def test_a_mapping_keeps_its_columns_types_and_index(kind):
     X, y, env = (part.set_axis(range(600, 0, -1)) for part in data)
     columns = dict(X.assign(code=pd.Categorical(np.arange(600) % 3)).items())
     assert model.fit(columns, y, env).columns_[4:] == [("code", 1), ("code", 2)]
-    assert model.get_metadata_routing().fit.requests.keys() - {"anchors"} == {name}
+    assert model.get_metadata_routing().fit.requests.keys() - {"anchors"} == {name, "sample_weight"}

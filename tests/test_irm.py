@@ -103,7 +103,7 @@ def test_derivatives_match_differences(logistic):
     data = read_problem(sample.X, sample.y > 0, sample.env)
     options = compute_moments(data), True, 0.0
     loss, weights = (
-        LogisticLoss(data, *options) if logistic else SquaredLoss(*options),
+        LogisticLoss(data, *options) if logistic else SquaredLoss(data, *options),
         np.array([1, 2, 3.0]),
     )
     v = np.random.default_rng(0).normal(size=len(loss.quadratic)) / 2

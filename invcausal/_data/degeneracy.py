@@ -28,15 +28,21 @@ class NoNoiseError(ValueError):
 def check_columns(data: Problem, moments: Moments) -> None:
     """Refuse a target with no noise; warn of columns that add nothing to the others."""
     correlation, factor = moments.correlation(POOLED)
+    if factor[-1] == 0 and data.absorbed is not None:
+        raise NoNoiseError(
+            f"The controls determine y ({data.target!r}), so there is nothing left to explain. "
+            "Drop the control that repeats it, or within whose levels it never varies."
+        )
     if factor[-1] == 0:
         raise NoNoiseError(f"y ({data.target!r}) is constant, so there is nothing to explain.")
-    check_environments(data)
+    if data.absorbed is None:
+        check_environments(data)
     constant = factor[:-1] == 0
     eigenvalues, vectors = np.linalg.eigh(correlation[:-1, :-1])
     null = eigenvalues < RANK_TOLERANCE
 
     # With as many columns as rows, an exact fit is arithmetic and says nothing of the data.
-    spare_rows = data.rows - 1 - (~null).sum()
+    spare_rows = moments.freedom[POOLED] - (~null).sum()
     if spare_rows > 1:
         basis = vectors[:, ~null]
         slopes = basis @ (correlation[-1, :-1] @ basis / eigenvalues[~null])
@@ -54,12 +60,19 @@ def check_columns(data: Problem, moments: Moments) -> None:
                 f"X has duplicate or collinear columns: {_names(data, collinear)}. They can "
                 "stand in for one another, which may hide a parent among them."
             )
-    if constant.any():
+    if constant.any() and data.absorbed is not None:
+        warn(
+            f"The controls leave no variation in {_names(data, constant)}, as person effects do "
+            "with a person's fixed traits. Such columns cannot be found as parents."
+        )
+    elif constant.any():
         warn(f"X has constant columns, which cannot be found as parents: {_names(data, constant)}.")
 
 
 def check_environments(data: Problem) -> None:
     """Refuse environments that were made from the target, as its values or as bins of it."""
+    if data.blocks_of_time:
+        return
     low, high = (ends.reduceat(data.y, data.edges[:-1]) for ends in (np.minimum, np.maximum))
     if len(low) > 1 and (low == high).all():
         what = "which is constant in each"

@@ -31,6 +31,7 @@ class Problem:
     edges: Ints  # environment e owns rows edges[e]:edges[e + 1]
     source_rows: Ints  # where each row stood in the input
     weights: Floats | None = None  # positive, with a mean of 1
+    mean_weight: float = 1.0  # as they were given
     dependence: Dependence | None = None
     detected: bool = False  # the dependence was seen in the rows, and not declared
     controls: Controls | None = None  # None once they are partialled out of `values`
@@ -55,6 +56,11 @@ class Problem:
     @property
     def rows(self) -> int:
         return self.values.shape[1]
+
+    @property
+    def population(self) -> float:
+        """The sum of the weights as given, but at least the number of rows."""
+        return self.rows * max(self.mean_weight, 1.0)
 
     @cached_property
     def sizes(self) -> Ints:
@@ -165,11 +171,12 @@ class Problem:
 
     def take(self, rows: Ints) -> "Problem":
         """The rows at these positions, which must keep the environments in order."""
+        codes = np.searchsorted(self.edges, rows, side="right") - 1
         weights = None if self.weights is None else self.weights[rows] / self.weights[rows].mean()
         return replace(
             self,
             values=self.values.take(rows, axis=1),
-            edges=offsets(np.bincount(self.codes[rows], minlength=len(self.environments))),
+            edges=offsets(np.bincount(codes, minlength=len(self.environments))),
             source_rows=self.source_rows[rows],
             weights=weights,
             dependence=self.dependence and self.dependence.take(rows),

@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from invcausal._data.arguments import Tables, gather
-from invcausal._data.arrays import Ints
+from invcausal._data.arrays import Floats, Ints
 from invcausal._data.controls import read_controls
 from invcausal._data.dependence import Dependence
 from invcausal._data.environments import read_environments
@@ -75,9 +75,10 @@ def read_arguments(
     tables = gather(X, **arguments, cluster=None if independent else cluster)
     with naming_missing(tables):
         weights = read_weights(tables["weights"]) if "weights" in tables else None
-    if weights is not None and not weights.all():
-        tables = {role: table.take(weights > 0) for role, table in tables.items()}
-        weights = weights[weights > 0]
+    kept = None if weights is None or weights.all() else weights > 0
+    if weights is not None and kept is not None:
+        tables = {role: table.take(kept) for role, table in tables.items()}
+        weights = weights[kept]
     with naming_missing(tables):
         outcome = read_outcome(tables["y"], tables["X"], family) if "y" in tables else None
         environments = _environments(tables)
@@ -87,10 +88,10 @@ def read_arguments(
         data = _assemble(tables, environments, order, *(outcome or (Outcome(None, ()), [])))
         data = _with_controls(data, tables)
     if outcome and data.y.min() == data.y.max():
-        raise ValueError(f"y ({data.target!r}) is constant, so there is nothing to explain.")
-    if weights is not None and weights.min() < 1:
-        note = "The rows are weighted, and the standard errors allow for that."
-        data = replace(data, weights=weights[order] / weights.mean(), notes=(*data.notes, note))
+        where = "" if kept is None else " (one value or class) in the rows of positive weight"
+        raise ValueError(f"y ({data.target!r}) is constant{where}, so there is nothing to explain.")
+    if weights is not None:
+        data = _with_weights(data, weights[order])
     if clusters is not None:
         dependence = Dependence(clusters.codes[order], len(clusters.levels), 0)
         note = f"Rows may be dependent within each of {count(dependence.size, 'cluster')}."
@@ -101,6 +102,8 @@ def read_arguments(
         data = with_detected_dependence(data, tables)
     if times is not None and "env" not in tables:
         data = cut_into_blocks(data, times)
+    if kept is not None:
+        data = replace(data, source_rows=np.flatnonzero(kept)[data.source_rows])
     return data, tables
 
 
@@ -112,6 +115,15 @@ def _environments(tables: Tables) -> Labels:
     if groups.named and (shared := [name for name in groups.names if name in predictors.names]):
         warn(f"X includes {listing(shared)}, which also defines env. Drop it unless you mean it.")
     return environments
+
+
+def _with_weights(data: Problem, weights: Floats) -> Problem:
+    shares = np.maximum(weights / weights.max(), 1e-100)
+    data = replace(data, mean_weight=float(weights.max() * shares.mean()))
+    if shares.min() == 1:
+        return data
+    note = "The rows are weighted, and the standard errors allow for that."
+    return replace(data, weights=shares / shares.mean(), notes=(*data.notes, note))
 
 
 def _with_controls(data: Problem, tables: Tables) -> Problem:

@@ -17,7 +17,7 @@ _YEAR_FIRST = re.compile(r"\d{4}(\D.*)?")
 
 
 def read_weights(table: Table, role: str = "weights") -> Floats:
-    """Weights that are finite and not negative, with a largest of 1."""
+    """Weights that are finite and not negative."""
     column, where = _only_column(table, role)
     if column.entries.dtype == bool:
         column = column._replace(entries=column.entries.astype(float))
@@ -33,7 +33,7 @@ def read_weights(table: Table, role: str = "weights") -> Floats:
         )
     if not weights.any():
         raise ValueError(f"{role} are all zero{where}, so no row counts.")
-    return weights.astype(float) / weights.max()
+    return weights.astype(float)
 
 
 def read_clusters(table: Table) -> Labels:

@@ -5,12 +5,11 @@ from dataclasses import replace
 
 import numpy as np
 
-from invcausal._data.absorption import without_controls
 from invcausal._data.arguments import Tables
 from invcausal._data.arrays import Floats, Ints
 from invcausal._data.dependence import Dependence
 from invcausal._data.messages import count
-from invcausal._data.moments import unit_diagonal
+from invcausal._data.noise import centre, find_noise
 from invcausal._data.problem import Problem
 from invcausal._data.sorting import find_sorting
 
@@ -21,15 +20,14 @@ _PLAIN, _SIGN = 4.0, 1.9
 _WINDOWS = (2, 8, 32)
 _LEAST_RATIO = 1.1  # dependence that adds less to a variance does no harm
 _FEWEST_ROWS = 30
-_MOST_REGRESSORS = 100
-_RIDGE = 1e-9
+_MOST_REACH = 20  # lags, for each unit of the design effect: a faint drift does not get them all
 
 
 def in_time_order(data: Problem, times: Ints) -> Problem:
     """Allow for dependence between rows of one time, and of times as close as the data suggest."""
     size = int(times.max()) + 1
-    noise = _tamed(data, _residuals(data)[0])
-    by_time = np.array([np.bincount(times, own, size) for own in noise])
+    noise = _tamed(data, find_noise(data).residuals)
+    by_time = np.array([np.bincount(times, own, size) for own in noise], float)
     lags = _choose_lags(by_time)
     if not lags and size == data.rows:
         note = "The residuals show no dependence over time, so the rows count as independent."
@@ -47,10 +45,9 @@ def with_detected_dependence(data: Problem, tables: Tables) -> Problem:
     """
     if data.rows < _FEWEST_ROWS or not len(data.values):
         return data
-    residuals, centred = _residuals(data)
-    # A close effect of y can hide its noise from the residual, so y itself is looked at too.
+    residuals, targets = find_noise(data)
     both = np.empty((2 * len(residuals), data.rows))
-    both[:, data.source_rows] = _tamed(data, np.vstack([residuals, centred]))
+    both[:, data.source_rows] = _tamed(data, np.vstack([residuals, targets]))
     plain = math.sqrt(_PLAIN**2 + 2 * math.log(len(residuals)))
     suspect = (_evidence(both) > plain).reshape(2, -1).any(axis=0)
     if not suspect.any():
@@ -76,39 +73,12 @@ def worth(dependence: Dependence) -> str:
     return f"That leaves about {parts} independent parts, so the tests have little power."
 
 
-def _residuals(data: Problem) -> tuple[Floats, Floats]:
-    """The target's residual on all other columns, and the target itself, within environments.
-
-    Without a target, every column is one.
-    """
-    centred = without_controls(data).values
-    low, high = centred.min(axis=1, keepdims=True), centred.max(axis=1, keepdims=True)
-    centred = (centred / 2 - low / 2) / np.maximum(high / 2 - low / 2, 1e-300)
-    _centre(data, centred)
-    first = data.starts[-1] if len(centred) > data.starts[-1] else 0
-    if len(centred) > min(_MOST_REGRESSORS, (data.rows - len(data.sizes)) / 3):
-        return centred[first:], centred[first:]
-    gram = centred @ centred.T
-    correlation, factor = unit_diagonal(gram * (np.diag(gram) > 1e-20))
-    weights = np.linalg.inv(correlation + _RIDGE * np.eye(len(gram)))[first:] * factor
-    residuals = weights @ centred
-    if data.blocks_of_time:
-        pass
-    return residuals, centred[first:]
-
-
-def _centre(data: Problem, columns: Floats) -> None:
-    means = np.add.reduceat(columns, data.edges[:-1], axis=1) / data.sizes
-    columns -= np.repeat(means, data.sizes, axis=1)
-
-
 def _tamed(data: Problem, columns: Floats) -> Floats:
     """On one scale in every environment, and without outliers, so that no few rows decide."""
     sizes = np.add.reduceat(np.abs(columns), data.edges[:-1], axis=1)
     sizes[sizes < 1e-9 * sizes.max(axis=1, keepdims=True) + 1e-12] = np.inf
     tamed = np.clip(columns * np.repeat(data.sizes / sizes, data.sizes, axis=1), -2.5, 2.5)
-    _centre(data, tamed)
-    return tamed
+    return centre(data, tamed)
 
 
 def _evidence(series: Floats) -> Floats:
@@ -116,7 +86,8 @@ def _evidence(series: Floats) -> Floats:
     length = series.shape[1]
     squares, evidence = np.einsum("si,si->s", series, series) + 1e-300, np.zeros(len(series))
     # Where few entries are far from zero, a few neighbours can make up the whole sum.
-    sparse = length * np.einsum("si,si->s", series**2, series**2) / (squares**2 + 1e-300) / 3
+    powers = series * series
+    sparse = length * np.einsum("si,si->s", powers, powers) / (squares**2 + 1e-300) / 3
     running = np.cumsum(series, axis=1)
     for window in (w for w in _WINDOWS if 4 * w <= length):
         sums = running[:, window:] - running[:, :-window]
@@ -139,17 +110,18 @@ def _choose_lags(series: Floats) -> int:
     sign = math.sqrt(_SIGN**2 + 2 * math.log(max(len(series), 1)))
     for own in series[_evidence(series) > sign]:
         spectrum = np.abs(np.fft.rfft(own, 2 << length.bit_length())) ** 2
-        mean_lag = _mean_lag(np.fft.irfft(spectrum)[1 : length // 2])
-        lags = max(lags, mean_lag * max(1.5 * (length / mean_lag) ** (1 / 3), 6))
+        covariances = np.fft.irfft(spectrum)[: length // 2]
+        correlations = _leading(covariances[1:] / covariances[0])
+        mean_lag = np.average(np.arange(1, len(correlations) + 1), weights=correlations)
+        reach = mean_lag * max(1.5 * (length / mean_lag) ** (1 / 3), 6)
+        lags = max(lags, min(reach, _MOST_REACH * (1 + 2 * correlations.sum())))
     return min(round(lags), length // 4)
 
 
-def _mean_lag(covariances: Floats) -> float:
-    """Of the covariances from lag 1, up to where their sum first stops growing for long."""
-    totals = np.cumsum(covariances)
+def _leading(correlations: Floats) -> Floats:
+    """The correlations from lag 1 until their sum stops growing, with none below zero."""
+    totals = np.cumsum(correlations)
     lags = np.arange(1, len(totals) + 1)
     # The sum has stopped if going half as far again, and two lags more, does not add to it.
     ahead = totals[np.minimum(lags * 3 // 2 + 1, len(totals) - 1)]
-    last = int(np.argmax(ahead <= totals)) + 1
-    positive = np.maximum(covariances[:last], 0) + 1e-300
-    return float(lags[:last] @ positive / positive.sum())
+    return np.maximum(correlations[: np.argmax(ahead <= totals) + 1], 1e-300)

@@ -39,8 +39,7 @@ def read_series(name: Hashable, series: Any, role: str) -> Column:
     )
     if not numbered or series.is_empty() or series.is_null().any():
         return Column(name, _entries(series, categorical), categorical)
-    entries, codes, ordered = _numbered(series)
-    ranked = ordered and nw.is_ordered_categorical(series)
+    entries, codes, ordered, ranked = _numbered(series)
     return Column(name, entries, categorical, codes, ordered, ranked).without_unused()
 
 
@@ -52,30 +51,32 @@ def _entries(series: nw.Series, categorical: bool = False) -> np.ndarray:
     return values
 
 
-def _numbered(series: nw.Series) -> tuple[np.ndarray, np.ndarray, bool]:
-    """The distinct entries, each row's position in them, and whether their order is declared."""
+def _numbered(series: nw.Series) -> tuple[np.ndarray, np.ndarray, bool, bool]:
+    """The distinct entries, and each row's position in them. Then whether their order is declared,
+    and whether it ranks them: pandas lists even unordered categories in an order."""
     native = series.to_native()
     if series.implementation.is_polars():
         ordered, text = isinstance(series.dtype, nw.Enum), series.cast(nw.String)
         distinct = series.cat.get_categories() if ordered else text.unique()
         codes = text.replace_strict(distinct.to_list(), range(len(distinct)), return_dtype=nw.Int64)
-        return distinct.to_numpy(), codes.to_numpy(), ordered
+        return distinct.to_numpy(), codes.to_numpy(), ordered, ordered
     if series.implementation.is_pyarrow():
         return _dictionary(native)
     if series.dtype == nw.String:
         positions, texts = native.factorize()
-        return texts.to_numpy(), positions, False
+        return texts.to_numpy(), positions, False, False
     if native.dtype.name == "category":
         categories = nw.from_native(native.cat.categories.to_series(), series_only=True)
-        return _entries(categories), native.cat.codes.to_numpy(), True
+        return _entries(categories), native.cat.codes.to_numpy(), True, bool(native.cat.ordered)
     return _dictionary(native.array.__arrow_array__())
 
 
-def _dictionary(chunks: Any) -> tuple[np.ndarray, np.ndarray, bool]:
+def _dictionary(chunks: Any) -> tuple[np.ndarray, np.ndarray, bool, bool]:
     """Unless it is flagged as ordered, Arrow's dictionary may just follow the order of the rows."""
     array = chunks.combine_chunks()
     entries = array.dictionary.to_numpy(zero_copy_only=False)
-    return entries, array.indices.to_numpy().astype(np.int64), array.type.ordered
+    ordered = array.type.ordered
+    return entries, array.indices.to_numpy().astype(np.int64), ordered, ordered
 
 
 def _in_arrow(series: nw.Series) -> bool:

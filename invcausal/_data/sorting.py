@@ -12,7 +12,7 @@ from invcausal._data.problem import Problem
 from invcausal._data.variables import numbers_in
 
 _STRETCH = 32  # rows, over which the effect of a sorted column counts as linear
-_SHORTEST_RUN = 16  # a column whose ties are shorter than this, on average, counts as continuous
+_MOST_LEVELS = 50  # a numeric column with more values than this counts as continuous
 _FEWEST_TIES = 20  # in fewer pairs of neighbours, a column may be in order by chance
 
 
@@ -69,7 +69,7 @@ def find_sorting(data: Problem, tables: Tables) -> Sorting | None:
         # Of those in order, the one with the most ties came first.
         key = min(np.flatnonzero(in_order), key=lambda j: np.count_nonzero(among[j]))
         tied = tied & (rises[key] == 0)
-        if trend is None and tied.mean() >= 1 - 1 / _SHORTEST_RUN:
+        if trend is None and _is_discrete(columns[key]):
             runs = tied
         elif trend is None:
             trend = _ranks(columns[key])[data.source_rows]
@@ -84,6 +84,11 @@ def find_sorting(data: Problem, tables: Tables) -> Sorting | None:
         sorted_by = keys[data.owners]
     line = np.zeros(data.rows) if trend is None else trend / np.abs(trend).max()
     return Sorting(np.flatnonzero(position % _STRETCH == 0), line, sorted_by)
+
+
+def _is_discrete(column: Column) -> bool:
+    numbers = numbers_in(column, "X", "")
+    return numbers is None or len(np.unique(numbers)) <= _MOST_LEVELS
 
 
 def _ranks(column: Column) -> Floats:

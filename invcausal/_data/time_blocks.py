@@ -20,10 +20,7 @@ def cut_into_blocks(data: Problem, times: Labels) -> Problem:
     _, first, of_time = np.unique((middles * blocks).astype(int), True, True)
     last = np.append(first[1:], len(sizes)) - 1
     labels = [_label(times.levels[a], times.levels[b]) for a, b in zip(first, last, strict=True)]
-    note = (
-        f"There is no env, so time is cut into {count(len(labels), 'block')}. A set must be "
-        "invariant in these, and in coarser ones."
-    )
+    note = f"There is no env, so time is cut into up to {count(len(labels), 'block')}."
     return replace(
         data.regrouped(of_time[times.codes[data.source_rows]]),
         environments=tuple(labels),

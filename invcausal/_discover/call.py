@@ -7,7 +7,6 @@ from typing import Any, Literal
 import networkx as nx
 
 from invcausal._budget import DEFAULT_WORK, read_options
-from invcausal._data.environments import environment_table
 from invcausal._data.reading import read_system
 from invcausal._data.validators import is_auto, read_choice
 from invcausal._discover.shift_graph import shift_graph
@@ -21,6 +20,10 @@ def discover(
     X: Any,
     env: Any,
     *,
+    controls: Any = None,
+    cluster: Any = None,
+    time: Any = None,
+    weights: Any = None,
     evidence: Literal["shifts", "all", "certified"] = "shifts",
     targets: Mapping[Hashable, Any] | None = None,
     baseline: Hashable | None = None,
@@ -43,7 +46,7 @@ def discover(
 
     Parameters
     ----------
-    X, env
+    X, env, controls, cluster, time, weights
         As for `icp`.
     evidence : {"shifts", "all", "certified"}
         What an edge needs. "shifts": an environment moved the cause, and the effect followed in a
@@ -107,7 +110,7 @@ def discover(
     """
     options = read_options(alpha, test, max_size, max_nodes, timeout, n_jobs, progress)
     read_choice("evidence", evidence, ("shifts", "all", "certified"))
-    system = read_system(X, environment_table(env))
+    system = read_system(X, env, controls=controls, cluster=cluster, time=time, weights=weights)
     if len(system.names) < 2:
         raise ValueError(f"discover needs at least 2 columns; X has {len(system.names)}.")
     knowledge = read_knowledge(system, targets, baseline, tiers, forbidden, required)

@@ -55,7 +55,7 @@ def certified_graph(
                 pvalue = float(answer.pvalues[parent]) * searches if answer.listed else float(alpha)
                 known = graph.get_edge_data(cause, name, {"pvalue": 1.0})["pvalue"]
                 graph.add_edge(cause, name, pvalue=min(pvalue, known))
-    return _annotated(graph)
+    return _annotated(graph, system.notes)
 
 
 def _plan(system: Problem, knowledge: Knowledge) -> list[list[list[int]]]:
@@ -82,7 +82,9 @@ def _explain(
 ) -> Answer | None:
     """One search, or None if the variable has no noise in these environments."""
     data, columns = system.keep_environments(kept).with_target(j)
-    choice = choose_model(data, test, "auto", rng, select_moments(moments, columns, kept))
+    # What the controls take from the columns depends on which environments are kept.
+    known = select_moments(moments, columns, kept) if data.controls is None else None
+    choice = choose_model(data, test, "auto", rng, known)
     try:
         return search_all(choice, options, options.budget())[0]
     except NoNoiseError:
@@ -97,7 +99,7 @@ def _status(answers: list[Answer]) -> str:
     )
 
 
-def _annotated(graph: nx.DiGraph) -> nx.DiGraph:
+def _annotated(graph: nx.DiGraph, of_rows: tuple[str, ...]) -> nx.DiGraph:
     """Mark the cycles, and say in a note what a reader must not miss."""
     loops = [part for part in nx.strongly_connected_components(graph) if len(part) > 1]
     for u, v, edge in graph.edges(data=True):
@@ -113,5 +115,6 @@ def _annotated(graph: nx.DiGraph) -> nx.DiGraph:
     ]:
         if names := [name for name, own in graph.nodes(data="status") if own == status]:
             notes.append(f"{words} {listing(names, 12, quote=False)}")
+    notes += [note.rstrip(".") for note in of_rows]
     graph.graph.update(cycles=len(loops), note=". ".join(notes))
     return graph

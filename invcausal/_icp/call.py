@@ -9,6 +9,7 @@ from invcausal._data.validators import is_auto
 from invcausal._icp.result import ICPResult
 from invcausal._icp.tiers import ScreenOption, find_tiers
 from invcausal._models.choice import TestOption, choose_model
+from invcausal._models.resolutions import across_resolutions
 
 
 def icp(
@@ -47,10 +48,21 @@ def icp(
     ----------
     X : data frame, array or list, of shape (rows, variables)
         The candidate causes. A categorical, text or boolean column is one variable.
-    y : series, array or list, of length rows
-        The target.
-    env : series, array, list or data frame
-        Each row's environment: any labels, or a frame whose combinations are the environments.
+    y : series, array, list or column name
+        The target. Here and below, a name picks a column of `X`, which is then no candidate.
+    env : series, array, list, data frame or column names
+        Each row's environment: any labels, or several columns whose combinations are the
+        environments. It may be left out if `time` is given.
+    controls : column names, or a table, optional
+        Variables that are in every set, and are never parents. A categorical one may have any
+        number of levels. One that is also `env` or `cluster` is categorical.
+    cluster : labels, column name or False, optional
+        Rows with one label may be dependent, such as the visits of one patient. With neither this
+        nor `time`, neighbouring rows are checked for dependence. False declares them independent.
+    time : numbers, dates or column name, optional
+        Rows close in time may be dependent. Without `env`, stretches of time are compared.
+    weights : numbers or column name, optional
+        Survey weights: how many units each row stands for. Only their ratios matter.
     alpha : float
         The level of each test, and so the chance of reporting any false parent.
     test : {"auto", "mean", "linear", "nonlinear", "classic", "ks", "rank"}, regressor or callable
@@ -101,7 +113,7 @@ def icp(
     )
     if not data.names:
         raise ValueError("X has no columns, so there are no candidate causes.")
-    choice = choose_model(data, test, family, rng)
+    choice = across_resolutions(choose_model(data, test, family, rng))
     columns: ScreenOption = None
     if is_auto(screen):
         columns = "auto"

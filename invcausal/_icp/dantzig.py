@@ -4,12 +4,15 @@ from typing import NamedTuple
 
 import numpy as np
 from scipy.linalg import eigh
-from scipy.special import chdtrc
+from scipy.special import chdtrc, fdtrc
 
 from invcausal._data.arrays import Floats, Ints
+from invcausal._data.dependence import independent_sums
+from invcausal._data.design_effect import design_effects
 from invcausal._data.moments import Moments
 from invcausal._data.problem import Problem
 from invcausal._models.effects import list_effects
+from invcausal._models.mean.rows import inflation_of
 
 # A direction is identified if the environments move it this many times more than chance would.
 _LEAST_STRENGTH = 10.0
@@ -26,6 +29,7 @@ class Estimate(NamedTuple):
     errors: Floats  # infinite where the environments do not identify an effect
     pvalues: Floats  # for each variable, that it has no effect
     model_pvalue: float
+    freedom: float  # of the errors, for Student's t
 
 
 def causal_dantzig(data: Problem, moments: Moments, intercept: bool) -> Estimate:
@@ -37,15 +41,17 @@ def causal_dantzig(data: Problem, moments: Moments, intercept: bool) -> Estimate
     values = moments.standardise(data, range(len(data.values)))
     if not intercept:
         values += (moments.center * moments.scale)[:, None]
+    roots = np.ones(data.rows) if data.weights is None else np.sqrt(data.weights)
+    values *= roots
     # Redundant directions are dropped here, and marked as not identified below.
     variances, axes = np.linalg.eigh(values[:-1] @ values[:-1].T / data.rows)
     kept = variances > 1e-12 * variances[-1]
     whitener = axes[:, kept] / np.sqrt(variances[kept])
     table = np.vstack([whitener.T @ values[:-1], values[-1:]])
-    x, sizes, size = table[:-1], data.sizes, int(kept.sum())
+    x, sizes, size = table[:-1], data.totals, int(kept.sum())
 
     parts = np.split(table, data.edges[1:-1], axis=1)
-    differences = np.array([part[:-1] @ part.T / part.shape[1] for part in parts])
+    differences = np.array([part[:-1] @ part.T for part in parts]) / sizes[:, None, None]
     differences -= x @ table.T / data.rows
     normal = np.einsum("e,eki,ekj->ij", sizes, differences[:, :, :-1], differences)
     # Each row's own term biases that towards least squares, once for each environment past two.
@@ -59,52 +65,72 @@ def causal_dantzig(data: Problem, moments: Moments, intercept: bool) -> Estimate
     for e, rows in enumerate(map(slice, data.edges, data.edges[1:])):
         gain = inverse @ differences[e, :, :-1]
         products = x[:, rows] * residuals[rows]
-        influence[:, rows] = gain @ (products - products.mean(axis=1, keepdims=True))
-        centring += gain @ x[:, rows].sum(axis=1) / data.rows
-    influence -= intercept * centring[:, None] * residuals
+        mean = products.sum(axis=1, keepdims=True) / sizes[e]
+        influence[:, rows] = gain @ (products - mean * roots[rows] ** 2)
+        centring += gain @ x[:, rows] @ roots[rows] / data.rows
+    influence -= intercept * centring[:, None] * residuals * roots
+    sums, freedom = _independent_parts(data, influence)
 
     strength, directions = eigh(normal[:, :-1], (len(sizes) - 1) * chance[:, :-1])
+    strength /= design_effects(data).max()
     effects = list_effects(data, moments)
     contrasts = effects.contrasts[:, :-1] @ whitener
     loadings = (contrasts @ directions) ** 2 / np.maximum(strength - 1, 0.1)
     weak_part = loadings[:, strength < _LEAST_STRENGTH].sum(axis=1)
     weak = weak_part > _MOST_WEAK_SHARE * loadings.sum(axis=1)
     weak |= ((effects.contrasts[:, :-1] @ axes[:, ~kept]) ** 2).sum(axis=1) > 1e-8
-    estimates, covariance = contrasts @ slopes, contrasts @ (influence @ influence.T) @ contrasts.T
+    estimates, covariance = contrasts @ slopes, contrasts @ (sums @ sums.T) @ contrasts.T
     identified = [np.flatnonzero((effects.owners == j) & ~weak) for j in range(len(data.names))]
     return Estimate(
         effects.owners,
         estimates * effects.units,
         np.where(weak, np.inf, np.sqrt(np.abs(np.diag(covariance))) * effects.units),
-        np.array([_wald(estimates[own], covariance[np.ix_(own, own)]) for own in identified]),
-        _overidentification(parts, slopes),
+        np.array(
+            [_wald(estimates[own], covariance[np.ix_(own, own)], freedom) for own in identified]
+        ),
+        _overidentification(data, np.vstack([roots, table]), slopes),
+        freedom,
     )
 
 
-def _wald(estimates: Floats, covariance: Floats) -> float:
+def _independent_parts(data: Problem, scores: Floats) -> tuple[Floats, float]:
+    """Columns whose products give the covariance of the scores' totals, and its df."""
+    if data.dependence is not None:
+        freedom = data.dependence.freedom
+        return independent_sums(data.dependence, scores) * np.sqrt(1 + 1 / freedom), freedom
+    return scores if data.absorbed is None else scores * inflation_of(data), np.inf
+
+
+def _wald(estimates: Floats, covariance: Floats, freedom: float) -> float:
     """The p-value for these effects all being zero. Those of all levels are linearly dependent."""
     if not len(estimates):
         return 1.0
     solution, _, rank, _ = np.linalg.lstsq(covariance, estimates, 1e-10)
-    return float(chdtrc(rank, estimates @ solution))
+    statistic, left = estimates @ solution, freedom - rank + 1
+    if freedom == np.inf:
+        return float(chdtrc(rank, statistic))
+    return float(fdtrc(rank, left, statistic * left / (freedom * rank))) if left > 0 else 1.0
 
 
-def _overidentification(parts: list[Floats], slopes: Floats) -> float:
+def _overidentification(data: Problem, table: Floats, slopes: Floats) -> float:
     """Hansen's test that some coefficients equalise the residual's mean and products.
 
+    `table` has a constant, the columns and y, each row times the root of its weight.
     Environments too small to estimate the moments' covariance are left out.
     """
     size = len(slopes)
     blocks = []
-    for part in parts:
-        rows = part.shape[1]
-        if rows >= _ROWS_PER_MOMENT * (size + 1):
-            instruments = np.vstack([np.ones(rows), part[:-1]])
-            products = instruments * (part[-1] - slopes @ part[:-1])
-            variances, axes = np.linalg.eigh(np.atleast_2d(np.cov(products)) / rows)
+    for e, rows in data.blocks(data.rows):
+        own, total = data.take(np.arange(rows.start, rows.stop)), data.totals[e]
+        instruments, part = table[:-1, rows], table[1:, rows]
+        products = instruments * (part[-1] - slopes @ part[:-1])
+        products -= products.sum(axis=1, keepdims=True) / total * instruments[0] ** 2
+        sums, freedom = _independent_parts(own, products)
+        if min(own.rows, freedom + 1) >= _ROWS_PER_MOMENT * (size + 1):
+            variances, axes = np.linalg.eigh(sums @ sums.T / total**2 * own.rows / (own.rows - 1))
             kept = variances > 1e-10 * variances[-1]
             weights = axes[:, kept].T / np.sqrt(variances[kept])[:, None]
-            blocks.append(weights @ np.hstack([np.eye(size + 1), instruments @ part.T / rows]))
+            blocks.append(weights @ np.hstack([np.eye(size + 1), instruments @ part.T / total]))
     if len(blocks) < 2:
         return 1.0
     system = np.vstack(blocks)

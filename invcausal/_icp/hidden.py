@@ -6,8 +6,9 @@ from itertools import pairwise
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
-from scipy.special import ndtri
+from scipy.special import stdtrit
 
+from invcausal._data.absorption import without_controls
 from invcausal._data.arrays import Floats
 from invcausal._data.degeneracy import check_columns
 from invcausal._data.messages import count, listing
@@ -21,6 +22,7 @@ from invcausal._report.report import Report, Reported, format_pvalue
 
 if TYPE_CHECKING:
     import networkx as nx
+    import pandas as pd
     from matplotlib.figure import Figure
 
 _MOST_ROWS = 30
@@ -35,6 +37,7 @@ class HiddenICPResult(Reported):
     alpha: float
     _levels: tuple[tuple[Hashable, ...], ...]
     _estimate: Estimate
+    _notes: tuple[str, ...] = ()
 
     @property
     def coef(self) -> Floats:
@@ -103,22 +106,44 @@ class HiddenICPResult(Reported):
             note="" if self.parents else self._headline(),
         )
 
+    def to_frame(self) -> "pd.DataFrame":
+        """One row for each variable, in column order.
+
+        The columns are ``variable``, ``role`` ("parent" or "other"), ``coef``, ``pvalue``, and the
+        interval's ``low`` and ``high``. An effect that is not identified has a ``coef`` of NaN.
+        """
+        import pandas as pd
+
+        (low, high), parents = np.array(list(self.confidence_intervals.values())).T, self.parents
+        return pd.DataFrame(
+            {
+                "variable": list(self.variables),
+                "role": ["parent" if name in parents else "other" for name in self.variables],
+                "coef": np.where(np.isfinite(high - low), self.coef, np.nan),
+                "pvalue": list(self.pvalues.values()),
+                "low": low,
+                "high": high,
+            }
+        )
+
     def plot(self, *, truth: Any = None) -> "Figure":
         """The graph beside a forest plot of the intervals. `truth` is as for `draw`."""
-        from invcausal._plotting.intervals import plot_with_intervals
+        from invcausal._plotting.intervals import Effect, plot_with_intervals
 
         intervals: dict[Hashable, tuple[float, float]] = {}
         by_level = self.level_intervals
         for name, ends in ({} if self.model_rejected else self.confidence_intervals).items():
             if name in by_level:
-                intervals |= {(name, level): own for level, own in by_level[name].items()}
+                for level, own in by_level[name].items():
+                    intervals[Effect(name, f"{name} = {level}")] = own
             else:
                 intervals[name] = ends
         return plot_with_intervals(self.graph, intervals, alpha=self.alpha, truth=truth)
 
     def _ends(self) -> list[tuple[float, float]]:
         """Each effect's interval."""
-        coef, reach = self._estimate.coefficients, -ndtri(self.alpha / 2) * self._estimate.errors
+        coef = self._estimate.coefficients
+        reach = -stdtrit(self._estimate.freedom, self.alpha / 2) * self._estimate.errors
         return list(zip((coef - reach).tolist(), (coef + reach).tolist(), strict=True))
 
     def _by_variable(self, effects: list[Any]) -> list[list[Any]]:
@@ -152,7 +177,7 @@ class HiddenICPResult(Reported):
             f"{format_pvalue(self.model_pvalue)}. It assumes linear effects, and environments that "
             f"add shifts or noise to X but spare {self.target} and the hidden variables."
         )
-        return Report(lead, [] if self.model_rejected else self._table(), [note])
+        return Report(lead, [] if self.model_rejected else self._table(), [note, *self._notes])
 
     def _table(self) -> list[list[str]]:
         pvalues, parents, estimate = self.pvalues, self.parents, self._estimate
@@ -180,7 +205,16 @@ class HiddenICPResult(Reported):
 
 
 def hidden_icp(
-    X: Any, y: Any, env: Any, *, alpha: float = 0.05, intercept: bool = True
+    X: Any,
+    y: Any,
+    env: Any,
+    *,
+    controls: Any = None,
+    cluster: Any = None,
+    time: Any = None,
+    weights: Any = None,
+    alpha: float = 0.05,
+    intercept: bool = True,
 ) -> HiddenICPResult:
     """Estimate the direct effects on `y` when hidden variables may confound them.
 
@@ -190,8 +224,8 @@ def hidden_icp(
 
     Parameters
     ----------
-    X, y, env
-        As for `icp`.
+    X, y, env, controls, cluster, time, weights
+        As for `icp`. The controls must not depend on the hidden variables.
     alpha : float
         The intervals' level is ``1 - alpha``, and so is that of `parents` as a whole.
     intercept : bool
@@ -212,7 +246,12 @@ def hidden_icp(
     >>> hidden_icp(x, 2 * x - 3 * hidden + other, env).coef.round(1)
     array([2.])
     """
-    alpha, data = read_alpha(alpha), read_problem(X, y, env)
+    alpha = read_alpha(alpha)
+    data = without_controls(
+        read_problem(X, y, env, controls=controls, cluster=cluster, time=time, weights=weights)
+    )
+    if data.absorbed is not None and not intercept:
+        raise ValueError("controls come with a constant, so intercept must be True.")
     columns = len(data.owners)
     if not 0 < columns < data.rows - len(data.sizes):
         raise ValueError(
@@ -222,4 +261,4 @@ def hidden_icp(
     moments = compute_moments(data)
     check_columns(data, moments)
     estimate = causal_dantzig(data, moments, intercept)
-    return HiddenICPResult(data.names, data.target, alpha, data.levels, estimate)
+    return HiddenICPResult(data.names, data.target, alpha, data.levels, estimate, data.notes)

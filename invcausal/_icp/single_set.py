@@ -2,11 +2,15 @@
 
 from collections.abc import Hashable
 from dataclasses import dataclass
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from invcausal._data.degeneracy import check_columns
 from invcausal._data.reading import read_problem
 from invcausal._models.choice import TestOption, choose_model
+from invcausal._models.resolutions import across_resolutions
+
+if TYPE_CHECKING:
+    import pandas as pd
 
 
 @dataclass(frozen=True)
@@ -21,12 +25,23 @@ class InvarianceResult:
         The test that ran, and the kind of target.
     variables : tuple
         The set that was tested.
+    notes : tuple of str
+        How the rows were treated, if not as independent and of equal weight.
     """
 
     pvalue: float
     test: str
     family: str
     variables: tuple[Hashable, ...]
+    notes: tuple[str, ...] = ()
+
+    def to_frame(self) -> "pd.DataFrame":
+        """A row for each ``variable`` of the set, with the set's ``pvalue``, ``test`` and
+        ``family``. The empty set has one row, with no variable."""
+        import pandas as pd
+
+        columns = {"pvalue": self.pvalue, "test": self.test, "family": self.family}
+        return pd.DataFrame({"variable": list(self.variables) or [None], **columns})
 
 
 def invariance_test(
@@ -58,7 +73,12 @@ def invariance_test(
     data = read_problem(
         X, y, env, controls=controls, cluster=cluster, time=time, weights=weights, family=family
     )
-    choice, everything = choose_model(data, test, family, rng), range(len(data.names))
+    choice, everything = (
+        across_resolutions(choose_model(data, test, family, rng)),
+        range(len(data.names)),
+    )
     check_columns(choice.source.data, choice.source.moments)
     model = choice.model
-    return InvarianceResult(model.pvalue(everything), model.name, model.family.name, data.names)
+    return InvarianceResult(
+        model.pvalue(everything), model.name, model.family.name, data.names, model.data.notes
+    )

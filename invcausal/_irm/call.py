@@ -4,6 +4,7 @@ import warnings
 from typing import Any
 
 from invcausal._budget import Options
+from invcausal._data.absorption import without_controls
 from invcausal._data.degeneracy import check_columns
 from invcausal._data.encoding import Encoding
 from invcausal._data.moments import compute_moments
@@ -21,6 +22,10 @@ def irm(
     y: Any,
     env: Any,
     *,
+    controls: Any = None,
+    cluster: Any = None,
+    time: Any = None,
+    weights: Any = None,
     penalty: float | str = "auto",
     ridge: float = 0.0,
     intercept: bool = True,
@@ -38,7 +43,7 @@ def irm(
 
     Parameters
     ----------
-    X, y, env
+    X, y, env, controls, cluster, time, weights
         As for `icp`.
     penalty : "auto" or float
         A number is :math:`\lambda`, for `y` scaled to unit variance. "auto" divides each
@@ -64,12 +69,17 @@ def irm(
     """
     fixed = None if is_auto(penalty) else read_penalty("penalty", penalty)
     ridge = read_penalty("ridge", ridge)
-    alpha, data = read_alpha(alpha), read_problem(X, y, env)
+    alpha = read_alpha(alpha)
+    data = without_controls(
+        read_problem(X, y, env, controls=controls, cluster=cluster, time=time, weights=weights)
+    )
+    if data.absorbed is not None and not intercept:
+        raise ValueError("controls come with a constant, so intercept must be True.")
     if not data.names:
         raise ValueError("X has no columns, so there are no candidate causes.")
     moments = compute_moments(data)
     check_columns(data, moments)
-    loss = SquaredLoss(moments, read_flag("intercept", intercept), ridge)
+    loss = SquaredLoss(data, moments, read_flag("intercept", intercept), ridge)
     point = solve_irm(loss, fixed)
     if not point.converged:
         message = f"IRM did not converge at the penalty {point.penalty:g}. Try a lower one."
@@ -91,4 +101,5 @@ def irm(
         loss,
         point,
         fixed,
+        data.notes,
     )

@@ -7,7 +7,8 @@ from abc import ABC, abstractmethod
 
 import numpy as np
 
-from invcausal._data.arrays import Floats
+from invcausal._data.arrays import Floats, Ints
+from invcausal._data.design_effect import independent_moments
 from invcausal._data.moments import Moments
 from invcausal._data.problem import Problem
 from invcausal._irm.logistic import logistic_sums
@@ -23,6 +24,7 @@ class Loss(ABC):
 
     basis: Basis
     quadratic: Floats
+    rows: Ints  # how many independent rows each environment is worth
 
     @abstractmethod
     def terms(self, v: Floats) -> tuple[Floats, Floats]:
@@ -44,7 +46,8 @@ class Loss(ABC):
 class SquaredLoss(Loss):
     """From the moments alone."""
 
-    def __init__(self, moments: Moments, intercept: bool, ridge: float) -> None:
+    def __init__(self, data: Problem, moments: Moments, intercept: bool, ridge: float) -> None:
+        self.rows = independent_moments(data, moments).rows
         # IRMv1 would use a free intercept to cancel the D that the slopes leave.
         self.basis, self.risks = whitened(moments, intercept, ridge, free=False)
         self.quadratic = self.basis.ridge
@@ -76,16 +79,22 @@ class LogisticLoss(Loss):
 
     def __init__(self, data: Problem, moments: Moments, intercept: bool, ridge: float) -> None:
         self.basis = whitened(moments, intercept, ridge)[0]
+        self.rows = independent_moments(data, moments).rows
+        self._weights = np.ones(data.rows) if data.weights is None else data.weights
         self.data, self.design, self.y = data, self.basis.design(data), data.y
-        self.quadratic = self.basis.ridge + _SEPARATION_RIDGE / data.rows * np.eye(len(self.design))
+        self.quadratic = self.basis.ridge + _SEPARATION_RIDGE / data.population * np.eye(
+            len(self.design)
+        )
         self._v = np.empty((0, 0))
 
     def _at(self, v: Floats) -> tuple[Floats, Floats, Floats]:
         """Each row's prediction and chance, and the means of `logistic_sums`."""
         if not np.array_equal(v, self._v):  # one point is asked about several times in a row
             f, sums = v @ self.design, np.empty((4, len(self.data.sizes)))
-            logistic_sums(f, self.y, self.data.edges, chance := np.empty_like(f), sums)
-            self._v, self._last = v, (f, chance, sums / self.data.sizes)
+            logistic_sums(
+                f, self.y, self._weights, self.data.edges, chance := np.empty_like(f), sums
+            )
+            self._v, self._last = v, (f, chance, sums / self.data.totals)
         return self._last
 
     def terms(self, v: Floats) -> tuple[Floats, Floats]:
@@ -97,12 +106,13 @@ class LogisticLoss(Loss):
         return self._at(v)[2][2:].max(axis=0)
 
     def derivatives(self, v: Floats, weights: Floats) -> tuple[Floats, Floats]:
-        (predictions, chances, means), sizes = self._at(v), self.data.sizes
+        (predictions, chances, means), sizes = self._at(v), self.data.totals
         shares, pulls = 1 / (len(sizes) * sizes), 2 * weights * means[1] / sizes
         gradient, hessian, slopes = 0 * v, 0 * self.quadratic, np.zeros((len(sizes), len(v)))
         for e, rows in self.data.blocks(_BLOCK_ROWS):
             x, f, chance = self.design[:, rows], predictions[rows], chances[rows]
-            error, variance = chance - self.y[rows], chance * (1 - chance)
+            error = self._weights[rows] * (chance - self.y[rows])
+            variance = self._weights[rows] * chance * (1 - chance)
             gradient += shares[e] * (x @ error)
             slopes[e] += x @ (variance * f + error)
             hessian += x * (variance * (shares[e] + pulls[e] * ((1 - 2 * chance) * f + 2))) @ x.T

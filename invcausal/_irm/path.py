@@ -7,7 +7,6 @@ import numpy as np
 from scipy.special import chdtrc
 
 from invcausal._data.arrays import Floats
-from invcausal._data.moments import SEPARATE
 from invcausal._irm.losses import Loss
 from invcausal._irm.newton import minimise
 
@@ -33,7 +32,7 @@ def path(loss: Loss, penalty: float | None) -> Iterator[Point]:
     None, each D**2 is divided by its variance at the last fit, so that a noisy environment does not
     outweigh the others.
     """
-    sizes = loss.basis.moments.freedom[SEPARATE:] + 1
+    sizes = loss.rows
     if penalty is None:
         penalties = PENALTIES.tolist()
     else:

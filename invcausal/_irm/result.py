@@ -18,6 +18,7 @@ from invcausal._report.report import Report, Reported, format_pvalue
 
 if TYPE_CHECKING:
     import networkx as nx
+    import pandas as pd
     from matplotlib.figure import Figure
 
 Names = tuple[Hashable, ...]
@@ -56,6 +57,7 @@ class IRMResult(Reported):
     _loss: SquaredLoss
     _point: Point
     _fixed: float | None
+    _notes: tuple[str, ...] = ()
 
     @property
     def variables(self) -> Names:
@@ -112,6 +114,34 @@ class IRMResult(Reported):
             self.variables, self.target, parents=self.parents, note=note, tier="selected"
         )
 
+    def to_frame(self) -> "pd.DataFrame":
+        """One row for each of `columns`.
+
+        The columns are ``variable``, its ``level`` if it has more than two, ``role`` ("parent",
+        "selected" or "other"), ``coef``, and the coefficient with no penalty, ``unpenalised``.
+        """
+        import pandas as pd
+
+        owners, roles = self._encoding.owners, self._roles
+        pairs = zip(self.columns, owners, strict=True)
+        return pd.DataFrame(
+            {
+                "variable": owners,
+                "level": [None if own == name else own[1] for own, name in pairs],  # type: ignore[index]
+                "role": [roles.get(name, "other") for name in owners],
+                "coef": self.coef,
+                "unpenalised": self._unpenalised,
+            }
+        )
+
+    @property
+    def _roles(self) -> dict[Hashable, str]:
+        return dict.fromkeys(self.selected, "selected") | dict.fromkeys(self.parents, "parent")
+
+    @property
+    def _unpenalised(self) -> Floats:
+        return self._loss.linear(self._loss.risks.c.mean(axis=0)).coef
+
     def plot(self, *, ax: Any = None) -> "Figure":
         """Each coefficient along the path, in standard deviations of y for one of its column."""
         from invcausal._plotting.path import plot_path
@@ -151,8 +181,7 @@ class IRMResult(Reported):
             lead.append("No penalty passed IRM's own check. An environment may act on the target.")
         if not self.converged:
             lead.append("The solver did not converge.")
-        plain = self._loss.linear(self._loss.risks.c.mean(axis=0)).coef
-        roles = dict.fromkeys(self.selected, "selected") | dict.fromkeys(self.parents, "parent")
+        plain, roles = self._unpenalised, self._roles
         rows = [
             [column, roles.get(owner, ""), format_number(own), format_number(first)]
             for column, owner, own, first in zip(
@@ -165,4 +194,8 @@ class IRMResult(Reported):
             f"{'chosen' if self._fixed is None else 'given'} penalty {self.penalty:.3g}. Equal "
             f"coefficients on the selected set: p = {format_pvalue(self.pvalue)}."
         )
-        return Report(lead, [["variable", "role", "IRM", "no penalty"], *rows[:_MOST_ROWS]], [note])
+        return Report(
+            lead,
+            [["variable", "role", "IRM", "no penalty"], *rows[:_MOST_ROWS]],
+            [note, *self._notes],
+        )

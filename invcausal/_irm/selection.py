@@ -4,7 +4,7 @@ import numpy as np
 from scipy.special import fdtrc
 
 from invcausal._data.arrays import Floats, Ints
-from invcausal._data.moments import POOLED, SEPARATE, WITHIN, Moments, select_moments
+from invcausal._data.moments import POOLED, Moments, select_moments
 from invcausal._data.problem import Problem
 from invcausal._icp.search.predictive import costs
 from invcausal._irm.losses import SquaredLoss
@@ -36,10 +36,10 @@ def select(data: Problem, loss: SquaredLoss, v: Floats, alpha: float) -> list[in
 
 def _pvalues(data: Problem, loss: SquaredLoss, v: Floats, variables: Ints) -> Floats:
     """Wald's tests, by the standard errors of least squares with each environment's own noise."""
-    risks, freedom = loss.risks, loss.basis.moments.freedom
-    if (df := freedom[WITHIN] - len(v)) < 2:
+    risks, rows = loss.risks, loss.rows
+    if (df := rows.sum() - len(rows) - len(v)) < 2:
         return np.ones(len(variables))
-    noise = risks.at(v) * freedom[POOLED] / df / (freedom[SEPARATE:] + 1) / len(risks.s) ** 2
+    noise = risks.at(v) * (rows.sum() - 1) / df / rows / len(risks.s) ** 2
     covariance, widths = np.tensordot(noise, risks.G, 1), data.widths[variables]
     blocks = (loss.basis.whitener[data.columns([j])] for j in variables)
     squares = [np.sum((b @ v @ whitening(b @ covariance @ b.T)) ** 2) for b in blocks]

@@ -68,7 +68,7 @@ def whitened(
     An intercept that is not `free` is whatever makes the residuals' mean zero.
     """
     origin = moments.means.mean(axis=0) if intercept else -moments.center * moments.scale
-    means, sizes = moments.means - origin, moments.freedom[SEPARATE:] + 1
+    means, sizes = moments.means - origin, moments.totals
     second = moments.grams[SEPARATE:] / sizes[:, None, None] + means[:, :, None] * means[:, None, :]
     s, c = second[:, -1, -1].copy(), second[:, -1].copy()
     # The constant takes y's place.

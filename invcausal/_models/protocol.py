@@ -151,6 +151,14 @@ class Model(ABC):
         best[-1] = LOWEST_LOG_P
         return float(self.scan(Chunk.of([variables]), 0.5, len(variables), best).best[-1])
 
+    def log_ps(self, sets: Ints) -> Floats:
+        """The log p-values of these sets, each a row of variables padded with -1."""
+        return np.array([self.log_p(own[own >= 0].tolist()) for own in sets])
+
+    def listed_work(self, size: int) -> float:
+        """The work of `log_ps` for each set of this size."""
+        return self.single_work(size)
+
     def pvalue(self, variables: Sequence[int]) -> float:
         """The p-value of one set."""
         return float(self.to_pvalue(np.array(self.log_p(variables))))

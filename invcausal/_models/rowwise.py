@@ -23,6 +23,9 @@ class RowwiseModel(Model):
     def log_ps(self, sets: Ints) -> Floats:
         """The log p-values of these sets, each a row of variables padded with -1."""
 
+    def listed_work(self, size: int) -> float:
+        return self.work(size, 0)
+
     def scan(
         self, chunk: Chunk, alpha: float, max_size: int, best: Floats, spare: float = np.inf
     ) -> Scan:

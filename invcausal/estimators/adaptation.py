@@ -79,7 +79,7 @@ class JCIAdaptationRegressor(Regressor):
         self.max_tests = max_tests
         self.n_jobs = n_jobs
 
-    def fit(self, X: Any, y: Any, env: Any = None) -> Self:
+    def fit(self, X: Any, y: Any, env: Any = None, *, sample_weight: Any = None) -> Self:
         """Fit to the rows of all domains, which `env` labels. In the target, `y` may be NaN."""
         options = read_options(
             self.alpha,
@@ -93,10 +93,11 @@ class JCIAdaptationRegressor(Regressor):
         )
         self.abstained_, self.reason_, self.graph_ = False, "", nx.DiGraph()
         if env is None or y is None:
-            data = self._read(X, y, env)
+            data = self._read(X, y, env, sample_weight)
             return self._fit_on(data, list(range(len(data.names))), [0])
-        target, y = self._without_target(y, env)
-        data = self._read(X, y, env)
+        label, y = self._without_target(y, env)
+        data = self._read(X, y, env, sample_weight)
+        target = environment_position(data.environments, label, "target")
         baseline = self.baseline
         if baseline is not None:
             baseline = environment_position(data.environments, baseline, "baseline")
@@ -122,7 +123,7 @@ class JCIAdaptationRegressor(Regressor):
         self._refit(data, features)
         return self
 
-    def _without_target(self, y: Any, env: Any) -> tuple[int, Any]:
+    def _without_target(self, y: Any, env: Any) -> tuple[Hashable, Any]:
         """The target domain, and y with a constant there."""
         response, table = read_table(y, "y"), environment_table(env)
         require_aligned({"y": response, "env": table})
@@ -142,4 +143,4 @@ class JCIAdaptationRegressor(Regressor):
             )
         known = values[(codes != target) & ~missing]
         values = np.where(codes == target, known[:1] if len(known) else np.nan, values)
-        return target, in_place_of(response, values)
+        return labels[target], in_place_of(response, values)

@@ -100,9 +100,11 @@ class AnchorRegressor(_GammaRegressor):
     def __init__(self, gamma: float | str = "auto") -> None:
         self.gamma = gamma
 
-    def fit(self, X: Any, y: Any, env: Any = None, *, anchors: Any = None) -> Self:
+    def fit(
+        self, X: Any, y: Any, env: Any = None, *, anchors: Any = None, sample_weight: Any = None
+    ) -> Self:
         """Fit with labels as anchors (`env`, even if numbers), continuous `anchors`, or both."""
-        data = self._read(X, y, env, needs_env=anchors is None, extra=anchors)
+        data = self._read(X, y, env, sample_weight, needs_env=anchors is None, extra=anchors)
         count = len(data.values) - 1 - len(self.columns_)
         problem = folds = Objective(compute_moments(data), count, env is not None)
         if (
@@ -155,9 +157,9 @@ class DRIGRegressor(_GammaRegressor):
         self.gamma = gamma
         self.baseline = baseline
 
-    def fit(self, X: Any, y: Any, env: Any = None) -> Self:
+    def fit(self, X: Any, y: Any, env: Any = None, *, sample_weight: Any = None) -> Self:
         """Fit to rows whose environments `env` labels."""
-        data = self._read(X, y, env)
+        data = self._read(X, y, env, sample_weight)
         moments = compute_moments(data)
         if self.baseline is None:
             full = data.with_all_levels()  # so that the names of levels do not matter

@@ -17,6 +17,7 @@ from sklearn.utils.validation import check_is_fitted, validate_data
 from invcausal._data.arrays import Floats
 from invcausal._data.column import Column
 from invcausal._data.encoding import Encoding
+from invcausal._data.environments import environment_table
 from invcausal._data.labels import encode
 from invcausal._data.messages import listing, warn
 from invcausal._data.missing import naming_missing
@@ -37,9 +38,20 @@ class LinearEstimator(BaseEstimator):
     """A predictor `X @ coef_ + intercept_`, where a categorical column counts as its indicators."""
 
     def _read(
-        self, X: Any, y: Any, env: Any, *, needs_env: bool = True, extra: Any = None
+        self,
+        X: Any,
+        y: Any,
+        env: Any,
+        sample_weight: Any,
+        *,
+        needs_env: bool = True,
+        extra: Any = None,
+        independent: bool = True,
     ) -> Problem:
-        """The training data. Without `env` they are one environment."""
+        """The training data. Without `env` they are one environment.
+
+        Unless the rows are taken as `independent`, their neighbours are checked.
+        """
         # So that a failed fit cannot pair old weights with new names.
         self.__dict__.pop("coef_", None)
         X = self._checked(X, reset=True, y=y)
@@ -48,7 +60,15 @@ class LinearEstimator(BaseEstimator):
         y = self._target(
             column_or_1d(y, warn=True) if isinstance(y, np.ndarray) and y.ndim > 1 else y
         )
-        data = read_arguments(X, y=y, env=env, anchors=extra, cluster=False)[0]
+        # As tables, so that none is taken for a name: `predict` expects every column of X.
+        data, _ = read_arguments(
+            X,
+            y=y,
+            env=None if env is None else environment_table(env),
+            anchors=None if extra is None else read_table(extra, "anchors"),
+            weights=None if sample_weight is None else _weight_table(sample_weight),
+            cluster=False if independent else None,
+        )
         if not data.names:
             raise ValueError("X has no columns, so there is nothing to predict from.")
         if env is None and needs_env:
@@ -86,7 +106,7 @@ class LinearEstimator(BaseEstimator):
         self._store(loss.linear(v), converged, data.columns(variables))
 
     def _loss(self, data: Problem, intercept: bool, ridge: float) -> Loss:
-        return SquaredLoss(compute_moments(data), intercept, ridge)
+        return SquaredLoss(data, compute_moments(data), intercept, ridge)
 
     def _store(
         self, fit: Linear, converged: bool = True, columns: Sequence[int] | None = None
@@ -164,6 +184,10 @@ class Classifier(ClassifierMixin, LinearEstimator):
 def in_place_of(response: Table, values: np.ndarray) -> Table:
     """Other values for y, under its name and index."""
     return response._replace(columns=[Column(response.names[0], values)])
+
+
+def _weight_table(sample_weight: Any) -> Table:
+    return read_table(sample_weight, "sample_weight")._replace(named=False)
 
 
 def _has_names(X: Any) -> bool:

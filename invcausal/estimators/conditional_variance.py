@@ -25,17 +25,17 @@ class _CoRe(LinearEstimator):
         self.ridge = ridge
         self.fit_intercept = fit_intercept
 
-    def fit(self, X: Any, y: Any, ids: Any = None) -> Self:
+    def fit(self, X: Any, y: Any, ids: Any = None, *, sample_weight: Any = None) -> Self:
         """Fit to rows of which some share an ID. `augment` makes such rows."""
         penalty, data = (
             read_penalty("penalty", self.penalty),
-            self._read(X, y, None, needs_env=False),
+            self._read(X, y, None, sample_weight, needs_env=False),
         )
         groups = np.arange(data.rows)
         if ids is not None:
             table = environment_table(ids, "ids")
             require_aligned({"X": read_table(X, "X"), "ids": table})
-            groups = read_labels(table, "ids").codes
+            groups = read_labels(table, "ids").codes[data.source_rows]
         if isinstance(self, Classifier):
             groups = 2 * groups + data.y.astype(np.int64)
         self.groups_ = int((np.bincount(groups) > 1).sum())

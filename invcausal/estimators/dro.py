@@ -49,10 +49,10 @@ class GroupDRORegressor(Regressor):
         self.tol = tol
         self.fit_intercept = fit_intercept
 
-    def fit(self, X: Any, y: Any, env: Any = None) -> Self:
+    def fit(self, X: Any, y: Any, env: Any = None, *, sample_weight: Any = None) -> Self:
         """Fit to rows whose environments `env` labels."""
         maximin = read_choice("objective", self.objective, ("minimax", "maximin")) == "maximin"
-        tolerance, data = read_penalty("tol", self.tol), self._read(X, y, env)
+        tolerance, data = read_penalty("tol", self.tol), self._read(X, y, env, sample_weight)
         basis, risks = whitened(
             compute_moments(data), read_flag("fit_intercept", self.fit_intercept)
         )

@@ -57,12 +57,13 @@ class IRMRegressor(Regressor):
         self.ridge = ridge
         self.fit_intercept = fit_intercept
 
-    def fit(self, X: Any, y: Any, env: Any = None) -> Self:
+    def fit(self, X: Any, y: Any, env: Any = None, *, sample_weight: Any = None) -> Self:
         """Fit to rows whose environments `env` labels."""
-        data = self._read(X, y, env)
+        data = self._read(X, y, env, sample_weight)
         check_environments(data)
         moments = compute_moments(data)
         loss = SquaredLoss(
+            data,
             moments,
             read_flag("fit_intercept", self.fit_intercept),
             read_penalty("ridge", self.ridge),
@@ -105,18 +106,18 @@ class IRMClassifier(Classifier):
         self.loss = loss
         self.fit_intercept = fit_intercept
 
-    def fit(self, X: Any, y: Any, env: Any = None) -> Self:
+    def fit(self, X: Any, y: Any, env: Any = None, *, sample_weight: Any = None) -> Self:
         """Fit to rows whose environments `env` labels."""
         squared = read_choice("loss", self.loss, ("logistic", "squared")) == "squared"
         data, options = (
-            self._read(X, y, env),
+            self._read(X, y, env, sample_weight),
             (read_flag("fit_intercept", self.fit_intercept), read_penalty("ridge", self.ridge)),
         )
         check_environments(data)
         if squared:
             data.y[:] = 2 * data.y - 1
         moments = compute_moments(data)
-        loss = SquaredLoss(moments, *options) if squared else LogisticLoss(data, moments, *options)
+        loss = (SquaredLoss if squared else LogisticLoss)(data, moments, *options)
         point = _solve(loss, self.penalty)
         # A regression on -1 and 1 estimates 2p - 1, which near p = 1/2 is half the log-odds.
         coef, intercept = (part * (2 if squared else 1) for part in loss.linear(point.v))

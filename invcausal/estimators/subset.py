@@ -39,7 +39,7 @@ class _InvariantSubset(LinearEstimator):
         self.max_size = max_size
         self.n_jobs = n_jobs
 
-    def fit(self, X: Any, y: Any, env: Any = None) -> Self:
+    def fit(self, X: Any, y: Any, env: Any = None, *, sample_weight: Any = None) -> Self:
         """Fit to rows whose environments `env` labels."""
         options = read_options(
             self.alpha, self.test, self.max_size, "auto", None, self.n_jobs, False
@@ -48,7 +48,8 @@ class _InvariantSubset(LinearEstimator):
             raise ValueError(
                 f"The fit is linear, so test={self.test!r} would vouch for another model."
             )
-        data, classifies = self._read(X, y, env), isinstance(self, Classifier)
+        data = self._read(X, y, env, sample_weight, independent=env is None)
+        classifies = isinstance(self, Classifier)
         chosen, self.pvalue_, self.exact_ = list(range(len(data.names))), 1.0, True
         if env is not None:
             check_environments(data)

@@ -22,7 +22,7 @@ from invcausal._linalg.vectors import aligned, dot, fill
 from invcausal._models.classic.scan import welch_log_p
 from invcausal._models.glm.fitting import fit_set
 from invcausal._models.glm.state import Design, Fit, Likelihood
-from invcausal._models.mean.rows import Rows, add_gram
+from invcausal._models.mean.rows import Rows, add_gram, inflation_of
 from invcausal._models.mean.sandwich import LOG_SHARES, Room, new_room, placed_log_p
 from invcausal._models.nested.statistics import Statistics, new_statistics
 
@@ -60,6 +60,7 @@ def new_working(data: Problem, design: Design, columns: int) -> Working:
         roots=aligned(data.rows),
         totals=np.empty(environments),
         dependence=dependence,
+        inflation=inflation_of(data),
     )
     return Working(
         rows=rows,

@@ -56,7 +56,7 @@ def new_store(
 def _rejects(
     spaces: Spaces, node: Node, part: int, memo: Floats, ratio: float, log_p: float
 ) -> bool:
-    """Whether the cell fails, if sum(w**2) is at least `ratio` times its variance in independent rows."""
+    """Whether the cell fails, if sum(w**2) is at least `ratio` times its sandwich variance."""
     bound, most_df = node.bound[part], node.most_df[part]
     statistic = MARGIN * min(bound[0], ratio / (most_df * spaces.rows.ceilings[part]))
     return rejects(memo, statistic, bound[1], bound[2], log_p + LOG_SHARES[part])

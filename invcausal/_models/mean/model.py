@@ -5,7 +5,7 @@ from functools import cached_property
 
 import numpy as np
 
-from invcausal._data.arrays import Bools, Floats
+from invcausal._data.arrays import Bools, Floats, Ints
 from invcausal._data.moments import POOLED, RANK_TOLERANCE
 from invcausal._linalg.batch import new_batch
 from invcausal._linalg.factor import new_factor
@@ -78,18 +78,30 @@ class MeanModel(NestedModel):
         return super().work(size, varying) + 2**varying * min(by_moments, by_rows)
 
     def examine(self, variables: Sequence[int]) -> tuple[float, Floats]:
-        data, moments, discounts = self.data, self.moments, np.empty(2)
-        log_p = examine_mean(
+        log_ps, discounts = self._examine(Chunk.of([variables]).fixed)
+        return float(log_ps[0]), discounts
+
+    def log_ps(self, sets: Ints) -> Floats:
+        return self._examine(sets)[0]
+
+    def listed_work(self, size: int) -> float:
+        return self.pass_work(size) + super().work(size, 0)
+
+    def _examine(self, sets: Ints) -> tuple[Floats, Floats]:
+        data, moments, discounts, log_ps = self.data, self.moments, np.empty(2), np.empty(len(sets))
+        steps = most_columns(data, sets, np.empty(0, np.int64))
+        examine_mean(
             self.rows,
-            new_factor(moments.grams, moments.freedom, len(data.columns(variables))),
+            new_factor(moments.grams, moments.freedom, steps),
             data.starts,
-            np.array(variables, np.int64),
+            sets,
             new_statistics(1, LOG_SHARES),
             self.least_rss,
             new_room(len(data.values), self.rows.dependence),
             discounts,
+            log_ps,
         )
-        return log_p, discounts
+        return log_ps, discounts
 
     def scan(
         self, chunk: Chunk, alpha: float, max_size: int, best: Floats, spare: float = np.inf
@@ -160,7 +172,7 @@ class MeanModel(NestedModel):
         work = 500 + (self.data.rows + 50 * len(self.data.sizes)) * by_row
         if (dependence := self.data.dependence) is None:
             return work
-        return work + 3 * self.data.rows + (10 if dependence.lags else 2) * dependence.size
+        return work + 4 * self.data.rows + (15 if dependence.lags else 3) * dependence.size
 
     @cached_property
     def _bounded(self) -> bool:

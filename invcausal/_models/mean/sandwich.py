@@ -18,7 +18,7 @@ from invcausal._linalg.cholesky import subtract_rows
 from invcausal._linalg.factor import Factor, place, residual_weights
 from invcausal._linalg.jit import inlined, kernel, plain, routine
 from invcausal._linalg.vectors import dot, exp, fill, log
-from invcausal._models.mean.groups import LEVERAGES, SCORES, SQUARES, grouped_variance
+from invcausal._models.mean.groups import KINDS, add_rows, grouped_variance
 from invcausal._models.mean.rows import (
     BLOCK,
     MOST_LEVERAGE,
@@ -47,12 +47,12 @@ class Room(NamedTuple):
 
     block: Floats
     weights: Floats  # by column
-    sums: Floats  # (3, groups), as `grouped_variance` takes them
+    sums: Floats  # (kinds, groups), as `grouped_variance` takes them
 
 
 def new_room(columns: int, dependence: Dependence = INDEPENDENT) -> Room:
     """Room for sets of up to so many columns, y included."""
-    return Room(new_block(columns), np.empty(columns), np.empty((3, dependence.size)))
+    return Room(new_block(columns), np.empty(columns), np.empty((KINDS, dependence.size)))
 
 
 @routine
@@ -98,11 +98,7 @@ def sandwich_variance(
             for i in range(length):
                 first[i] = first[i] * roots[i] - residual[i]
             if dependence.size:
-                for i in range(length):
-                    group = dependence.groups[start + i]
-                    sums[SCORES, group] += first[i] * residual[i]
-                    sums[SQUARES, group] += first[i] * first[i]
-                    sums[LEVERAGES, group] += leverage[i]
+                add_rows(dependence.groups[start:], roots, first, residual, leverage, sums)
             inflation = rows.inflation[start : start + length]
             for i in range(len(inflation)):
                 residual[i] *= inflation[i]
@@ -159,12 +155,14 @@ def examine_mean(
     rows: Rows,
     factor: Factor,
     starts: Ints,
-    variables: Ints,
+    sets: Ints,
     statistics: Statistics,
     least_rss: float,
     room: Room,
     discounts: Floats,
-) -> float:
-    """`placed_log_p` for least squares on these variables."""
-    steps = place(factor, starts, variables)
-    return placed_log_p(rows, factor, steps, statistics, least_rss, 0.0, room, discounts)
+    log_ps: Floats,
+) -> None:
+    """`placed_log_p` for least squares on each set. `discounts` is left with the last one's."""
+    for i in range(len(sets)):
+        steps = place(factor, starts, sets[i])
+        log_ps[i] = placed_log_p(rows, factor, steps, statistics, least_rss, 0.0, room, discounts)

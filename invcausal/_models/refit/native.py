@@ -44,7 +44,7 @@ def covariance_options(dependence: Dependence | None, otherwise: str) -> dict[st
     """The options of a `fit` that allow for the rows' dependence, if they have any."""
     if dependence is None:
         return {"cov_type": otherwise}
-    groups, _, lags = dependence
+    groups, lags = dependence.groups, dependence.lags
     if not lags:
         return {"cov_type": "cluster", "cov_kwds": {"groups": groups}}
     options = {"time": groups, "maxlags": lags, "df_correction": False, "use_correction": False}

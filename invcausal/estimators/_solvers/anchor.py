@@ -51,10 +51,10 @@ class Objective(NamedTuple):
         return pool._replace(mean=mean, total=pool.total + pool.rows * np.outer(shift, shift))
 
     def _centred_pool(self, without: int | None) -> Pool:
-        grams, rows = self.moments.grams, float(self.moments.freedom[POOLED] + 1)
+        grams, rows = self.moments.grams, float(self.moments.totals.sum())
         if without is None:
             return Pool(rows, np.zeros(len(grams[0])), grams[POOLED], grams[WITHIN])
-        size, mean = self.moments.freedom[SEPARATE + without] + 1, self.moments.means[without]
+        size, mean = self.moments.totals[without], self.moments.means[without]
         own, rest = grams[SEPARATE + without], rows - size
         total = grams[POOLED] - own - size * rows / rest * np.outer(mean, mean)
         # A column that varies only in that environment leaves nothing but rounding.
@@ -65,7 +65,7 @@ class Objective(NamedTuple):
     def explained(self, pool: Pool) -> Floats:
         """P."""
         if self.baseline is not None:
-            size = self.moments.freedom[SEPARATE + self.baseline] + 1
+            size = self.moments.totals[self.baseline]
             return pool.total - pool.rows / size * self.moments.grams[SEPARATE + self.baseline]
         left, anchors = pool.within if self.labels else pool.total, slice(-1 - self.anchors, -1)
         fitted = left[:, anchors] @ whitening(left[anchors, anchors])
@@ -104,7 +104,7 @@ class Objective(NamedTuple):
             weights = self.weights(pool := self.pool(e), gammas)
             squares = (weights @ moments.grams[SEPARATE + e] * weights).sum(axis=1)
             bias = weights @ (moments.means[e] - pool.mean)
-            yield squares / (moments.freedom[SEPARATE + e] + 1) + bias**2
+            yield squares / moments.totals[e] + bias**2
 
     def choose_gamma(self) -> float:
         """The gamma that does best on the worst environments left out; of equals, nearest 1."""
