@@ -25,6 +25,8 @@ DEFAULT_WORK = 1e10
 # Below this much work in all, starting workers or a progress bar costs more than it gives.
 _BRIEF_WORK = 2e7
 
+_TASKS_A_ROUND = 12
+
 
 @dataclass
 class Budget:
@@ -40,6 +42,11 @@ class Budget:
     def spend(self, work: float, nodes: float) -> None:
         self.work -= work
         self.nodes -= nodes
+
+    @property
+    def counted(self) -> bool:
+        """Whether it ends at the same point on every machine, which a deadline alone does not."""
+        return min(self.work, self.nodes) < math.inf
 
     @property
     def late(self) -> bool:
@@ -135,6 +142,23 @@ class Runner(ExitStack):
         super().__init__()
         self._options, self._unit, self._total = options, unit, total
         self._work, self._unshown = 0.0, 0
+        self._sent: dict[type, tuple[Any, Any]] = {}  # the latest of each type, and Dask's future
+
+    @cached_property
+    def _jobs(self) -> int:
+        from joblib import effective_n_jobs
+
+        return effective_n_jobs(self._options.n_jobs or default_jobs(alone=-1))
+
+    def width(self, budget: Budget | None = None) -> int:
+        """How many tasks a round should have: enough to keep every worker busy.
+
+        The point at which a counted budget ends depends on the rounds. They then have a fixed
+        width, so that the answer does not depend on the workers.
+        """
+        if self._work < _BRIEF_WORK or (budget is not None and budget.counted):
+            return _TASKS_A_ROUND
+        return max(_TASKS_A_ROUND, 2 * self._jobs)
 
     @cached_property
     def _parallel(self) -> Any:
@@ -159,14 +183,34 @@ class Runner(ExitStack):
         )
         return self.enter_context(bar)
 
-    def run(self, tasks: Sequence[Callable[[], Outcome]], work: float) -> list[Outcome]:
-        """The outcomes of tasks that take about this much work in all, in order."""
+    def run(
+        self, tasks: Sequence[Callable[..., Outcome]], work: float, *shared: Any
+    ) -> list[Outcome]:
+        """The outcomes of tasks that take about this much work in all, in order.
+
+        Each is called with the `shared` arguments, which must not change afterwards.
+        """
         self._work += work
         if len(tasks) == 1 or work < _BRIEF_WORK:
-            return [task() for task in tasks]
+            return [task(*shared) for task in tasks]
         from joblib import delayed
 
-        return list(self._parallel(delayed(task)() for task in tasks))
+        handles = [self._handle(value) for value in shared]
+        return list(self._parallel(delayed(task)(*handles) for task in tasks))
+
+    def _handle(self, value: Any) -> Any:
+        """The value, or on a Dask cluster a future of it, which each worker is sent once.
+
+        joblib would send it again in every round.
+        """
+        from joblib.parallel import get_active_backend
+
+        client = getattr(get_active_backend()[0], "client", None)
+        if client is None or self._jobs == 1:
+            return value
+        if self._sent.get(type(value), (None,))[0] is not value:
+            self._sent[type(value)] = value, client.scatter([value], broadcast=True, hash=False)[0]
+        return self._sent[type(value)][1]
 
     def advance(self, steps: int) -> None:
         """Count steps done."""

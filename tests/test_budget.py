@@ -12,6 +12,7 @@ from distributed import Client, LocalCluster
 
 from invcausal import _budget as budget
 from invcausal import icp, jci, simulate
+from invcausal._budget import Options, Runner
 from invcausal._data.reading import read_problem
 from invcausal._icp.search import enumeration, prover
 from invcausal._models.choice import choose_model
@@ -219,6 +220,41 @@ def test_the_answer_is_the_same_on_any_workers(hard, backend, small_tasks, reque
     assert spread.pvalues == listed.pvalues
     if backend == "dask":
         assert sum(client.run(lambda dask_worker: dask_worker.state.executed_count).values()) > 10
+
+
+class Counted(list):
+    """Data that count how often they are sent."""
+
+    sent = 0
+
+    def __reduce__(self):
+        Counted.sent += 1
+        return list, (list(self),)
+
+
+@pytest.mark.slow
+def test_a_cluster_is_sent_shared_data_once(cluster):
+    data = Counted([1, 2, 3])
+    with joblib.parallel_config(backend="dask"), Runner(Options(0.05), "sums") as runner:
+        rounds = [runner.run([sum] * 6, np.inf, data) for _ in range(3)]
+    assert rounds == [[6] * 6] * 3
+    assert Counted.sent == 1
+
+
+@pytest.mark.parametrize(("max_nodes", "widest"), [(None, 200), (1 << 30, 12)])
+def test_rounds_fill_a_hundred_workers_unless_work_is_counted(monkeypatch, max_nodes, widest):
+    widths, original = [], Runner.run
+
+    def recorded(self, tasks, work, *shared):
+        widths.append(len(tasks))
+        return original(self, tasks, 0, *shared)
+
+    monkeypatch.setattr(Runner, "run", recorded)
+    monkeypatch.setattr("invcausal._budget._BRIEF_WORK", 0)
+    monkeypatch.setattr("invcausal._icp.search.enumeration._CHUNK_WORK", 1)
+    data = simulate.random_data(19, rng=0)
+    run(data, test="classic", screen=None, max_nodes=max_nodes, n_jobs=100)
+    assert max(widths) == widest
 
 
 def test_progress_shows_only_when_asked_or_long(capsys):

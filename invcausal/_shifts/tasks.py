@@ -2,7 +2,7 @@
 
 from collections.abc import Callable
 from functools import partial
-from typing import NamedTuple, TypeVar
+from typing import Any, NamedTuple, TypeVar
 
 import numpy as np
 
@@ -13,7 +13,6 @@ from invcausal._shifts.score import Evidence
 Outcome = TypeVar("Outcome")
 
 _TASK_WORK = 1e8
-_TASKS_A_ROUND = 24
 
 
 class Workers(NamedTuple):
@@ -23,18 +22,26 @@ class Workers(NamedTuple):
     budget: Budget
 
     def share(
-        self, task: Callable[[Ints], Outcome], variables: Ints, works: Floats, sets: Ints
+        self, task: partial[Outcome], numbers: Ints, works: Floats, sets: Ints
     ) -> list[Outcome]:
-        """Run a task on shares of these variables, given each one's work and number of sets."""
+        """Run a task on shares of these variables or seeds, given the work and the sets of each.
+
+        A share is the task's last argument.
+        """
         cuts = np.unique(np.searchsorted(np.cumsum(works), np.arange(0, works.sum(), _TASK_WORK)))
-        shares, outcomes = np.split(np.arange(len(variables)), cuts[1:]), []
-        for start in range(0, len(shares), _TASKS_A_ROUND):
-            own = np.concatenate(round_ := shares[start : start + _TASKS_A_ROUND])
+        shares, outcomes = np.split(np.arange(len(numbers)), cuts[1:]), list[Outcome]()
+        while round_ := shares[len(outcomes) : len(outcomes) + 2 * self.runner.width()]:
+            own = np.concatenate(round_)
             work, scored = float(works[own].sum()), int(sets[own].sum())
-            outcomes += self.runner.run([partial(task, variables[share]) for share in round_], work)
+            tasks = [partial(_call, task.func, numbers[share]) for share in round_]
+            outcomes += self.runner.run(tasks, work, *task.args)
             self.runner.advance(scored)
             self.budget.spend(work, scored)
         return outcomes
+
+
+def _call(function: Callable[..., Outcome], share: Ints, *shared: Any) -> Outcome:
+    return function(*shared, share)
 
 
 def set_work(evidence: Evidence, sizes: Floats | Ints) -> Floats:

@@ -2,8 +2,8 @@
 
 import math
 from collections.abc import Iterable, Iterator, Sequence
-from functools import partial
 from itertools import islice
+from operator import methodcaller
 from typing import NamedTuple
 
 import numpy as np
@@ -18,7 +18,6 @@ from invcausal._models.protocol import LOWEST_LOG_P, Chunk, Model
 MOST_SETS = 1 << 33  # one bit each is kept
 _MOST_VARYING_COLUMNS = 40
 _CHUNK_WORK = 6e7
-_CHUNKS_A_ROUND = 12
 _CHUNK_CELLS = 1 << 22
 
 
@@ -86,8 +85,9 @@ def enumerate_sets(model: Model, plan: Plan, options: Options, budget: Budget) -
         # A chunk that needed more than its share of what is left goes again, alone.
         while round_ := [unfinished.pop(0)] if unfinished else list(islice(chunks, width)):
             arguments = options.alpha, plan.max_size, best, (allowed - overrun) / len(round_)
-            tasks = [partial(model.scan, chunk, *arguments) for chunk in round_]
-            scans = runner.run(tasks, sum(len(chunk.fixed) for chunk in round_) * plan.batch_work)
+            tasks = [methodcaller("scan", chunk, *arguments) for chunk in round_]
+            work = sum(len(chunk.fixed) for chunk in round_) * plan.batch_work
+            scans = runner.run(tasks, work, model)
             for chunk, scan in zip(round_, scans, strict=True):
                 best, overrun = np.maximum(best, scan.best), overrun + scan.extra_work
                 if scan.complete or len(round_) == 1:
@@ -100,7 +100,7 @@ def enumerate_sets(model: Model, plan: Plan, options: Options, budget: Budget) -
             stuck = len(round_) == 1 and not scans[0].complete
             if done == plan.batches or budget.late or overrun > allowed or stuck:
                 break
-            width = _CHUNKS_A_ROUND
+            width = runner.width(budget)
     budget.spend(done * plan.batch_work + overrun, min(done << len(plan.varying), plan.sets))
     return Enumeration(accepted, best, done == plan.batches)
 

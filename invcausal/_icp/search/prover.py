@@ -1,23 +1,22 @@
 """Settling questions about the accepted sets in rounds, without listing the sets.
 
-What a round does depends only on the rounds before it, never on who runs its tasks, so the answer
-is the same for any number of workers.
+What a round does depends only on its width and the rounds before it, never on who runs its tasks.
 """
 
 import math
 from collections.abc import Callable, Iterable, Sequence
+from copy import copy
 from dataclasses import dataclass
-from functools import partial
+from operator import methodcaller
 
 import numpy as np
 
 from invcausal._budget import Budget, Options, Runner
 from invcausal._data.arrays import Bools, Ints
 from invcausal._data.subsets import Subset, mask_of
-from invcausal._models.cells import FREE, IN, OUT, Finding, Question, Quotas
+from invcausal._models.cells import FREE, IN, OUT, Bounds, Finding, Question, Quotas
 from invcausal._models.protocol import Model
 
-_TASKS = 12
 _FIRST_TASK_WORK = 1e6
 _TASK_WORK = 5e7
 _WANDERING = 0.4  # of the work that proving gets, at first
@@ -104,7 +103,7 @@ class Prover:
                 # Those that have had least go first, and a few at a time: one witness often
                 # answers for many.
                 chosen = sorted(inquiries.values(), key=lambda inquiry: inquiry.rounds)
-                most = min(_TASKS // 2, 1 + budget.work / (2 * self.bounds.step_work))
+                most = min(runner.width(budget) // 2, 1 + budget.work / (2 * self.bounds.step_work))
                 chosen = chosen[: int(most) if chosen[0].rounds else 1]
                 unwanted = mask_of(frozenset(inquiries), self.variables)
                 self._round(chosen, known, unwanted, budget, runner)
@@ -126,14 +125,15 @@ class Prover:
         budget: Budget,
         runner: Runner,
     ) -> None:
-        bounds, share = self.bounds, _TASKS // len(inquiries)
+        bounds, share = self.bounds, runner.width(budget) // len(inquiries)
         if self._until_tightening <= 0 and budget.work > 2 * bounds.tightening_work:
             # Only a search that has already cost as much is likely to gain from it.
+            bounds = self.bounds = copy(bounds)  # a new object, which a cluster is sent afresh
             bounds.tighten()
             budget.spend(bounds.tightening_work, 0)
             self._until_tightening = math.inf
         origins = [mask_of(s, self.variables) for s in known[-2:]] + self._origins
-        tasks: list[Callable[[], Finding]] = []
+        tasks: list[Callable[[Bounds], Finding]] = []
         owners, planned = [], 0.0
         for inquiry in inquiries:
             work = min(_FIRST_TASK_WORK * 2 ** min(inquiry.rounds, 20), share * _TASK_WORK)
@@ -147,16 +147,16 @@ class Prover:
             walks = int(wandering / max(_TASK_WORK, bounds.step_work)) + 1
             for _ in range(walks):
                 arguments = origins, unwanted, inquiry.walks, wandering / walks
-                tasks.append(partial(bounds.wander, inquiry.question, *arguments))
+                tasks.append(methodcaller("wander", inquiry.question, *arguments))
                 inquiry.walks += 1
             cells = sorted(inquiry.cells, key=np.count_nonzero)
             for pile in range(piles):
                 tasks.append(
-                    partial(bounds.prove, inquiry.question, cells[pile::piles], each, nodes)
+                    methodcaller("prove", inquiry.question, cells[pile::piles], each, nodes)
                 )
             owners += [inquiry] * (walks + piles)
             inquiry.cells, inquiry.rounds, planned = [], inquiry.rounds + 1, planned + work
-        for inquiry, finding in zip(owners, runner.run(tasks, planned), strict=True):
+        for inquiry, finding in zip(owners, runner.run(tasks, planned, bounds), strict=True):
             inquiry.cells += finding.open_cells
             if inquiry.witness is None:
                 inquiry.witness = finding.witness
