@@ -20,7 +20,7 @@ def main() -> None:
         data = simulate.random_data(
             args.variables, environments=args.environments, rows=args.rows, rng=args.seed
         )
-        print("Running ICP on simulated data. The first run compiles its kernels.\n", flush=True)
+        print("Running ICP on simulated data.\n", flush=True)
         result = icp(data.X, data.y, data.env)
         truth = ", ".join(f"{name} ({weight:.2f})" for name, weight in data.coefficients.items())
         score = simulate.score(result, data)

@@ -68,6 +68,22 @@ def test_each_kernel_has_one_signature():
     assert [name for name, count in counts.items() if int(count) > 1] == []
 
 
+def test_compiling_is_announced_once_and_only_when_it_happens(tmp_path):
+    script = (
+        "from invcausal._linalg.tails import log_tail; log_tail(4.0, 2.0, 9.0); log_tail(4, 2, 9)"
+    )
+    environment = os.environ | {"NUMBA_CACHE_DIR": str(tmp_path)}
+    for times in (1, 0):
+        ran = subprocess.run(
+            [sys.executable, "-c", script],
+            cwd=ROOT,
+            env=environment,
+            capture_output=True,
+            check=True,
+        )
+        assert ran.stderr.count(b"is compiling") == times
+
+
 def test_plain_python_gives_the_same_answer():
     compiled, plain = (run(ONE_CALL, NUMBA_DISABLE_JIT=flag).split() for flag in "01")
     assert len(plain) == 3

@@ -39,5 +39,6 @@ def test_notebook(path, monkeypatch):
     monkeypatch.delenv("MPLBACKEND")
     NotebookClient(notebook, resources={"metadata": {"path": ROOT}}).execute()
     outputs = [output for cell in notebook.cells for output in cell.get("outputs", [])]
-    assert not [output.text for output in outputs if output.get("name") == "stderr"]
+    errors = "".join(output.text for output in outputs if output.get("name") == "stderr")
+    assert [line for line in errors.splitlines() if "is compiling" not in line] == []
     assert any("image/png" in output.get("data", {}) for output in outputs)

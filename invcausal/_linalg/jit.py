@@ -7,14 +7,17 @@ Some options here, and the class of the cache, are not in numba's manual. That i
 names an upper version of numba.
 """
 
+import logging
 import zlib
 from collections.abc import Callable
 from contextlib import suppress
+from functools import cache
 from pathlib import Path
 from typing import Any, TypeVar, cast
 
 import numpy as np
 from numba import config, njit
+from numba.core import event
 from numba.core.caching import FunctionCache
 
 Function = TypeVar("Function", bound=Callable[..., Any])
@@ -53,6 +56,27 @@ class _Cache(FunctionCache):
         except Exception:  # unpickling a damaged file can raise anything
             self.flush()  # or saving would stumble on the same index
             return None
+
+
+class _Announcer(event.Listener):
+    """Explains the wait, when numba compiles one of this package's kernels."""
+
+    def on_start(self, started: event.Event) -> None:
+        if started.data["dispatcher"].py_func.__module__.startswith("invcausal."):
+            _announce()
+
+    def on_end(self, ended: event.Event) -> None:
+        pass
+
+
+@cache  # once in a process
+def _announce() -> None:
+    logging.getLogger("invcausal").warning(
+        "invcausal is compiling code for this machine. That can take a minute, and is done once."
+    )
+
+
+event.register("numba:compile", _Announcer())
 
 
 def _jit(function: Any, **options: Any) -> Any:
