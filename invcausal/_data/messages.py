@@ -11,7 +11,18 @@ _UNPRINTABLE = re.compile(r"[\x00-\x1f\x7f-\x9f\u2028-\u202e\u2066-\u2069\ud800-
 
 
 class DataWarning(UserWarning):
-    """The data can be analysed, but hold something that is often a mistake."""
+    """The data can be analysed, but hold something that is often a mistake.
+
+    See Also
+    --------
+    warnings.simplefilter : Silence these warnings, or turn them into errors.
+
+    Examples
+    --------
+    >>> import warnings
+    >>> with warnings.catch_warnings(action="ignore", category=DataWarning):
+    ...     warnings.warn("A column is constant.", DataWarning)
+    """
 
 
 def warn(message: str) -> None:

@@ -38,6 +38,11 @@ def draw(graph_or_result: Any, *, truth: Any = None, ax: Axes | None = None) -> 
     ValueError
         If `truth` names a variable that the graph lacks, or a general graph has over 1,000 edges.
 
+    See Also
+    --------
+    ICPResult.plot : The parent graph beside each variable's interval.
+    discover, jci : Whole graphs to draw.
+
     Examples
     --------
     >>> import matplotlib.pyplot as plt

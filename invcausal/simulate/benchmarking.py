@@ -59,6 +59,11 @@ def benchmark(
         ``low`` to ``high``, the mean ``recall`` and the median ``seconds``. Then the number of
         ``runs``, how many ``failed``, and the first ``error``.
 
+    See Also
+    --------
+    plot_benchmark : The table as a picture.
+    Scenario : The problems' settings.
+
     Examples
     --------
     >>> from invcausal import icp

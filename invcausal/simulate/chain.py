@@ -26,6 +26,15 @@ class ChainData:
         The causes among the columns; none if they are scrambled.
     mixing : numpy.ndarray
         `X` is the causes and effects side by side, times this matrix.
+
+    See Also
+    --------
+    chain_data : Draws them.
+
+    Examples
+    --------
+    >>> chain_data("FOU", rows=10, rng=0).env.unique().tolist()
+    [0.2, 2.0, 5.0]
     """
 
     X: pd.DataFrame
@@ -56,6 +65,14 @@ def chain_data(setup: str = "FOU", *, rows: int = 1000, rng: Seed = None) -> Cha
     Returns
     -------
     ChainData
+
+    See Also
+    --------
+    unit_test_data, colored_mnist : The other tasks of the IRM papers.
+
+    References
+    ----------
+    Arjovsky, Bottou, Gulrajani and Lopez-Paz (2019). Invariant risk minimization.
 
     Examples
     --------

@@ -49,6 +49,11 @@ def random_sem(
     -------
     LinearSEM
 
+    See Also
+    --------
+    random_data : A model with interventions and data.
+    LinearSEM : A model with a graph of your own.
+
     Examples
     --------
     >>> sem = random_sem(9, degree=3, rng=0)
@@ -110,6 +115,11 @@ def random_data(
     Returns
     -------
     Sample
+
+    See Also
+    --------
+    random_sem : The model alone.
+    Scenario : The same settings, for `benchmark`.
 
     Examples
     --------

@@ -12,6 +12,16 @@ from invcausal._data.validators import read_number
 class Shift:
     """Add `by` to a node's noise.
 
+    Parameters
+    ----------
+    by : float
+        In the node's own units.
+
+    See Also
+    --------
+    Scale, Do : The other interventions.
+    LinearSEM.sample : Applies them.
+
     Examples
     --------
     >>> Shift(2.0)
@@ -30,6 +40,16 @@ class Scale:
 
     A `Shift` of the same node is not scaled, whichever is listed first.
 
+    Parameters
+    ----------
+    by : float
+        The factor.
+
+    See Also
+    --------
+    Shift, Do : The other interventions.
+    LinearSEM.sample : Applies them.
+
     Examples
     --------
     >>> Scale(1.5)
@@ -45,6 +65,18 @@ class Scale:
 @dataclass(frozen=True)
 class Do:
     """Cut a node's incoming edges and set it to `value`, plus noise of standard deviation `sd`.
+
+    Parameters
+    ----------
+    value : float
+        The node's new mean.
+    sd : float
+        Its new standard deviation. By default the node is constant.
+
+    See Also
+    --------
+    Shift, Scale : Interventions that keep the node's parents.
+    LinearSEM.sample : Applies them.
 
     Examples
     --------

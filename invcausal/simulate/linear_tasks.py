@@ -39,6 +39,14 @@ def unit_test_data(
     ShiftTask
         With ``train``, ``test``, ``oracle_train`` and ``oracle_test``, each ``(X, y, env)``.
 
+    See Also
+    --------
+    chain_data, colored_mnist : The other tasks of the IRM papers.
+
+    References
+    ----------
+    Aubin et al. (2021). Linear unit-tests for invariance discovery.
+
     Examples
     --------
     >>> task = unit_test_data("2s", rows=100, rng=0)

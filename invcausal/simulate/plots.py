@@ -30,6 +30,18 @@ def plot_benchmark(table: pd.DataFrame, *, alpha: float | None = 0.05) -> "Figur
     Returns
     -------
     matplotlib.figure.Figure
+
+    See Also
+    --------
+    benchmark : Makes the table.
+
+    Examples
+    --------
+    >>> import matplotlib.pyplot as plt
+    >>> from invcausal.simulate import Scenario, benchmark
+    >>> methods = {"all": lambda X, y, env: X.columns}
+    >>> figure = plot_benchmark(benchmark(methods, Scenario(p=4), runs=5, progress=False))
+    >>> plt.close(figure)
     """
     import matplotlib.pyplot as plt
 

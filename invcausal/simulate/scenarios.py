@@ -28,6 +28,11 @@ class Scenario:
         Each covariate x is observed as ``x + bend * x * |x| / std(x)``. The graph stays the same,
         but the target is no longer linear in its parents.
 
+    See Also
+    --------
+    benchmark : Runs methods on scenarios.
+    random_data : One problem of the family.
+
     Examples
     --------
     >>> [scenario.name for scenario in Scenario(p=5).vary(noise=["gaussian", "t5"])]

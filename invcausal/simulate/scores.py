@@ -30,6 +30,15 @@ class Score:
         True but not reported.
     false : tuple
         Reported but not true.
+
+    See Also
+    --------
+    score : Makes one.
+
+    Examples
+    --------
+    >>> score(["a"], ["a", "b"]).recall
+    0.5
     """
 
     found: tuple[Hashable, ...]
@@ -82,6 +91,11 @@ def score(
     ------
     ValueError
         If `found` has a name that the true graph lacks.
+
+    See Also
+    --------
+    benchmark : Scores methods on many problems.
+    invcausal.draw : Shows the same comparison as a picture.
 
     Examples
     --------

@@ -51,6 +51,10 @@ class Sample:
     sem : LinearSEM
         The model, from which more data can be drawn.
 
+    See Also
+    --------
+    score : Compares a method's answer with the sample's true parents.
+
     Examples
     --------
     >>> from invcausal.simulate import random_data
@@ -107,6 +111,11 @@ class LinearSEM:
     hidden : iterable of nodes
         Nodes to simulate but leave out of the data, besides those whose attribute ``hidden`` is
         true.
+
+    See Also
+    --------
+    random_sem : A model with a random graph.
+    Shift, Scale, Do : What an environment can do to a node.
 
     Examples
     --------
