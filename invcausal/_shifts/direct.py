@@ -61,7 +61,7 @@ def choose_direct_causes(
             break
         direct = odds > 0
         found = describe_mechanisms(evidence, list_parents(direct))
-    return odds, hidden.any(axis=0), found
+    return odds, np.asarray(hidden.any(axis=0)), found
 
 
 def _weigh(evidence: Evidence, pools: Pools, most: int, variables: Ints) -> tuple[Floats, Bools]:
