@@ -7,6 +7,7 @@ from pathlib import Path
 
 from benchmarks import (
     calibration,
+    cluster,
     interfaces,
     irm,
     jci,
@@ -34,7 +35,7 @@ SUITES = {
         search.wide,
         search.threads,
     ],
-    "scaling": [scaling.rows, scaling.environments, interfaces.interfaces],
+    "scaling": [scaling.rows, scaling.environments, interfaces.interfaces, cluster.cluster],
     "calibration": [
         calibration.true_set,
         calibration.laws,

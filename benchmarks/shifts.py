@@ -3,6 +3,7 @@
 import warnings
 from collections.abc import Callable, Hashable
 from functools import partial
+from pathlib import Path
 from typing import Any, NamedTuple
 
 import networkx as nx
@@ -38,9 +39,9 @@ class Study(NamedTuple):
 Method = Callable[[Study], nx.DiGraph]
 
 
-def _tunnel(settings: Settings) -> Study:
+def light_tunnel(folder: Path) -> Study:
     rows, edges, targets = (
-        pd.read_csv(settings.data / f"light_tunnel{part}")
+        pd.read_csv(folder / f"light_tunnel{part}")
         for part in (".csv.gz", "_graph.csv", "_targets.csv")
     )
     truth = nx.from_pandas_edgelist(edges, "cause", "effect", create_using=nx.DiGraph)
@@ -133,7 +134,7 @@ def tunnel(settings: Settings) -> Jobs:
         return "{:.3g} / {:.3g}".format(*np.mean(totals, axis=0))
 
     def measure(method: str) -> Row:
-        whole = _tunnel(settings)
+        whole = light_tunnel(settings.data)
         draws = [whole.subsample(100, seed) for seed in settings.seeds(6)]
         columns = {"tunnel": [whole], "tunnel, 100 rows": draws, "Sachs": [_sachs(settings)]}
         return {name: true_and_false(method, studies) for name, studies in columns.items()}
@@ -221,5 +222,5 @@ def shift_speed(settings: Settings) -> Jobs:
     yield row(100, "UT-IGSP", 2)
     if settings.data:
         labels = {"data": "light tunnel", "peer": "UT-IGSP"}
-        yield job(labels, measure, lambda: [_tunnel(settings)] * 3, "UT-IGSP")
+        yield job(labels, measure, lambda: [light_tunnel(settings.data)] * 3, "UT-IGSP")
     yield row(1000, None, 1)

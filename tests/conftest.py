@@ -23,5 +23,5 @@ def shared_data():
     """The folder of real data sets, which are not part of the project."""
     folder = Path(os.environ.get("INVCAUSAL_DATA", ROOT.parent / "shared" / "data"))
     if not folder.is_dir():
-        pytest.skip("the real data sets are not here")
+        pytest.skip("set INVCAUSAL_DATA to the folder of real data sets")
     return folder

@@ -3,6 +3,7 @@
 from pathlib import Path
 
 import nbformat
+import pandas as pd
 import pytest
 from nbclient import NotebookClient
 
@@ -16,6 +17,11 @@ assert broken.diagnose().environment == 3
 assert (result.parents, result.likely_parents) == (("score", "fcollege"),) * 2
 assert rejected.model_rejected and rejected.diagnose().kind == "level"
 assert "autocorrelation" in rejected.diagnose().summary()
+""",
+    "light_tunnel": """
+assert len(outcome.found) >= 28 and not outcome.false
+assert all(cause in leds for cause, _ in outcome.missed) and len(truth.edges) == 39
+assert result.model_rejected and result.likely_parents == ("red", "green", "blue")
 """,
     "three_methods": """
 false, recall = (table.pivot(index="scenario", columns="method", values=v).loc[list(scenarios)]
@@ -31,8 +37,19 @@ assert adapted.subset_ == ("dose", "marker")
 }
 
 
+@pytest.fixture
+def published_tunnel(shared_data, tmp_path):
+    """A folder with a file for each experiment, as the authors publish them."""
+    for name, rows in pd.read_csv(shared_data / "light_tunnel.csv.gz").groupby("env"):
+        rows.drop(columns="env").to_csv(tmp_path / f"uniform_{name}.csv", index=False)
+    return tmp_path
+
+
+@pytest.mark.slow
 @pytest.mark.parametrize("path", sorted(ROOT.glob("notebooks/*.ipynb")), ids=lambda path: path.stem)
-def test_notebook(path, monkeypatch):
+def test_notebook(path, monkeypatch, request):
+    if path.stem == "light_tunnel":
+        monkeypatch.setenv("INVCAUSAL_DATA", str(request.getfixturevalue("published_tunnel")))
     notebook = nbformat.read(path, 4)
     assert all(cell.execution_count for cell in notebook.cells if cell.cell_type == "code")
     notebook.cells.append(nbformat.v4.new_code_cell(STORIES[path.stem]))
