@@ -8,6 +8,7 @@ from invcausal._data.arrays import Bools, Floats, Ints
 from invcausal._data.moments import SEPARATE, WITHIN, Moments
 
 _RIDGE = 1e-6
+_MOST_COMPARED = 64
 
 
 class Mechanisms(NamedTuple):
@@ -31,16 +32,17 @@ def default_baseline(
     levels, spreads, fixed = found or Mechanisms(nothing, nothing, 0 * sizes)
     typical = np.median(sizes)
 
-    def changes(e: int) -> float:
-        """From environment e to the others. The logarithm counts more than it weighs."""
-        level, spread = ((own - own[e]) * np.sqrt(typical / 8) for own in (levels, spreads))
+    def changes(e: int) -> Floats:
+        """From each environment to this one. The logarithm counts more than it weighs."""
+        level, spread = ((own[e] - own) * np.sqrt(typical / 8) for own in (levels, spreads))
         # An intervention seldom takes noise away, so a fall of the spread by more than
         # about two standard errors counts twice.
-        return (
-            np.log1p(level**2).sum() + (np.log1p(spread**2) * np.where(spread < -0.7, 2, 1)).sum()
-        )
+        twice = np.where(spread < -0.7, 2, 1)
+        return (np.log1p(level**2) + np.log1p(spread**2) * twice).sum(axis=1)
 
-    distance = np.array([changes(e) for e in range(len(sizes))])
+    # Of very many environments, an even sample stands for the others, so that the work is linear.
+    order = np.argsort((levels**2 + spreads).sum(axis=1).round(6), kind="stable")
+    distance = np.sum([changes(e) for e in order[:: -(-len(order) // _MOST_COMPARED)]], axis=0)
     keys = (
         spreads.sum(axis=1).round(6),
         -sizes,
@@ -65,5 +67,6 @@ def mechanisms(moments: Moments, owners: Ints) -> Mechanisms:
     weights *= factor * np.sqrt(sizes.sum())
     squares = (weights @ moments.grams[SEPARATE:] * weights).sum(axis=2)
     varies = np.einsum("eii->ei", moments.grams[SEPARATE:])[:, kept] > 0
-    fixed = np.array([len(set(owners[kept]) - set(owners[kept[own]])) for own in varies])
+    members = owners[kept, None] == np.unique(owners[kept])
+    fixed = (~(varies @ members)).sum(axis=1)
     return Mechanisms(moments.means @ weights.T, np.log(squares / sizes[:, None] + 0.01) / 2, fixed)
