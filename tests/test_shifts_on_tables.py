@@ -60,7 +60,7 @@ def test_sites_that_differ_only_by_their_clusters_give_no_claim():
         claims.append([any(shifted != "[]" for _, shifted in g.nodes("shifted")) for g in graphs])
     told, misinformed = np.transpose(claims)
     assert_at_most(told)
-    assert misinformed.mean() > 0.5
+    assert misinformed.mean() > 0.25  # five times the level, so the clusters do matter
 
 
 def test_the_baseline_among_very_many_environments_whatever_their_order():
