@@ -118,8 +118,7 @@ def without_controls(data: Problem) -> Problem:
     values = absorber.residuals(data.values)
     values += np.average(data.values, axis=1, weights=data.weights)[:, None]
     if dependence := data.dependence:
-        stretches = dependence.groups // (dependence.lags + 1)
-        dependence = dependence._replace(absorbed=absorber.share_of(stretches))
+        dependence = dependence._replace(absorbed=absorber.share_of(dependence.stretches))
     return replace(data, values=values, controls=None, absorbed=leverage, dependence=dependence)
 
 

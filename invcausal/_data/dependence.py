@@ -27,6 +27,11 @@ class Dependence(NamedTuple):
         return max(groups * (1 - self.absorbed) - 1, 1.0)
 
     @property
+    def stretches(self) -> Ints:
+        """Each row's cluster, or its stretch of `lags + 1` times. These are nearly independent."""
+        return self.groups // (self.lags + 1)
+
+    @property
     def span(self) -> int:
         """The most rows that all may depend on each other."""
         sizes = np.bincount(self.groups, minlength=self.size)
@@ -74,7 +79,7 @@ def resample_groups(
     Each is replaced by one that begins and ends in the same environments. The rows come grouped by
     environment, and an environment that would be left with none keeps its own.
     """
-    blocks = dependence.groups // (dependence.lags + 1)
+    blocks = dependence.stretches
     by_block, sizes = np.argsort(blocks, kind="stable"), np.bincount(blocks)
     starts = np.cumsum(sizes) - sizes
     first, last = environments[by_block[starts]], environments[by_block[starts + sizes - 1]]

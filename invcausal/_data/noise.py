@@ -1,5 +1,6 @@
 """Stand-ins for the noise, from which to learn how the rows hang together."""
 
+from dataclasses import replace
 from typing import NamedTuple
 
 import numpy as np
@@ -7,6 +8,7 @@ import numpy as np
 from invcausal._data.absorption import without_controls
 from invcausal._data.arrays import Floats
 from invcausal._data.moments import unit_diagonal
+from invcausal._data.outcome import null_residuals
 from invcausal._data.problem import Problem
 
 _MOST_REGRESSORS = 100
@@ -16,34 +18,57 @@ _RIDGE = 1e-9
 class Noise(NamedTuple):
     """A row for the target, or without one for each column; centred in each environment.
 
-    A close effect of the target can hide its noise from the residual, but not from the target.
+    The true noise lies between the two. Regressing on an effect of the target removes some of it,
+    and not regressing on a cause adds to it.
     """
 
-    residuals: Floats  # on all the other columns, unless those are too many
+    residuals: Floats  # on all the other variables, unless those are too many
     targets: Floats
 
 
 def find_noise(data: Problem) -> Noise:
     """One regression within environments, free of the data's units."""
-    columns = scaled_columns(data)
-    first = data.starts[-1] if len(columns) > data.starts[-1] else 0
-    if len(columns) > min(_MOST_REGRESSORS, (data.rows - len(data.sizes)) / 3):
-        return Noise(columns[first:], columns[first:])
-    return Noise(residual_weights(columns @ columns.T)[first:] @ columns, columns[first:])
+    return noise_in(data, scaled_columns(data))
 
 
 def scaled_columns(data: Problem) -> Floats:
     """The columns without the controls, centred in each environment, with a range of about 1."""
-    values = without_controls(data).values
+    values = without_controls(_with_plain_outcome(data)).values
     halves = values.max(axis=1, keepdims=True) / 2 - values.min(axis=1, keepdims=True) / 2
     return centre(data, values * (0.5 / np.where(halves > 1e-300, halves, np.inf)))
 
 
-def residual_weights(gram: Floats) -> Floats:
-    """For each column, the weights on all that give its residual on the others."""
+def can_regress(data: Problem) -> bool:
+    """Whether the columns are few enough to be fitted together, at little cost."""
+    return len(data.values) <= min(_MOST_REGRESSORS, (data.rows - len(data.sizes)) / 3)
+
+
+def noise_in(data: Problem, columns: Floats) -> Noise:
+    """From columns like those of `scaled_columns`."""
+    variables = data.starts[-1]
+    targets = columns[variables:] if len(columns) > variables else columns
+    if not can_regress(data):
+        return Noise(targets, targets)
+    gram = columns @ columns.T
     correlation, factor = unit_diagonal(gram * (np.diag(gram) > 1e-18))
-    weights = np.linalg.inv(correlation + _RIDGE * np.eye(len(gram))) * factor
-    return weights / (np.diag(weights)[:, None] + 1e-300) * (factor > 0)[:, None]
+    inverse = np.linalg.inv(correlation[:variables, :variables] + _RIDGE * np.eye(variables))
+    if len(columns) > variables:
+        slopes = gram[variables:, :variables] * factor[:variables] @ inverse * factor[:variables]
+        return Noise(targets - slopes @ columns[:variables], targets)
+    weights = inverse * factor
+    weights *= ((factor > 0) / (np.diag(weights) + 1e-300))[:, None]
+    return Noise(weights @ columns, targets)
+
+
+def _with_plain_outcome(data: Problem) -> Problem:
+    """With numbers that can be averaged, where the outcome's own only stand for something."""
+    if data.outcome.survival is not None:
+        columns = null_residuals(*data.outcome.times_and_events(data.y))[None]
+    elif data.outcome.classes and len(data.values) == data.starts[-1] + 1:
+        columns = 1.0 * (data.y == np.arange(len(data.outcome.classes))[:, None])
+    else:
+        return data
+    return replace(data, values=np.vstack([data.values[:-1], columns]))
 
 
 def centre(data: Problem, columns: Floats) -> Floats:

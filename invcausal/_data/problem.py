@@ -37,6 +37,7 @@ class Problem:
     controls: Controls | None = None  # None once they are partialled out of `values`
     absorbed: Floats | None = None  # after that, each row's leverage in the fit on them
     blocks_of_time: bool = False  # the environments only cut one series into stretches
+    persistence: float = np.inf  # then, the most that dependence multiplies any set's variance by
     notes: tuple[str, ...] = ()  # what a summary must say of how the rows were treated
 
     def __post_init__(self) -> None:

@@ -8,7 +8,6 @@ import numpy as np
 from invcausal._data.arguments import Tables, gather
 from invcausal._data.arrays import Floats, Ints
 from invcausal._data.controls import read_controls
-from invcausal._data.dependence import Dependence
 from invcausal._data.environments import read_environments
 from invcausal._data.labels import Labels, encode
 from invcausal._data.messages import count, listing, warn
@@ -16,7 +15,7 @@ from invcausal._data.missing import naming_missing, require_finite
 from invcausal._data.outcome import Outcome, read_outcome, target_column
 from invcausal._data.problem import Problem, offsets
 from invcausal._data.sampling import order_rows, read_clusters, read_times, read_weights
-from invcausal._data.serial import in_time_order, with_detected_dependence
+from invcausal._data.serial import in_clusters, in_time_order, with_detected_dependence
 from invcausal._data.table import Table, read_table
 from invcausal._data.time_blocks import cut_into_blocks
 from invcausal._data.variables import interpret, numbers_in
@@ -92,16 +91,14 @@ def read_arguments(
         raise ValueError(f"y ({data.target!r}) is constant{where}, so there is nothing to explain.")
     if weights is not None:
         data = _with_weights(data, weights[order])
-    if clusters is not None:
-        dependence = Dependence(clusters.codes[order], len(clusters.levels), 0)
-        note = f"Rows may be dependent within each of {count(dependence.size, 'cluster')}."
-        data = replace(data, dependence=dependence, notes=(*data.notes, note))
-    elif times is not None and not independent:
-        data = in_time_order(data, times.codes[order])
-    elif not independent:
-        data = with_detected_dependence(data, tables)
     if times is not None and "env" not in tables:
         data = cut_into_blocks(data, times)
+    if clusters is not None:
+        data = in_clusters(data, clusters.codes[data.source_rows])
+    elif times is not None and not independent:
+        data = in_time_order(data, times.codes[data.source_rows])
+    elif not independent:
+        data = with_detected_dependence(data, tables)
     if kept is not None:
         data = replace(data, source_rows=np.flatnonzero(kept)[data.source_rows])
     return data, tables

@@ -7,11 +7,14 @@ import numpy as np
 
 from invcausal._data.arguments import Tables
 from invcausal._data.arrays import Floats, Ints
-from invcausal._data.dependence import Dependence
+from invcausal._data.dependence import Dependence, independent_sums
+from invcausal._data.design_effect import Cells
 from invcausal._data.messages import count
-from invcausal._data.noise import centre, find_noise
+from invcausal._data.moments import RANK_TOLERANCE
+from invcausal._data.noise import can_regress, centre, find_noise, noise_in, scaled_columns
 from invcausal._data.problem import Problem
 from invcausal._data.sorting import find_sorting
+from invcausal._data.steps import remove_steps
 
 DETECTED = "Neighbouring rows are dependent."
 
@@ -21,20 +24,40 @@ _WINDOWS = (2, 8, 32)
 _LEAST_RATIO = 1.1  # dependence that adds less to a variance does no harm
 _FEWEST_ROWS = 30
 _MOST_REACH = 20  # lags, for each unit of the design effect: a faint drift does not get them all
+_AMPLE_PARTS = 100  # with so many independent parts, a longer reach costs next to nothing
+
+
+def in_clusters(data: Problem, clusters: Ints) -> Problem:
+    """Allow for any dependence between the rows of one cluster."""
+    dependence = Dependence(clusters, int(clusters.max()) + 1, 0)
+    note = f"Rows may be dependent within each of {count(dependence.size, 'cluster')}. "
+    if len(data.sizes) > 1 and len(Cells.of(data, clusters).sizes) == len(data.sizes):
+        note += (
+            "No environment has more than one, so no change can be told from a cluster's own "
+            "effect. Drop cluster if it only repeats env."
+        )
+    else:
+        note += _caution(dependence)
+    return replace(data, dependence=dependence, notes=(*data.notes, note.strip()))
 
 
 def in_time_order(data: Problem, times: Ints) -> Problem:
     """Allow for dependence between rows of one time, and of times as close as the data suggest."""
     size = int(times.max()) + 1
-    noise = _tamed(data, find_noise(data).residuals)
-    by_time = np.array([np.bincount(times, own, size) for own in noise], float)
-    lags = _choose_lags(by_time)
+    whole = data.pooled() if data.blocks_of_time else data
+    columns, levels = scaled_columns(whole), 1
+    if data.blocks_of_time:
+        levels = remove_steps(columns[0 if can_regress(whole) else data.starts[-1] :], times)
+    noise = _tamed(whole, np.vstack(noise_in(whole, columns)))
+    lags = _choose_lags(np.array([np.bincount(times, own, size) for own in noise], float))
     if not lags and size == data.rows:
         note = "The residuals show no dependence over time, so the rows count as independent."
         return replace(data, notes=(*data.notes, note))
     reach = f"up to {count(lags, 'step')} apart in time" if lags else "within each time"
     dependence = Dependence(times, size, lags)
-    note = f"Rows may be dependent {reach}. {worth(dependence)}".strip()
+    note = f"Rows may be dependent {reach}. {_caution(dependence)}".strip()
+    if data.blocks_of_time and size == data.rows and data.weights is None and can_regress(whole):
+        data = replace(data, persistence=_most_persistence(columns, dependence, levels))
     return replace(data, dependence=dependence, notes=(*data.notes, note))
 
 
@@ -54,23 +77,55 @@ def with_detected_dependence(data: Problem, tables: Tables) -> Problem:
         return data
     if (sorting := find_sorting(data, tables)) is not None:
         suspect &= sorting.evidence(residuals) > plain
-    if not (lags := _choose_lags(both[: len(residuals)][suspect])):
+    series = both[: len(residuals)][suspect]
+    if not (lags := _choose_lags(series)):
         return data
+    # The tests compare the fit with and without an intercept for each environment.
+    contrasts = (find_noise(data.pooled()).residuals - residuals)[suspect]
+    lags = _choose_lags(series, _likeness(contrasts, data.source_rows // (lags + 1)))
     dependence = Dependence(data.source_rows, data.rows, lags)
     note = (
         f"{DETECTED} The tests allow for that, up to {count(lags, 'row')} apart. Pass cluster or "
         "time to say how they hang together, or cluster=False if they are independent. "
-        f"{worth(dependence)}"
+        f"{_caution(dependence)}"
     )
     return replace(data, dependence=dependence, detected=True, notes=(*data.notes, note.strip()))
 
 
-def worth(dependence: Dependence) -> str:
+def _caution(dependence: Dependence) -> str:
     """A warning if the independent parts of the data are very few."""
     parts = round(dependence.size / (dependence.lags + 1))
     if parts >= 10:
         return ""
     return f"That leaves about {parts} independent parts, so the tests have little power."
+
+
+def _most_persistence(columns: Floats, dependence: Dependence, levels: int) -> float:
+    """An upper 95% bound on the design effect of a mean, for any combination of the columns.
+
+    So it holds for the residuals of every set. `levels` were fitted to each column.
+    """
+    from scipy.special import chdtri
+
+    kept = 1 - levels * (dependence.lags + 1) / dependence.size
+    spreads, axes = np.linalg.eigh(columns @ columns.T)
+    varies = spreads > RANK_TOLERANCE * spreads[-1]
+    if kept < 0.5 or not varies.any():
+        return np.inf
+    sums = independent_sums(dependence, (axes[:, varies] / np.sqrt(spreads[varies])).T @ columns)
+    freedom = dependence.freedom * kept
+    largest = float(np.linalg.eigvalsh(sums @ sums.T)[-1])
+    return max(largest / kept, 1) * freedom / float(chdtri(freedom, 0.95))
+
+
+def _likeness(columns: Floats, stretches: Ints) -> float:
+    """The highest correlation, in any column, between two rows of a stretch; 1 if none varies."""
+    squares, sizes = (columns**2).sum(axis=1), np.bincount(stretches)
+    if not (varies := squares > 1e-18).any():
+        return 1.0
+    grouped = np.array([np.sum(np.bincount(stretches, own) ** 2) for own in columns[varies]])
+    pairs = float(sizes @ (sizes - 1)) / len(stretches)
+    return max(float((grouped / squares[varies]).max() - 1) / pairs, 0.0)
 
 
 def _tamed(data: Problem, columns: Floats) -> Floats:
@@ -100,11 +155,15 @@ def _evidence(series: Floats) -> Floats:
     return evidence
 
 
-def _choose_lags(series: Floats) -> int:
+def _choose_lags(series: Floats, likeness: float = 1.0) -> int:
     """How many lags Bartlett's weights should reach over, for the most persistent series.
 
     They miss a share of the variance of about the mean lag of the correlations, over that reach.
     The cube root balances this against the estimate's noise, as in Andrews (1991).
+
+    A long reach costs power. So it is given only as far as the dependence can sway a test, which
+    takes a `likeness` of neighbours in the test's contrast too. A slow drift does little harm if
+    the environments' rows are mixed.
     """
     length, lags = series.shape[1], 0.0
     sign = math.sqrt(_SIGN**2 + 2 * math.log(max(len(series), 1)))
@@ -114,7 +173,8 @@ def _choose_lags(series: Floats) -> int:
         correlations = _leading(covariances[1:] / covariances[0])
         mean_lag = np.average(np.arange(1, len(correlations) + 1), weights=correlations)
         reach = mean_lag * max(1.5 * (length / mean_lag) ** (1 / 3), 6)
-        lags = max(lags, min(reach, _MOST_REACH * (1 + 2 * correlations.sum())))
+        needed = _MOST_REACH * (1 + 2 * correlations.sum() * likeness)
+        lags = max(lags, min(reach, max(needed, length / _AMPLE_PARTS)))
     return min(round(lags), length // 4)
 
 
@@ -124,4 +184,5 @@ def _leading(correlations: Floats) -> Floats:
     lags = np.arange(1, len(totals) + 1)
     # The sum has stopped if going half as far again, and two lags more, does not add to it.
     ahead = totals[np.minimum(lags * 3 // 2 + 1, len(totals) - 1)]
-    return np.maximum(correlations[: np.argmax(ahead <= totals) + 1], 1e-300)
+    stopped = np.append(ahead[:-1] <= totals[:-1], True)
+    return np.maximum(correlations[: np.argmax(stopped) + 1], 1e-300)

@@ -79,7 +79,7 @@ def find_sorting(data: Problem, tables: Tables) -> Sorting | None:
     position = np.arange(data.rows) - np.repeat(first, np.diff(first, append=data.rows))
     if "y" in tables:
         of_y = keys[len(data.names) :][: len(tables["y"].columns)].any()
-        sorted_by = np.full(len(data.values) - data.starts[-1], of_y)
+        sorted_by = np.array([of_y])
     else:
         sorted_by = keys[data.owners]
     line = np.zeros(data.rows) if trend is None else trend / np.abs(trend).max()

@@ -29,6 +29,7 @@ KINDS = 6
 W_E, W_W, LEVERAGE, ONE_E, ONE_W, ONE_ONE = range(KINDS)
 
 _CEILING_LEVEL = 1e-3
+_LEAST_KEPT = 0.2  # of the noise, by the larger fit
 
 
 @routine
@@ -79,4 +80,9 @@ def find_ceilings(data: Problem) -> Floats:
     left = groups * (1 - dependence.absorbed) - fitted
     student = (stdtrit(np.maximum(left, 2), _CEILING_LEVEL / 2) / ndtri(_CEILING_LEVEL / 2)) ** 2
     factors = np.where(left > 2, student * groups / np.maximum(left, 2), np.inf)
-    return dependence.span * factors.max(axis=1)
+    # In one long series the factor can be measured, and is far below that of rows all alike.
+    kept = (1 - data.persistence * fitted / data.sizes).min(axis=1)
+    measured = np.where(
+        kept > _LEAST_KEPT, data.persistence / np.maximum(kept, _LEAST_KEPT), np.inf
+    )
+    return np.minimum(dependence.span * factors.max(axis=1), measured)
