@@ -149,6 +149,7 @@ def _weak_shift(seed: Any, rows: int) -> list[bool]:
     y = cause + rng.normal(size=rows)
     table = pd.DataFrame({"cause": cause, "u": rng.normal(size=rows), "y": y, "env": env})
     calls = [
+        (table, {"cluster": False, "test": "mean"}),
         (table, {"cluster": False}),
         (table, {}),
         (table.sort_values("y"), {}),
@@ -163,8 +164,9 @@ def _weak_shift(seed: Any, rows: int) -> list[bool]:
 
 
 def dependence_power(settings: Settings) -> Jobs:
-    """Independent rows and a weak shift: the share of runs that certify the cause."""
-    ways = "cluster=False", "default", "sorted by y", "sorted by x", "time", "clusters of 5"
+    """Independent rows and a weak shift: the share of runs that certify the cause. With
+    test='mean' the shift model contests nothing. The clusters are of 5 rows."""
+    ways = "test='mean'", "cluster=False", "default", "sorted by y", "sorted by x", "time", "clusters"
 
     def measure(rows: int) -> Row:
         runs = in_parallel(_weak_shift, settings.seeds(400, rows), rows)

@@ -6,7 +6,7 @@ from dataclasses import replace
 import numpy as np
 
 from invcausal._data.arguments import Tables
-from invcausal._data.arrays import Floats, Ints
+from invcausal._data.arrays import Bools, Floats, Ints
 from invcausal._data.dependence import Dependence, independent_sums
 from invcausal._data.design_effect import Cells
 from invcausal._data.messages import count
@@ -23,6 +23,7 @@ _PLAIN, _SIGN = 4.0, 1.9
 _WINDOWS = (2, 8, 32)
 _LEAST_RATIO = 1.1  # dependence that adds less to a variance does no harm
 _FEWEST_ROWS = 30
+_SAMPLE_ROWS, _SAMPLE_RUN = 16384, 256  # a long table is read in full only if a sample shows signs
 _MOST_REACH = 20  # lags, for each unit of the design effect: a faint drift does not get them all
 _AMPLE_PARTS = 100  # with so many independent parts, a longer reach costs next to nothing
 
@@ -30,15 +31,7 @@ _AMPLE_PARTS = 100  # with so many independent parts, a longer reach costs next 
 def in_clusters(data: Problem, clusters: Ints) -> Problem:
     """Allow for any dependence between the rows of one cluster."""
     dependence = Dependence(clusters, int(clusters.max()) + 1, 0)
-    note = f"Rows may be dependent within each of {count(dependence.size, 'cluster')}. "
-    if len(data.sizes) > 1 and len(Cells.of(data, clusters).sizes) == len(data.sizes):
-        note += (
-            "No environment has more than one, so no change can be told from a cluster's own "
-            "effect. Drop cluster if it only repeats env."
-        )
-    else:
-        note += _caution(dependence)
-    return replace(data, dependence=dependence, notes=(*data.notes, note.strip()))
+    return _declared(data, dependence, f"within each of {count(dependence.size, 'cluster')}")
 
 
 def in_time_order(data: Problem, times: Ints) -> Problem:
@@ -55,9 +48,19 @@ def in_time_order(data: Problem, times: Ints) -> Problem:
         return replace(data, notes=(*data.notes, note))
     reach = f"up to {count(lags, 'step')} apart in time" if lags else "within each time"
     dependence = Dependence(times, size, lags)
-    note = f"Rows may be dependent {reach}. {_caution(dependence)}".strip()
     if data.blocks_of_time and size == data.rows and data.weights is None and can_regress(whole):
         data = replace(data, persistence=_most_persistence(columns, dependence, levels))
+    return _declared(data, dependence, reach)
+
+
+def _declared(data: Problem, dependence: Dependence, reach: str) -> Problem:
+    caution = _caution(dependence)
+    if 1 < len(data.sizes) == len(Cells.of(data, dependence.groups).sizes):
+        caution = (
+            "No environment has more than one, so a change cannot be told from chance. Drop "
+            "cluster or time if it only repeats env."
+        )
+    note = f"Rows may be dependent {reach}. {caution}".strip()
     return replace(data, dependence=dependence, notes=(*data.notes, note))
 
 
@@ -68,16 +71,16 @@ def with_detected_dependence(data: Problem, tables: Tables) -> Problem:
     """
     if data.rows < _FEWEST_ROWS or not len(data.values):
         return data
-    residuals, targets = find_noise(data)
-    both = np.empty((2 * len(residuals), data.rows))
-    both[:, data.source_rows] = _tamed(data, np.vstack([residuals, targets]))
-    plain = math.sqrt(_PLAIN**2 + 2 * math.log(len(residuals)))
-    suspect = (_evidence(both) > plain).reshape(2, -1).any(axis=0)
+    if data.rows > 2 * _SAMPLE_ROWS and data.controls is None:
+        sample = _sample_of(data)
+        if not _look_at_neighbours(sample, _PLAIN - 1)[-1].any():
+            return data
+    residuals, series, suspect = _look_at_neighbours(data, _PLAIN)
     if not suspect.any():
         return data
     if (sorting := find_sorting(data, tables)) is not None:
-        suspect &= sorting.evidence(residuals) > plain
-    series = both[: len(residuals)][suspect]
+        suspect &= sorting.evidence(residuals) > _threshold(_PLAIN, len(residuals))
+    series = series[suspect]
     if not (lags := _choose_lags(series)):
         return data
     # The tests compare the fit with and without an intercept for each environment.
@@ -90,6 +93,28 @@ def with_detected_dependence(data: Problem, tables: Tables) -> Problem:
         f"{_caution(dependence)}"
     )
     return replace(data, dependence=dependence, detected=True, notes=(*data.notes, note.strip()))
+
+
+def _sample_of(data: Problem) -> Problem:
+    """Runs of neighbouring rows, spread evenly over the input."""
+    every = data.rows // _SAMPLE_ROWS
+    sample = data.take(np.flatnonzero(data.source_rows // _SAMPLE_RUN % every == 0))
+    sample = replace(sample, source_rows=sample.source_rows.argsort().argsort())
+    return sample.regrouped(sample.codes)  # without the environments that were missed
+
+
+def _look_at_neighbours(data: Problem, deviate: float) -> tuple[Floats, Floats, Bools]:
+    """The residuals; the same tamed and in the input's order; and which of them look dependent."""
+    residuals, targets = find_noise(data)
+    both = np.empty((2 * len(residuals), data.rows))
+    both[:, data.source_rows] = _tamed(data, np.vstack([residuals, targets]))
+    suspect = _evidence(both) > _threshold(deviate, len(residuals))
+    return residuals, both[: len(residuals)], np.logical_or(*suspect.reshape(2, -1))
+
+
+def _threshold(deviate: float, series: int) -> float:
+    """The normal deviate that is as unlikely in any of so many series as this one is in one."""
+    return math.sqrt(deviate**2 + 2 * math.log(max(series, 1)))
 
 
 def _caution(dependence: Dependence) -> str:
@@ -166,8 +191,7 @@ def _choose_lags(series: Floats, likeness: float = 1.0) -> int:
     the environments' rows are mixed.
     """
     length, lags = series.shape[1], 0.0
-    sign = math.sqrt(_SIGN**2 + 2 * math.log(max(len(series), 1)))
-    for own in series[_evidence(series) > sign]:
+    for own in series[_evidence(series) > _threshold(_SIGN, len(series))]:
         spectrum = np.abs(np.fft.rfft(own, 2 << length.bit_length())) ** 2
         covariances = np.fft.irfft(spectrum)[: length // 2]
         correlations = _leading(covariances[1:] / covariances[0])

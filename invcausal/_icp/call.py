@@ -52,15 +52,18 @@ def icp(
         The target. Here and below, a name picks a column of `X`, which is then no candidate.
     env : series, array, list, data frame or column names
         Each row's environment: any labels, or several columns whose combinations are the
-        environments. It may be left out if `time` is given.
+        environments. Good ones, such as sites or experiments, move the candidates but do not act
+        on `y` directly. It may be left out if `time` is given.
     controls : column names, or a table, optional
         Variables that are in every set, and are never parents. A categorical one may have any
-        number of levels. One that is also `env` or `cluster` is categorical.
+        number of levels. Numbers are taken as numbers, unless the control is also `env` or
+        `cluster`. With `env` as a control, each environment has its own intercept.
     cluster : labels, column name or False, optional
         Rows with one label may be dependent, such as the visits of one patient. With neither this
         nor `time`, neighbouring rows are checked for dependence. False declares them independent.
     time : numbers, dates or column name, optional
         Rows close in time may be dependent. Without `env`, stretches of time are compared.
+        With `cluster` too, only the rows of one cluster may be dependent.
     weights : numbers or column name, optional
         Survey weights: how many units each row stands for. Only their ratios matter.
     alpha : float
@@ -94,6 +97,44 @@ def icp(
     Returns
     -------
     ICPResult
+        Print it for a summary, which says what was found and what to try next. It has:
+
+        parents : tuple of names
+            The certified direct causes. Others may have been missed: a variable that is absent
+            here has not been shown to be no cause.
+        likely_parents : tuple of names
+            `parents`, and those that the shift model supports. They carry no guarantee.
+        probabilities, contested, shifted
+            From the shift model: each variable's chance of being a parent; those that it keeps
+            out of `parents`, with the reason; the environments that seem to act on `y` itself.
+        model_rejected : bool
+            No set is accepted, so an assumption fails and `parents` is empty. `diagnose()` looks
+            for the reason. If this is false and `parents` is empty, the environments differ too
+            little to single out a cause.
+        pvalues : dict
+            For each variable, that it is no parent.
+        confidence_intervals : dict
+            For each effect, in the data's units, from all accepted sets together. Their level is
+            at least ``1 - 1.5 * alpha``.
+        exact, undecided
+            Whether the search finished within its budget, and the variables left open if not.
+        accepted_sets, minimal_sets, parent_groups
+            The sets that passed; the smallest of them; groups that each hold at least one parent.
+        graph, to_frame(), plot(), refit()
+            A networkx graph; a table with a row for each variable; a picture; a statsmodels fit
+            of `y` on the parents.
+
+    See Also
+    --------
+    discover : The graph among all columns, with no target.
+    hidden_icp : Effects on `y` despite hidden confounders.
+    invariance_test : The test of one set.
+
+    References
+    ----------
+    Peters, Bühlmann and Meinshausen (2016). Causal inference by using invariant prediction:
+    identification and confidence intervals.
+    Pfister, Bühlmann and Peters (2019). Invariant causal prediction for sequential data.
 
     Examples
     --------
@@ -106,6 +147,16 @@ def icp(
     >>> marker = y + rng.normal(-3 * site, 1)
     >>> icp({"dose": dose, "marker": marker}, y, site).parents
     ('dose',)
+
+    The same as one table, in which each patient has two rows:
+
+    >>> table = {"dose": dose, "marker": marker, "y": y, "site": site}
+    >>> table["patient"] = np.arange(1000) // 2
+    >>> result = icp(table, "y", "site", cluster="patient")
+    >>> result.to_frame()[["variable", "role"]]
+      variable    role
+    0     dose  parent
+    1   marker   other
     """
     options = read_options(alpha, test, max_size, max_nodes, timeout, n_jobs, progress)
     data = read_problem(

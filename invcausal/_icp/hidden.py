@@ -30,7 +30,21 @@ _MOST_ROWS = 30
 
 @dataclass(frozen=True, repr=False, eq=False)
 class HiddenICPResult(Reported):
-    """The effects that `hidden_icp` estimated. Print it for a summary."""
+    """The effects that `hidden_icp` estimated. Print it for a summary.
+
+    Attributes
+    ----------
+    variables : tuple
+        The columns' names, or their positions for an array.
+    target : hashable
+        The name of `y`.
+    alpha : float
+        The level that was asked for.
+
+    See Also
+    --------
+    hidden_icp : Returns this, and has an example.
+    """
 
     variables: tuple[Hashable, ...]
     target: Hashable
@@ -109,8 +123,12 @@ class HiddenICPResult(Reported):
     def to_frame(self) -> "pd.DataFrame":
         """One row for each variable, in column order.
 
-        The columns are ``variable``, ``role`` ("parent" or "other"), ``coef``, ``pvalue``, and the
-        interval's ``low`` and ``high``. An effect that is not identified has a ``coef`` of NaN.
+        Returns
+        -------
+        pandas.DataFrame
+            The columns are ``variable``, ``role`` ("parent" or "other"), ``coef``, ``pvalue``, and
+            the interval's ``low`` and ``high``. An effect that is not identified has a ``coef`` of
+            NaN.
         """
         import pandas as pd
 
@@ -127,7 +145,17 @@ class HiddenICPResult(Reported):
         )
 
     def plot(self, *, truth: Any = None) -> "Figure":
-        """The graph beside a forest plot of the intervals. `truth` is as for `draw`."""
+        """The graph beside a forest plot of the intervals.
+
+        Parameters
+        ----------
+        truth : optional
+            As for `draw`.
+
+        Returns
+        -------
+        matplotlib.figure.Figure
+        """
         from invcausal._plotting.intervals import Effect, plot_with_intervals
 
         intervals: dict[Hashable, tuple[float, float]] = {}
@@ -234,6 +262,18 @@ def hidden_icp(
     Returns
     -------
     HiddenICPResult
+        It has each variable's `coef`, `confidence_intervals` and `pvalues`, and as `parents` those
+        with a clear effect. An infinite interval means that the environments do not identify that
+        effect. If `model_rejected`, no coefficients fit all environments.
+
+    See Also
+    --------
+    icp : Needs no linear shifts, but assumes that nothing hidden confounds `y`.
+
+    References
+    ----------
+    Rothenhäusler, Bühlmann and Meinshausen (2019). Causal Dantzig: fast inference in linear
+    structural equation models with hidden variables under additive interventions.
 
     Examples
     --------

@@ -27,6 +27,10 @@ class InvarianceResult:
         The set that was tested.
     notes : tuple of str
         How the rows were treated, if not as independent and of equal weight.
+
+    See Also
+    --------
+    invariance_test : Returns this, and has an example.
     """
 
     pvalue: float
@@ -36,8 +40,13 @@ class InvarianceResult:
     notes: tuple[str, ...] = ()
 
     def to_frame(self) -> "pd.DataFrame":
-        """A row for each ``variable`` of the set, with the set's ``pvalue``, ``test`` and
-        ``family``. The empty set has one row, with no variable."""
+        """One row for each variable of the set; for the empty set, one row with no variable.
+
+        Returns
+        -------
+        pandas.DataFrame
+            The columns are ``variable``, and the set's ``pvalue``, ``test`` and ``family``.
+        """
         import pandas as pd
 
         columns = {"pvalue": self.pvalue, "test": self.test, "family": self.family}
@@ -59,7 +68,27 @@ def invariance_test(
 ) -> InvarianceResult:
     """Test whether the law of `y` given all the columns of `X` is the same in every environment.
 
-    The arguments are those of `icp`, and `X` may have no columns.
+    Parameters
+    ----------
+    X : data frame, array or list, of shape (rows, variables)
+        The set to test. It may have no columns.
+    y, env, controls, cluster, time, weights, test, family, rng
+        As for `icp`.
+
+    Returns
+    -------
+    InvarianceResult
+        A small `pvalue` means that the set is not invariant: it lacks a cause of `y`, or holds an
+        effect of it, or an environment acts on `y` itself.
+
+    See Also
+    --------
+    icp : Runs this test on every subset of the columns.
+
+    References
+    ----------
+    Peters, Bühlmann and Meinshausen (2016). Causal inference by using invariant prediction:
+    identification and confidence intervals.
 
     Examples
     --------
@@ -73,12 +102,8 @@ def invariance_test(
     data = read_problem(
         X, y, env, controls=controls, cluster=cluster, time=time, weights=weights, family=family
     )
-    choice, everything = (
-        across_resolutions(choose_model(data, test, family, rng)),
-        range(len(data.names)),
-    )
+    choice = across_resolutions(choose_model(data, test, family, rng))
     check_columns(choice.source.data, choice.source.moments)
     model = choice.model
-    return InvarianceResult(
-        model.pvalue(everything), model.name, model.family.name, data.names, model.data.notes
-    )
+    pvalue = model.pvalue(range(len(data.names)))
+    return InvarianceResult(pvalue, model.name, model.family.name, data.names, model.data.notes)

@@ -31,6 +31,7 @@ class Inquiry:
     witness: Subset | None = None
     rounds: int = 0
     walks: int = 0
+    credit: float = 0.0  # the work that wandering was given, less the least that it takes
 
     @property
     def open(self) -> bool:
@@ -145,6 +146,9 @@ class Prover:
             each, nodes = min(work / piles, _TASK_WORK), budget.nodes / len(inquiries) / piles
             wandering = work * max(_WANDERING * 0.9**inquiry.rounds, _WANDERING / 4)
             walks = int(wandering / max(_TASK_WORK, bounds.step_work)) + 1
+            # Where one walk costs more than a round gives, it has to be saved up for.
+            walks *= inquiry.credit >= 0
+            inquiry.credit = min(inquiry.credit + wandering - walks * bounds.step_work, 0.0)
             for _ in range(walks):
                 arguments = origins, unwanted, inquiry.walks, wandering / walks
                 tasks.append(methodcaller("wander", inquiry.question, *arguments))

@@ -14,7 +14,7 @@ from invcausal._data.moments import WITHIN, Moments
 from invcausal._linalg.cholesky import cholesky
 from invcausal._linalg.jit import inlined, kernel
 from invcausal._models.mean.rows import BLOCK, MOST_LEVERAGE, Rows, add_leverage, new_block
-from invcausal._models.nested.statistics import INTERCEPTS
+from invcausal._models.nested.statistics import INTERCEPTS, SLOPES
 
 # The ridge is a hundredth of the rank tolerance, and the margin covers what it takes off.
 _RIDGE, RIDGE_MARGIN = 1e-12, 1.01
@@ -60,12 +60,24 @@ def describe_spaces(rows: Rows, moments: Moments, least_rss: float) -> Spaces:
     spaces = Spaces(rows, grams, grams.copy(), columns, leverage, np.empty(2), least_rss)
     _add_leverages(spaces, new_block(len(columns)), leverage)
     leverage *= RIDGE_MARGIN
+    # No entry of w has more than its leverage's share of sum(w**2). In the intercepts' part w is a
+    # combination of the columns and their environments' means, which says more if those are many.
+    shares = leverage.copy()
+    shares[INTERCEPTS] += rows.roots**2 * np.repeat(_leverage_of_means(rows), sizes)
     leverage += rows.roots**2 / np.repeat(rows.totals, sizes)
     np.minimum(leverage, 1, out=leverage)
-    # No entry of w has more than its leverage's share of sum(w**2).
-    highest = np.maximum.reduceat(leverage, rows.edges[:-1], axis=1)
-    spaces.hidden[:] = ((highest**4 + 1 / moments.rows) * highest).max(axis=1)
+    shares[SLOPES] = leverage[SLOPES]
+    highest, share = (
+        np.maximum.reduceat(own, rows.edges[:-1], axis=1) for own in (leverage, shares)
+    )
+    spaces.hidden[:] = ((highest**4 + 1 / moments.rows) * np.minimum(share, highest)).max(axis=1)
     return spaces
+
+
+def _leverage_of_means(rows: Rows) -> Floats:
+    """For each environment, a unit of weight's leverage in a regression on all columns' means."""
+    basis = np.linalg.qr(rows.means * np.sqrt(rows.totals)[:, None])[0]
+    return RIDGE_MARGIN * (basis**2).sum(axis=1) / rows.totals
 
 
 def stretch(spaces: Spaces, power: Floats | float) -> Floats:
