@@ -166,7 +166,15 @@ def _weak_shift(seed: Any, rows: int) -> list[bool]:
 def dependence_power(settings: Settings) -> Jobs:
     """Independent rows and a weak shift: the share of runs that certify the cause. With
     test='mean' the shift model contests nothing. The clusters are of 5 rows."""
-    ways = "test='mean'", "cluster=False", "default", "sorted by y", "sorted by x", "time", "clusters"
+    ways = (
+        "test='mean'",
+        "cluster=False",
+        "default",
+        "sorted by y",
+        "sorted by x",
+        "time",
+        "clusters",
+    )
 
     def measure(rows: int) -> Row:
         runs = in_parallel(_weak_shift, settings.seeds(400, rows), rows)
