@@ -17,6 +17,7 @@ from invcausal._data.environments import environment_table
 from invcausal._data.moments import compute_moments
 from invcausal._data.reading import read_system
 from invcausal._shifts import search, tasks
+from invcausal._shifts.candidates import Candidates
 from invcausal._shifts.evidence import sort_evidence
 from invcausal._shifts.knowledge import no_knowledge
 from invcausal._shifts.mechanisms import describe_mechanisms, list_parents
@@ -48,12 +49,18 @@ def evidence_of(data):
 def test_sampled_orders_agree_with_the_sum_over_all_orders(seed):
     found, _, knowledge = evidence_of(Scenario(3, environments=2, rows=40, degree=2)(seed))
     workers = tasks.Workers(Runner(Options(0.05), "sets"), Budget())
-    tables = search._score(found.evidence, knowledge, knowledge.allowed, {}, workers)
+    given = knowledge.required.copy()
+    given[2, 0] = seed % 2
+    free = knowledge.allowed & ~given & ~given.T
+    tables = search._score(found.evidence, Candidates(free, given), {}, workers)
     weights, edges = [], []
     for order in permutations(range(4)):
-        total, chances = 0.0, np.zeros((4, 4))
+        if given[2, 0] and order.index(0) < order.index(2):
+            continue
+        total, chances = 0.0, 1.0 * given
         for place, j in enumerate(order):
-            sets = [s for size in range(4) for s in combinations(order[:place], size)]
+            before = [i for i in order[:place] if free[i, j]]
+            sets = [s for size in range(4) for s in combinations(before, size)]
             entries = [sum(1 << list(tables.candidates[j]).index(i) for i in s) for s in sets]
             scores = tables.scores[tables.offsets[j] + np.array(entries)]
             total += logsumexp(scores)
@@ -62,7 +69,7 @@ def test_sampled_orders_agree_with_the_sum_over_all_orders(seed):
         weights.append(total)
         edges.append(chances)
     exact = np.tensordot(np.exp(weights - logsumexp(weights)), edges, 1)
-    sampled = edge_probabilities(tables, knowledge.required, 80, workers)
+    sampled = edge_probabilities(tables, 80, workers)
     np.testing.assert_allclose(sampled, exact, atol=0.2)
 
 

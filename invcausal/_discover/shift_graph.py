@@ -49,6 +49,9 @@ def shift_graph(
         graph.add_edge(data.names[i], data.names[j], **known)
 
     notes = [] if fitted.complete else ["The budget ended the search, so edges may be wrong"]
+    if fitted.tangled.any():
+        columns = count(int(fitted.tangled.sum()), "column")
+        notes.append(f"The graph is too dense around {columns} to direct the edges there")
     if not (fitted.moved > 1 - alpha).any():
         notes.append("The environments look alike, so they reveal no cause")
     elif not claimed.any() and associated.any():

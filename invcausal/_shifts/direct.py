@@ -1,5 +1,6 @@
 """From the likely parents to those that are more than a hidden common cause."""
 
+import math
 from functools import partial
 
 import numpy as np
@@ -7,7 +8,7 @@ import numpy as np
 from invcausal._data.arrays import Bools, Floats, Ints
 from invcausal._shifts.knowledge import Knowledge
 from invcausal._shifts.mechanisms import Mechanisms, by_variable, describe_mechanisms, list_parents
-from invcausal._shifts.rivals import Pools, weigh_rivals, with_noises
+from invcausal._shifts.rivals import HIDDEN_ODDS, Pools, Scratch, weigh_rivals, with_noises
 from invcausal._shifts.score import Evidence, new_work
 from invcausal._shifts.search import Searched
 from invcausal._shifts.tasks import Workers, highest, room_for, set_work
@@ -32,14 +33,17 @@ def choose_direct_causes(
     for _ in range(_MOST_PASSES):
         # A parent's noise depends on its own parents, so their rivals are weighed too.
         variables = np.flatnonzero(wanted | (likely | direct)[:, wanted].any(axis=1))
+        variables = variables[~searched.tangled[variables]]
         paths = direct.astype(np.float32) @ likely.astype(np.float32)
         stand_ins = highest(paths * (allowed & ~likely), _MOST_STAND_INS)
         pools = Pools._make(
             own.T.copy() for own in (required, likely & allowed & ~required, likely, stand_ins)
         )
         sizes = 2 * likely.sum(axis=0) + 2 * stand_ins.sum(axis=0)
-        sets = (sizes**3 // 4)[variables]
-        task = partial(_weigh, with_noises(evidence, found), pools, int(sizes.max()))
+        sets = (sizes**2 + 1)[variables]
+        task = partial(
+            _weigh, with_noises(evidence, found), pools, int(sizes[variables].max(initial=0))
+        )
         odds, hidden = np.where(direct, np.inf, -np.inf), np.zeros_like(likely)
         outcomes = workers.share(
             task, variables, sets * set_work(evidence, 0.6 * sizes)[variables], sets
@@ -56,8 +60,9 @@ def choose_direct_causes(
         moved = marginal > _SURE
         refuted = direct & (hidden & (moved @ undone.T) | moved @ (undone & large).T)
         allowed &= ~refuted
+        odds[direct & searched.tangled] = -math.log(HIDDEN_ODDS)  # as before the data
         odds[refuted], odds[required] = -np.inf, np.inf
-        if np.array_equal(odds > 0, direct):
+        if np.array_equal(odds > 0, direct) or workers.budget.spent:
             break
         direct = odds > 0
         found = describe_mechanisms(evidence, list_parents(direct))
@@ -67,13 +72,13 @@ def choose_direct_causes(
 def _weigh(evidence: Evidence, pools: Pools, most: int, variables: Ints) -> tuple[Floats, Bools]:
     size = len(pools.parents)
     odds, hidden = np.empty((len(variables), size)), np.empty((len(variables), size), bool)
-    scratch = np.empty(most, np.int64), np.empty((2, 2 * size), bool)
+    room = Scratch(np.empty(most, np.int64), np.empty((2, most)), np.empty((2, 2 * size), bool))
     weigh_rivals(
         evidence,
         new_work(evidence, room_for(evidence, most)),
         pools,
         variables,
-        *scratch,
+        room,
         odds,
         hidden,
     )

@@ -10,6 +10,7 @@ from invcausal._data.design_effect import independent_moments
 from invcausal._data.moments import Moments
 from invcausal._data.problem import Problem
 from invcausal._shifts.any_change import any_change_pvalue
+from invcausal._shifts.candidates import strangers
 from invcausal._shifts.direct import choose_direct_causes
 from invcausal._shifts.evidence import sort_evidence
 from invcausal._shifts.knowledge import Knowledge
@@ -30,6 +31,7 @@ class Shifts(NamedTuple):
     direct: Floats  # for a likely edge, the chance that it is more than a hidden common cause
     dependent: Floats  # the chance of an edge either way, or of a hidden common cause
     confounded: Bools  # by variable: it seems to share a hidden cause with another
+    tangled: Bools  # by variable: the graph is too dense around it for any claim
     moved: Floats  # by variable: the chance that an environment changes it or an ancestor
     changed: Floats  # (variables, environments): the chance that its mechanism is changed
     parents_moved: Floats  # likewise: how far its parents are from their usual place, from 0 to 1
@@ -77,10 +79,12 @@ def fit_shifts(
         probabilities = with_all = np.where(
             edges > 0.5, np.where(odds > 0, edges, direct), np.maximum(edges, direct)
         )
+        # A parent that found no place was never tried as a child.
+        assumed = searched.candidates.given & ~knowledge.required & (strangers(edges > 0.5) == 0)
+        unknown = assumed | (searched.tangled | searched.tangled[:, None]) & ~knowledge.required
+        probabilities[unknown] = probabilities[unknown].clip(max=0.5)
         if evidence.habits.level_drift > _RESTLESS:
-            probabilities = np.minimum(
-                probabilities, least_without_a_fold(searched, knowledge, workers)
-            )
+            probabilities = np.minimum(probabilities, least_without_a_fold(searched, workers))
 
     changed, firsts = by_variable(evidence, found.changed), evidence.starts[:-1]
     moved = (ancestry(edges > 0.5) * np.maximum(marginal, changed).max(axis=1)[:, None]).max(axis=0)
@@ -98,9 +102,10 @@ def fit_shifts(
         direct=direct[outward],
         dependent=np.minimum(edges + edges.T, 1)[outward],
         confounded=confounded[back],
+        tangled=searched.tangled[back],
         moved=np.minimum(moved[back], 1 - any_change_pvalue(data, moments)),
         changed=changed[by_environment],
         parents_moved=by_variable(evidence, np.nan_to_num(found.moved))[by_environment],
         coefficients=slopes[outward],
-        complete=searched.complete,
+        complete=not budget.spent,
     )

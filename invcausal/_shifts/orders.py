@@ -11,7 +11,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from invcausal._data.arrays import Bools, Floats, Ints
+from invcausal._data.arrays import Floats, Ints
 from invcausal._data.problem import offsets
 from invcausal._linalg.jit import kernel
 from invcausal._shifts.tables import Tables, weigh_subsets
@@ -22,28 +22,29 @@ _STUCK = 5.0  # a chain whose mean score is this far below the best one's has mi
 
 
 class Links(NamedTuple):
-    """For each variable, those that are its candidates or have it as one."""
+    """For each variable, those that may be its parents or its children."""
 
     starts: Ints
     others: Ints
     own_bits: Ints  # the other's bit among this one's candidates, or 0
     their_bits: Ints  # this one's bit among the other's
+    sides: Ints  # -1 if the other is given as a parent, 1 if as a child, and else 0
 
 
-def edge_probabilities(tables: Tables, required: Bools, rows: float, workers: Workers) -> Floats:
+def edge_probabilities(tables: Tables, rows: float, workers: Workers) -> Floats:
     """From several chains, each cooled from a temperature at which any order will do."""
     size, links = len(tables.counts), _link(tables)
     cooling = np.linspace(1, 0, int(_COOLING_SWEEPS * max(size / 10, 1) ** 0.7))
     temperatures = np.append(max(rows / 10, 10) ** cooling, np.ones(_KEPT_SWEEPS))
-    # A required parent starts before its child, and can then never be moved after it.
+    # A given parent starts before its child, and can then never be moved after it.
     depth = np.zeros(size)
-    while (depth != (deeper := (required * (depth[:, None] + 1)).max(axis=0))).any():
+    while (depth != (deeper := (tables.given * (depth + 1)).max(axis=1))).any():
         depth = deeper
     work = np.full(_CHAINS, len(temperatures) * (50.0 * size + 40 * len(links.others)))
     task = partial(_run_chains, tables, links, temperatures, depth)
     outcomes = workers.share(task, np.arange(_CHAINS), work, np.zeros(_CHAINS, np.int64))
     seen, means = map(np.concatenate, zip(*outcomes, strict=True))
-    kept, edges = seen[means > means.max() - _STUCK], np.zeros((size, size))
+    kept, edges = seen[means > means.max() - _STUCK], tables.given.T.astype(float, order="C")
     visits = np.bincount(kept.ravel(), minlength=len(tables.scores)) / (kept.size / size)
     weigh_subsets(tables, visits, edges)
     return edges
@@ -70,9 +71,10 @@ def _link(tables: Tables) -> Links:
     effect, bit = np.nonzero(np.arange(tables.candidates.shape[1]) < tables.counts[:, None])
     bits = np.zeros((variables, variables), np.int64)
     bits[effect, tables.candidates[effect, bit]] = 1 << bit
-    own, others = np.nonzero(bits | bits.T)
+    own, others = np.nonzero(bits | bits.T | tables.given | tables.given.T)
     starts = offsets(np.bincount(own, minlength=variables))
-    return Links(starts, others.copy(), bits[own, others], bits[others, own])
+    sides = tables.given[others, own].astype(np.int64) - tables.given[own, others]
+    return Links(starts, others.copy(), bits[own, others], bits[others, own], sides)
 
 
 @kernel
@@ -108,13 +110,16 @@ def _sample_orders(
                 while slot and places[others[order[slot - 1]]] > places[others[i]]:
                     order[slot], slot = order[slot - 1], slot - 1
                 order[slot] = i
-            entry, theirs = tables.offsets[j], 0.0
-            weights[0] = highest = totals[entry]
+            entry, theirs, misplaced = tables.offsets[j], 0.0, 0
+            for i in range(first, first + count):
+                misplaced += links.sides[i] < 0
+            weights[0] = highest = -math.inf if misplaced else totals[entry]
             for slot in range(count):
                 i = order[slot]
                 entry, their_entry = entry + links.own_bits[i], entries[others[i]]
                 theirs += totals[their_entry - links.their_bits[i]] - totals[their_entry]
-                weights[slot + 1] = totals[entry] + theirs
+                misplaced += links.sides[i]
+                weights[slot + 1] = -math.inf if misplaced else totals[entry] + theirs
                 highest = max(highest, weights[slot + 1])
             total, low = 0.0, 0.0
             for slot in range(count + 1):

@@ -22,6 +22,14 @@ HIDDEN_ODDS = 0.15  # of a hidden common cause against an edge, before the data
 _LOG_ODDS = math.log(HIDDEN_ODDS)
 
 
+class Scratch(NamedTuple):
+    """Room for the search among one variable's explanations."""
+
+    members: Ints
+    gains: Floats  # (2, members)
+    kept: Bools  # (2, variables and their noises)
+
+
 class Pools(NamedTuple):
     """What may explain each variable. Each is indexed by (effect, cause)."""
 
@@ -66,29 +74,40 @@ def with_noises(evidence: Evidence, found: Mechanisms) -> Evidence:
 
 
 @routine
-def _prune(evidence: Evidence, work: Work, j: int, members: Ints, fixed: int) -> tuple[float, int]:
+def _prune(
+    evidence: Evidence, work: Work, j: int, members: Ints, fixed: int, gains: Floats
+) -> tuple[float, int]:
     """Drop the least useful member while that is no loss, but never one of the first `fixed`.
 
-    Returns the score, and how many members are left.
+    Returns the score, and how many members are left. `gains` has two rows of scratch: what dropping
+    each member gains, and the size at which that was measured. A member seldom becomes less useful
+    when another goes, so only the highest gain is measured again, until none is positive.
     """
     variables, size = (len(evidence.starts) - 1) // 2, len(members)
-    noises = 0
-    for member in members:
-        noises += member >= variables
-    best = score_parents(evidence, work, j, members) + noises * _LOG_ODDS
+    gain, measured_at = gains[0], gains[1]
+    best = score_parents(evidence, work, j, members)
+    for place in range(size):
+        best += (members[place] >= variables) * _LOG_ODDS
+        gain[place], measured_at[place] = math.inf, 0
     while True:
-        weakest, last = -1, size - 1
-        for place in range(fixed, size):
-            prior = (noises - (members[place] >= variables)) * _LOG_ODDS
-            members[place], members[last] = members[last], members[place]
-            score = score_parents(evidence, work, j, members[:last]) + prior
-            members[place], members[last] = members[last], members[place]
-            if score >= best:
-                weakest, best = place, score
+        weakest, last, noises = -1, size - 1, 0
+        for place in range(size):
+            noises += members[place] >= variables
+            open_ = place >= fixed and (gain[place] >= 0 or measured_at[place] != size)
+            if open_ and (weakest < 0 or gain[place] > gain[weakest]):
+                weakest = place
         if weakest < 0:
             return best, size
-        noises -= members[weakest] >= variables
-        members[weakest], size = members[last], last
+        if measured_at[weakest] == size:
+            best += gain[weakest]
+            members[weakest], size = members[last], last
+            gain[weakest], measured_at[weakest] = gain[last], measured_at[last]
+        else:
+            prior = (noises - (members[weakest] >= variables)) * _LOG_ODDS
+            members[weakest], members[last] = members[last], members[weakest]
+            gain[weakest] = score_parents(evidence, work, j, members[:last]) + prior - best
+            members[weakest], members[last] = members[last], members[weakest]
+            measured_at[weakest] = size
 
 
 @inlined
@@ -102,14 +121,14 @@ def _append(members: Ints, size: int, marked: Bools, offset: int, skipped: int) 
 
 @routine
 def _best_without(
-    evidence: Evidence, work: Work, pools: Pools, j: int, skipped: int, members: Ints, kept: Bools
+    evidence: Evidence, work: Work, pools: Pools, j: int, skipped: int, room: Scratch, kept: Bools
 ) -> float:
     """The best score that does without one direct cause. `kept` marks that explanation's members.
 
     The search starts from the parents and their noises. If a parent is missing, it starts again
     with the stand-ins and their noises too.
     """
-    variables, best = len(kept) // 2, -math.inf
+    variables, best, members = len(kept) // 2, -math.inf, room.members
     lacking = skipped >= 0
     for i in range(variables):
         lacking |= pools.noises[j, i] and not (pools.parents[j, i] or pools.required[j, i])
@@ -122,7 +141,7 @@ def _best_without(
             size = _append(members, size, pools.stand_ins[j], variables, plain(-1))
         if attempt and size == first:
             break
-        score, size = _prune(evidence, work, j, members[:size], fixed)
+        score, size = _prune(evidence, work, j, members[:size], fixed, room.gains)
         if score > best:
             best = score
             for i in range(len(kept)):
@@ -138,25 +157,23 @@ def weigh_rivals(
     work: Work,
     pools: Pools,
     variables: Ints,
-    members: Ints,
-    kept: Bools,
+    room: Scratch,
     odds: Floats,
     hidden: Bools,
 ) -> None:
     """Choose each of these variables' direct causes, and put their log odds in a row of `odds`.
 
-    `evidence` comes from `with_noises`. `members` is scratch, and so are two rows of `kept`.
-    `hidden` marks the variables that share a hidden cause with each.
+    `evidence` comes from `with_noises`. `hidden` marks those that share a hidden cause with each.
     """
     for place, j in enumerate(variables):
-        chosen, other = kept[0], kept[1]
-        best = _best_without(evidence, work, pools, j, plain(-1), members, chosen)
+        chosen, other = room.kept[0], room.kept[1]
+        best = _best_without(evidence, work, pools, j, plain(-1), room, chosen)
         for attempt in range(3):  # a rival that wins takes the place of the first explanation
             winner = False
             fill(odds[place], -math.inf)
             for cause in range(odds.shape[1]):
                 if chosen[cause] and not pools.required[j, cause]:
-                    rival = _best_without(evidence, work, pools, j, cause, members, other)
+                    rival = _best_without(evidence, work, pools, j, cause, room, other)
                     odds[place, cause] = best - rival
                     if rival > best + 1e-6 and attempt < 2:
                         best, winner, chosen, other = rival, True, other, chosen

@@ -2,7 +2,7 @@
 
 A round scores the subsets of each variable's candidates, and samples orders. Then it measures the
 habits of the environments, and looks for parents that the candidates lack. The rounds end when
-neither alters anything.
+neither alters anything. If the graph proves dense, they start again from its sparsest order.
 """
 
 from functools import partial
@@ -12,6 +12,14 @@ import numpy as np
 
 from invcausal._data.arrays import Bools, Floats, Ints
 from invcausal._data.problem import offsets
+from invcausal._shifts.candidates import (
+    MOST_CANDIDATES,
+    Candidates,
+    crowded,
+    first_candidates,
+    next_candidates,
+    too_dense,
+)
 from invcausal._shifts.habits import differ, measure_habits
 from invcausal._shifts.knowledge import Knowledge
 from invcausal._shifts.mechanisms import (
@@ -24,58 +32,68 @@ from invcausal._shifts.mechanisms import (
 )
 from invcausal._shifts.orders import edge_probabilities
 from invcausal._shifts.score import Evidence, new_work
+from invcausal._shifts.sparse_order import sparsest_graph
 from invcausal._shifts.tables import Tables, fill_tables
 from invcausal._shifts.tasks import Workers, highest, room_for, set_work
 
-_MOST_CANDIDATES = 10
+MOST_PARENTS = 30  # more make it too slow to weigh each against a hidden cause
 _MOST_ROUNDS = 8
 _NEW_CANDIDATES = 2  # for each variable in a round
-_NEIGHBOUR = 3.0  # the z of a partial correlation that makes a first candidate
-_WEAK = 0.1  # two links whose relative strengths multiply to less make no candidate
 _PROMISING, _CLEAR = -2.0, 1.0  # the gain in score that makes a candidate, and makes one again
 _FOLDS = 10
 
-Scored = dict[tuple[int, bytes], tuple[Floats, Floats]]  # a variable's part of the tables
+Scored = dict[tuple[int, bytes, bytes], tuple[Floats, Floats]]  # a variable's part of the tables
 
 
 class Searched(NamedTuple):
     """The outcome of the last round. Edges are indexed by (cause, effect)."""
 
     evidence: Evidence  # with the habits that were learnt
-    candidates: Bools
+    candidates: Candidates
     probabilities: Floats
     mechanisms: Mechanisms  # given the parents that are more likely than not
-    complete: bool  # False if the budget ended the rounds
+    tangled: Bools  # by variable: the graph is too dense around it for its edges to be trusted
 
 
 def search_graphs(
-    evidence: Evidence, knowledge: Knowledge, affinity: Floats, workers: Workers
+    evidence: Evidence,
+    knowledge: Knowledge,
+    affinity: Floats,
+    workers: Workers,
+    most_candidates: int = MOST_CANDIDATES,
 ) -> Searched:
-    """The first candidates come from `affinity`."""
-    merit, scored = np.where(affinity > _NEIGHBOUR, affinity, 0.0), Scored()
-    tried = np.eye(len(merit), dtype=bool)
+    """The first candidates come from `affinity`. Only a variable with many parents gets more."""
+    candidates, scored = first_candidates(affinity, knowledge, most_candidates), Scored()
+    tried, tangled = np.eye(len(affinity), dtype=bool), np.zeros(len(affinity), bool)
+    restarted = False
     for number in range(_MOST_ROUNDS):
-        candidates = _choose(merit, knowledge)
-        tables = _score(evidence, knowledge, candidates, scored, workers)
-        edges = edge_probabilities(tables, knowledge.required, evidence.sizes.sum(), workers)
+        tables = _score(evidence, candidates, scored, workers)
+        edges = edge_probabilities(tables, evidence.sizes.sum(), workers)
         parents = list_parents(edges > 0.5)
         found = describe_mechanisms(evidence, parents)
-        if workers.budget.spent or number == _MOST_ROUNDS - 1:
+        if workers.budget.spent or tangled.all() or number == _MOST_ROUNDS - 1:
             break
+        if not restarted and crowded(edges > 0.5):
+            sparsest, tangled = sparsest_graph(evidence, workers.budget)
+            tangled |= too_dense(sparsest)
+            new, restarted = np.zeros_like(sparsest), True
+            candidates = next_candidates(sparsest.astype(float), new, knowledge, most_candidates)
+            continue
         if differ(habits := measure_habits(found, evidence.habits), evidence.habits):
             evidence, scored = evidence._replace(habits=habits), Scored()
-        tried |= candidates
-        wanted = knowledge.allowed & ~candidates & ~ancestry(edges > 0.5).T
+        offered = candidates.free | candidates.given
+        tried |= offered
+        wanted = knowledge.allowed & ~offered & ~ancestry(edges > 0.5).T
         gains = _try_additions(evidence, parents, wanted, workers)
         new = highest(np.where(tried & (gains < _CLEAR), 0, gains - _PROMISING), _NEW_CANDIDATES)
-        adjacent = edges + edges.T
-        merit = np.where(adjacent > 0.01, adjacent, 0) + 0.6 * (new | new.T) + 0.3 * new
-        if scored and not (new & _choose(merit, knowledge)).any():
+        following = next_candidates(edges, new, knowledge, most_candidates)
+        if scored and not (new & following.free).any():
             break
-    return Searched(evidence, candidates, edges, found, not workers.budget.spent)
+        candidates = following
+    return Searched(evidence, candidates, edges, found, tangled | (parents.counts > MOST_PARENTS))
 
 
-def least_without_a_fold(searched: Searched, knowledge: Knowledge, workers: Workers) -> Floats:
+def least_without_a_fold(searched: Searched, workers: Workers) -> Floats:
     """Each edge's least probability, when a tenth of the environments, or one, is left out."""
     evidence, least = searched.evidence, searched.probabilities
     folds = np.arange(len(evidence.sizes)) % _FOLDS
@@ -83,36 +101,20 @@ def least_without_a_fold(searched: Searched, knowledge: Knowledge, workers: Work
         kept = evidence._replace(
             counted=evidence.counted * (folds != fold), pooled=evidence.grams @ (folds != fold)
         )
-        tables = _score(kept, knowledge, searched.candidates, Scored(), workers)
-        least = np.minimum(
-            least, edge_probabilities(tables, knowledge.required, evidence.sizes.sum(), workers)
-        )
+        tables = _score(kept, searched.candidates, Scored(), workers)
+        least = np.minimum(least, edge_probabilities(tables, evidence.sizes.sum(), workers))
     return least
 
 
-def _choose(merit: Floats, knowledge: Knowledge) -> Bools:
-    """The variables of highest merit. Places that are left go to the neighbours of those: an edge
-    can hide behind a common child whose effect cancels it."""
-    strength = (merit / (merit.max(axis=0) + 1e-300)).astype(np.float32)
-    further = (strength @ strength).round(4)
-    merit = np.where(merit > 0, 1e3 + merit.round(6), further * (further > _WEAK))
-    return (
-        highest(merit * knowledge.allowed + 1e9 * knowledge.required, _MOST_CANDIDATES)
-        | knowledge.required
-    )
-
-
-def _score(
-    evidence: Evidence, knowledge: Knowledge, chosen: Bools, scored: Scored, workers: Workers
-) -> Tables:
+def _score(evidence: Evidence, candidates: Candidates, scored: Scored, workers: Workers) -> Tables:
     """The tables for these candidates. `scored` keeps their parts from one round to the next."""
-    table, counts = list_parents(chosen)
-    bits = np.take_along_axis(knowledge.required.T, table, 1) << np.arange(table.shape[1])
-    tables = Tables(table, counts, bits.sum(axis=1), offsets(1 << counts), *np.empty((2, 0)))
-    keys = [(j, table[j, :count].tobytes()) for j, count in enumerate(counts.tolist())]
+    table, counts = list_parents(candidates.free)
+    given = candidates.given.T.copy()
+    tables = Tables(table, counts, given, offsets(1 << counts), *np.empty((2, 0)))
+    keys = [(j, table[j, :n].tobytes(), given[j].tobytes()) for j, n in enumerate(counts.tolist())]
     missing = np.array([j for j, key in enumerate(keys) if key not in scored], np.int64)
     sets = 1 << counts[missing]
-    works = sets * set_work(evidence, counts / 2)[missing] / 2
+    works = sets * set_work(evidence, counts / 2 + given.sum(axis=1))[missing] / 2
     for filled in workers.share(partial(_fill, evidence, tables), missing, works, sets):
         scored.update({keys[j]: own for j, own in filled.items()})
     scores, totals = map(np.concatenate, zip(*map(scored.__getitem__, keys), strict=True))
@@ -124,7 +126,7 @@ def _fill(evidence: Evidence, tables: Tables, variables: Ints) -> dict[int, tupl
     own = offsets(1 << tables.counts[variables])
     starts[variables] = own[:-1]
     tables = tables._replace(offsets=starts, scores=np.empty(own[-1]), totals=np.empty(own[-1]))
-    most = tables.candidates.shape[1]
+    most = tables.candidates.shape[1] + int(tables.given[variables].sum(axis=1).max(initial=0))
     work = new_work(evidence, room_for(evidence, most))
     fill_tables(evidence, work, tables, variables, np.empty(most, np.int64))
     parts = zip(variables.tolist(), map(slice, own[:-1].tolist(), own[1:].tolist()), strict=True)

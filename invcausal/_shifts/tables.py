@@ -6,7 +6,7 @@ Subset s of variable j holds its candidate b for each bit b of s, and is entry o
 import math
 from typing import NamedTuple
 
-from invcausal._data.arrays import Floats, Ints
+from invcausal._data.arrays import Bools, Floats, Ints
 from invcausal._data.moments import RANK_TOLERANCE
 from invcausal._linalg.cholesky import cholesky
 from invcausal._linalg.jit import inlined, kernel, plain
@@ -21,7 +21,7 @@ class Tables(NamedTuple):
 
     candidates: Ints  # (variables, most)
     counts: Ints  # how many each variable has
-    required: Ints  # the bits of those that must be parents
+    given: Bools  # by (effect, cause): further parents, which every subset has
     offsets: Ints
     scores: Floats
     totals: Floats  # the logarithm of the sum of exp(score) over the subset's own subsets
@@ -65,10 +65,13 @@ def fill_tables(
     for size in evidence.sizes:
         rows += size
     for j in variables:
-        count, required, candidates = tables.counts[j], tables.required[j], tables.candidates[j]
+        count, candidates, given = tables.counts[j], tables.candidates[j], 0
+        for cause in range(len(tables.counts)):
+            members[given] = cause
+            given += tables.given[j, cause]
         scores, totals = tables.scores[tables.offsets[j] :], tables.totals[tables.offsets[j] :]
         for s in range(1 << count):
-            size = 0
+            size = given
             for bit in range(count):
                 members[size] = candidates[bit]
                 size += s >> bit & 1
@@ -77,12 +80,10 @@ def fill_tables(
             for bit in range(count):
                 first = starts[candidates[bit]]
                 varies = rows * evidence.within[first] > _IDLE * evidence.overall[first]
-                if s >> bit & ~required >> bit & 1 and varies:
+                if s >> bit & 1 and varies:
                     gain = rows * (totals[s ^ 1 << bit] - totals[s])
                     idle, least = (bit, gain) if gain < least else (idle, least)
-            if s & required != required:
-                scores[s] = 2 * IMPOSSIBLE
-            elif idle >= 0:
+            if idle >= 0:
                 slopes = (starts[j + 1] - starts[j]) * (
                     starts[candidates[idle] + 1] - starts[candidates[idle]]
                 )

@@ -95,6 +95,8 @@ def explain_target(
 
 def _doubt(fitted: Shifts, j: int) -> str:
     """Why variable j may be no parent; empty if it is likely to be one."""
+    if fitted.tangled[[j, -1]].any():
+        return ""  # the model has no opinion
     if fitted.with_all[j, -1] > _LIKELY:
         tied = fitted.direct[j, -1] <= _LIKELY and fitted.confounded[-1]
         return "the target has a hidden cause, which may explain this link too" if tied else ""

@@ -56,7 +56,7 @@ def room_for(evidence: Evidence, parents: int) -> int:
     return int(np.sort(np.diff(evidence.starts))[::-1][: parents + 1].sum())
 
 
-def highest(merit: np.ndarray, most: int) -> Bools:
+def highest(merit: np.ndarray, most: int | Ints) -> Bools:
     """In each column, up to so many of the highest positive entries."""
     ranks = np.argsort(np.argsort(-merit, axis=0, kind="stable"), axis=0)
     return (ranks < most) & (merit > 0)
