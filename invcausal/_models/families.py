@@ -145,7 +145,7 @@ class Cox(Family):
 
     def notes(self, data: Problem) -> list[str]:
         events = count(int(self.as_given(data)[:, 1].sum()), "event")
-        return [f"The model is Cox's, for the log hazard, with {events} and Efron's rule for ties."]
+        return [f"The model is Cox's, for the log hazard, with {events}."]
 
     def as_given(self, data: Problem) -> Floats:
         return data.outcome.times_and_events(data.y).T

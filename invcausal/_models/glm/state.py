@@ -27,8 +27,10 @@ class Events(NamedTuple):
     The members of a stratum go back in time, so those at risk are the first so many.
     """
 
-    places: Ints = np.zeros(0, np.int64)  # among the members
-    last: Ints = np.zeros(0, np.int64)  # the place of the last event that is tied with it
+    rows: Ints = np.zeros(0, np.int64)
+    ties: Ints = np.zeros(1, np.int64)  # tie t has the events ties[t]:ties[t + 1]
+    grouped: Ints = np.zeros(0, np.int64)  # the ties that have a hazard of their own
+    last: Ints = np.zeros(0, np.int64)  # among the members, the place of its tie's last event
     before: Ints = np.zeros(0, np.int64)  # the place before the first of those
     last_share: Floats = np.zeros(0)  # of the running total at `last`, in the event's risk set
     before_share: Floats = np.zeros(0)
@@ -98,7 +100,7 @@ def new_fit(likelihood: Likelihood, design: Design, columns: int) -> Fit:
     coefficients[:, -1] = likelihood.null_intercept
     predictor, residual, variance, change = aligned(4, predictors + 1, rows)
     predictor[-1] = 0.0
-    vectors = {BINOMIAL: 0, POISSON: 0, MULTINOMIAL: predictors + 2}.get(likelihood.law, 8)
+    vectors = {BINOMIAL: 0, POISSON: 0, MULTINOMIAL: predictors + 2}.get(likelihood.law, 9)
     exact = np.flatnonzero(likelihood.comparisons.cases <= MOST_EXACT_CASES)
     longest = np.diff(likelihood.strata.edges)[exact].max(initial=0)
     table = np.empty((longest + 2, 2, MOST_EXACT_CASES + 1))

@@ -1,8 +1,12 @@
-"""Cox's partial likelihood, with Efron's rule for ties and a baseline hazard for each stratum.
+"""Cox's partial likelihood, with a baseline hazard for each stratum.
 
 A row's residual is its martingale residual, and its variance is its expected number of events.
-By Efron's rule, the l-th of d tied events finds l/d of each of them gone from the risk set. So its
-risk is a blend of two running totals: with all of them, and with none.
+
+A few tied events follow Efron's rule: the l-th of d finds l/d of each of them gone from the risk
+set. So its risk is a blend of two running totals, with all of them and with none. That rule is
+biased where much of the risk set goes at once, which would look like a change of mechanism. So
+many tied events are taken as grouped times (Prentice and Gloeckler): a row has its event there with
+chance 1 - exp(-hazard * exp(predictor)), and that hazard is maximised out.
 """
 
 from typing import NamedTuple
@@ -15,13 +19,20 @@ from invcausal._linalg.jit import routine, spliced
 from invcausal._linalg.vectors import exp, fill
 from invcausal._models.glm.state import COX, Events, Likelihood, Scores, Strata
 
+# From so many tied events on, their own hazard is known well enough to be maximised out.
+LEAST_GROUPED = 8
+_MOST_STEPS = 100
+
 
 class _Parts(NamedTuple):
     """The vectors of `Scores.kept`."""
 
     risk: Floats  # by row: its weight times exp(predictor)
-    reciprocal: Floats  # by event: of its risk set's total risk
-    means: Floats  # by event: of a direction, over its risk set
+    at_risk: Floats  # by event: the total risk that it is set against
+    hazard: Floats  # by event: its share of the baseline hazard at its time
+    observed: Floats  # by event: what it adds to its row's residual
+    curvature: Floats  # by event: what it adds to its row's variance
+    means: Floats  # by event: how far the log hazard makes up for a direction
     by_row: Floats  # scratch
     by_event: Floats
     running: Floats  # scratch, by member
@@ -37,11 +48,13 @@ def cox_likelihood(
     rows = members[places]
     opens = np.ones(len(places), bool)
     opens[1:] = (np.diff(times[rows]) != 0) | (np.diff(groups[rows]) != 0)
-    tie, firsts = np.cumsum(opens) - 1, places[opens]
-    tied, first = np.bincount(tie)[tie], firsts[tie]
-    gone = (places - first) / tied
+    tie, ties = np.cumsum(opens) - 1, np.append(np.flatnonzero(opens), len(rows))
+    tied, first = np.diff(ties)[tie], places[opens][tie]
+    gone = np.where(tied < LEAST_GROUPED, (places - first) / tied, 1.0)
     table = Events(
-        places=places,
+        rows=rows,
+        ties=ties,
+        grouped=np.flatnonzero(np.diff(ties) >= LEAST_GROUPED),
         last=first + tied - 1,
         before=np.maximum(first - 1, 0),
         last_share=1 - gone,
@@ -54,30 +67,30 @@ def cox_likelihood(
 @spliced
 def _parts(scores: Scores) -> _Parts:
     kept = scores.kept
-    return _Parts(kept[0], kept[1], kept[2], kept[3], kept[4], kept[5])
+    return _Parts(kept[0], kept[1], kept[2], kept[3], kept[4], kept[5], kept[6], kept[7], kept[8])
 
 
 @routine
 def _sum_at_risk(likelihood: Likelihood, by_row: Floats, running: Floats, out: Floats) -> None:
-    """For each event, the sum of a vector over its risk set."""
+    """For each event, the sum of a vector over its risk set; if grouped, over the survivors."""
     strata, events = likelihood.strata, likelihood.events
     for s in range(len(strata.edges) - 1):
         total = 0.0
         for m in range(strata.edges[s], strata.edges[s + 1]):
             running[m] = total = total + by_row[strata.members[m]]
-    for e in range(len(events.places)):
-        out[e] = events.last_share[e] * running[events.last[e]]
-        out[e] += events.before_share[e] * running[events.before[e]]
+    for e in range(len(events.rows)):
+        with_all, with_none = running[events.last[e]], running[events.before[e]]
+        out[e] = events.last_share[e] * with_all + events.before_share[e] * with_none
 
 
 @routine
 def _sum_exposed(likelihood: Likelihood, by_event: Floats, running: Floats, out: Floats) -> None:
-    """For each row, the sum of a vector over the events at which it was at risk."""
+    """For each row, the sum of a vector over the events whose sums it is in."""
     strata, events = likelihood.strata, likelihood.events
     fill(running, 0.0)
-    for e in range(len(events.places)):
+    for e in range(len(events.rows)):
         running[events.last[e]] += events.last_share[e] * by_event[e]
-    for e in range(len(events.places)):
+    for e in range(len(events.rows)):
         running[events.before[e]] += events.before_share[e] * by_event[e]
     for s in range(len(strata.edges) - 1):
         total = 0.0
@@ -86,19 +99,54 @@ def _sum_exposed(likelihood: Likelihood, by_event: Floats, running: Floats, out:
 
 
 @routine
+def _fit_grouped(likelihood: Likelihood, parts: _Parts, first: int, stop: int) -> None:
+    """The hazard at which these events' scores balance the survivors'.
+
+    With x its cumulative hazard, an event's score is x / (exp(x) - 1). That is convex and falls,
+    so Newton's method rises to the root from below.
+    """
+    rows, survivors = likelihood.events.rows[first:stop], parts.at_risk[first]
+    observed, curvature = parts.observed[first:], parts.curvature[first:]
+    weights, relative, total, risk = parts.by_event, parts.running, 0.0, 0.0
+    for e in range(len(rows)):
+        weights[e] = likelihood.weights[rows[e]]
+        relative[e] = parts.risk[rows[e]] / weights[e]
+        total, risk = total + weights[e], risk + parts.risk[rows[e]]
+        observed[e] = 0.0
+    # With no survivor to compare them with, the events say nothing.
+    hazard = total / (survivors + risk / 2) if survivors > 0 else 0.0
+    for _ in range(_MOST_STEPS if survivors > 0 else 0):
+        score, information = -hazard * survivors, hazard * survivors
+        for e in range(len(rows)):
+            x = min(hazard * relative[e], 200.0)
+            share = x / (exp(x) - 1) if x > 1e-4 else 1 - x / 2 + x * x / 12
+            observed[e], curvature[e] = weights[e] * share, weights[e] * share * (share + x - 1)
+            score, information = score + observed[e], information + curvature[e]
+        if score < 1e-10 * information:
+            break
+        hazard *= 1 + score / information
+    fill(parts.hazard[first:stop], hazard / len(rows))
+
+
+@routine
 def scores(likelihood: Likelihood, scores: Scores) -> None:
     parts, weights, events = _parts(scores), likelihood.weights, likelihood.events
     predictor, residual, variance = scores.predictor[0], scores.residual[0], scores.variance[0]
     for i in range(len(weights)):
         parts.risk[i] = weights[i] * exp(predictor[i])
-    _sum_at_risk(likelihood, parts.risk, parts.running, parts.reciprocal)
-    for e in range(len(events.places)):
-        parts.reciprocal[e] = 1 / (parts.reciprocal[e] + 1e-300)
-        parts.by_event[e] = events.weights[e] * parts.reciprocal[e]
-    _sum_exposed(likelihood, parts.by_event, parts.running, variance)
+    _sum_at_risk(likelihood, parts.risk, parts.running, parts.at_risk)
+    for e in range(len(events.rows)):
+        parts.hazard[e] = events.weights[e] / parts.at_risk[e]
+        parts.observed[e] = weights[events.rows[e]]
+    for tie in events.grouped:
+        _fit_grouped(likelihood, parts, events.ties[tie], events.ties[tie + 1])
+    _sum_exposed(likelihood, parts.hazard, parts.running, variance)
     for i in range(len(weights)):
         variance[i] *= parts.risk[i]
-        residual[i] = weights[i] * likelihood.y[i] - variance[i]
+        residual[i] = -variance[i]
+    for e in range(len(events.rows)):
+        residual[events.rows[e]] += parts.observed[e]
+        variance[events.rows[e]] += parts.curvature[e]
 
 
 @routine
@@ -106,27 +154,37 @@ def information(likelihood: Likelihood, scores: Scores, direction: Floats, out: 
     parts, events, variance = _parts(scores), likelihood.events, scores.variance[0]
     for i in range(len(out)):
         out[i] = parts.risk[i] * direction[i]
-    _sum_at_risk(likelihood, out, parts.running, parts.means)
-    for e in range(len(events.places)):
-        parts.means[e] *= parts.reciprocal[e]
-        parts.by_event[e] = events.weights[e] * parts.reciprocal[e] * parts.means[e]
+    _sum_at_risk(likelihood, out, parts.running, parts.by_event)
+    for e in range(len(events.rows)):
+        parts.means[e] = parts.by_event[e] / parts.at_risk[e]
+    for tie in events.grouped:
+        moved, total = 0.0, 1e-300
+        for e in range(events.ties[tie], events.ties[tie + 1]):
+            own = parts.curvature[e] * direction[events.rows[e]]
+            moved += parts.hazard[e] * parts.by_event[e] + own
+            total += parts.hazard[e] * parts.at_risk[e] + parts.curvature[e]
+        fill(parts.means[events.ties[tie] : events.ties[tie + 1]], moved / total)
+    for e in range(len(events.rows)):
+        parts.by_event[e] = parts.hazard[e] * parts.means[e]
     _sum_exposed(likelihood, parts.by_event, parts.running, out)
     for i in range(len(out)):
         out[i] = variance[i] * direction[i] - parts.risk[i] * out[i]
+    for tie in events.grouped:
+        for e in range(events.ties[tie], events.ties[tie + 1]):
+            out[events.rows[e]] -= parts.curvature[e] * parts.means[e]
 
 
 @routine
 def add_influence(likelihood: Likelihood, scores: Scores, direction: Floats, out: Floats) -> None:
     """These are Lin and Wei's score residuals."""
-    parts, events, first = _parts(scores), likelihood.events, 0
+    parts, events = _parts(scores), likelihood.events
     information(likelihood, scores, direction, parts.by_row)
     for i in range(len(out)):
         out[i] -= parts.by_row[i]
-    while first < len(events.places):
-        stop, expected = first + events.last[first] - events.places[first] + 1, 0.0
+    for tie in range(len(events.ties) - 1):
+        first, stop, expected = events.ties[tie], events.ties[tie + 1], 0.0
         for e in range(first, stop):
             expected += parts.means[e] / (stop - first)
         for e in range(first, stop):
-            i = likelihood.strata.members[events.places[e]]
-            out[i] += likelihood.weights[i] * (direction[i] - expected)
-        first = stop
+            i = events.rows[e]
+            out[i] += (parts.observed[e] + parts.curvature[e]) * (direction[i] - expected)
