@@ -177,4 +177,4 @@ def _notes(data: Problem, answer: Answer) -> list[str]:
             f" Only sets of up to {count(options.max_size or 0, 'variable')} were considered "
             f"(max_size), which assumes that {data.target} has no more parents."
         )
-    return [note, *data.notes, *model.family.notes(data)]
+    return [note, *model.data.notes, *model.family.notes(data)]

@@ -19,6 +19,7 @@ import numpy as np
 from numba import config, njit
 from numba.core import event
 from numba.core.caching import FunctionCache
+from numba.extending import overload
 
 Function = TypeVar("Function", bound=Callable[..., Any])
 
@@ -110,3 +111,19 @@ def inlined(function: Function) -> Function:
 def spliced(function: Function) -> Function:
     """A routine with one caller. Compiled as part of it, its callees are optimised once less."""
     return _jit(function, no_cpython_wrapper=True, inline="always")
+
+
+def by_class(routines: dict[type, Any]) -> Callable[..., Any]:
+    """One of several routines, picked by the class of the first field of their first argument.
+
+    Both are named tuples. A caller is compiled for each class it meets, with just its routine.
+    """
+
+    def chosen(*arguments: Any) -> Any:
+        return routines[type(arguments[0][0])](*arguments)
+
+    @overload(chosen, jit_options=cast(Any, _OPTIONS), strict=False)
+    def _compiled(*types: Any) -> Any:
+        return routines[types[0][0].instance_class].py_func
+
+    return chosen

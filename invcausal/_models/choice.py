@@ -60,7 +60,7 @@ def _build(data: Problem, test: TestOption, family: Family, rng: Any) -> Model:
             f"(X, y, env) that returns a p-value; got {test!r}."
         )
     if not family.additive:
-        from invcausal._models.glm.model import choose_glm
+        from invcausal._models.glm.invariance import choose_glm
 
         return choose_glm(data, family, test)
     if regressor:

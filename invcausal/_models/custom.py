@@ -10,12 +10,19 @@ from joblib import wrap_non_picklable_objects
 
 from invcausal._data.arrays import Floats, Ints
 from invcausal._data.problem import Problem
+from invcausal._models.factors import fit_controls
 from invcausal._models.families import Family
 from invcausal._models.rowwise import RowwiseModel, log_of
 
 
 class CustomModel(RowwiseModel):
-    """Calls `function(X, y, env)` for each set, on fresh arrays in the input's row order."""
+    """Calls `function(X, y, env)` for each set, on fresh arrays in the input's row order.
+
+    Controls are partialled out of a numeric target and the columns. For any other they follow the
+    set's columns.
+    """
+
+    handles_sampling = False
 
     def __init__(self, data: Problem, family: Family, function: Callable[..., Any]) -> None:
         super().__init__(data, family)
@@ -31,10 +38,10 @@ class CustomModel(RowwiseModel):
         data = self.data
         order = np.argsort(data.source_rows)
         codes, y = data.codes, self.family.as_given(data)
-        result = np.empty(len(sets))
+        result, controls = np.empty(len(sets)), fit_controls(data, None).columns
         for i, padded in enumerate(sets):
             variables = sorted(padded[padded >= 0].tolist())
-            X = data.values[data.columns(variables)].T[order]
+            X = np.vstack([data.values[data.columns(variables)], controls]).T[order]
             outcome = self.function(X, y[order], codes[order])
             result[i] = read_pvalue(outcome, self.name, f"the set {list(data.named(variables))}")
         return log_of(result)

@@ -36,9 +36,9 @@ def absorbed_factor(data: Problem, stratifies: bool) -> int | None:
     return finest if stratifies or counts[finest] > min(FEW_LEVELS, data.rows**0.5) else None
 
 
-def fit_controls(data: Problem, stratifies: bool) -> FittedControls:
-    """Absorb `absorbed_factor`, and with it any factor that is constant within its levels."""
-    controls, absorbed = data.controls, absorbed_factor(data, stratifies)
+def fit_controls(data: Problem, absorbed: int | None) -> FittedControls:
+    """Absorb one factor or none, and with it any that is constant within its levels."""
+    controls = data.controls
     if controls is None:
         return FittedControls(None, np.empty((0, data.rows)), [])
     groups = None
@@ -52,9 +52,9 @@ def fit_controls(data: Problem, stratifies: bool) -> FittedControls:
         later = np.flatnonzero(np.bincount(codes))[1:]
         if len(later) >= _MOST_INDICATORS:
             raise ValueError(
-                f"The control {name!r} has {len(later) + 1:,} levels, and another has as many or "
-                f"more. This kind of outcome allows only one of more than {_MOST_INDICATORS} "
-                "levels. Merge levels, or combine the two into one."
+                f"The control {name!r} has {len(later) + 1:,} levels. This kind of outcome allows "
+                f"only one control of more than {_MOST_INDICATORS} levels, and none with your own "
+                "test. Merge levels, or combine such controls into one."
             )
         blocks.append(codes == later[:, None])
         labels += [f"{name}[{levels[code]}]" for code in later]

@@ -5,7 +5,7 @@ from functools import cached_property
 
 import numpy as np
 
-from invcausal._data.arrays import Floats, Ints
+from invcausal._data.arrays import Bools, Floats, Ints
 from invcausal._linalg.vectors import aligned
 from invcausal._models.protocol import Chunk, Model, Scan
 
@@ -29,11 +29,16 @@ class RowwiseModel(Model):
     def scan(
         self, chunk: Chunk, alpha: float, max_size: int, best: Floats, spare: float = np.inf
     ) -> Scan:
-        log_ps = self.log_ps(chunk.fixed)
-        lacks = np.ones((len(log_ps), len(best)), bool)
+        lacks, cut = np.ones((len(chunk.fixed), len(best)), bool), self.to_log_p(alpha)
         lacks[:, :-1] = ~chunk.holds(len(best) - 1)[0]
-        found = np.where(lacks, log_ps[:, None], -np.inf).max(axis=0)
-        return Scan((log_ps > self.to_log_p(alpha))[:, None], np.maximum(best, found))
+        log_ps = self.deciding_log_ps(chunk.fixed, cut, lacks, best)
+        found = np.where(lacks, log_ps[:, None], -np.inf).max(axis=0, initial=-np.inf)
+        return Scan((log_ps > cut)[:, None], np.maximum(best, found))
+
+    def deciding_log_ps(self, sets: Ints, cut: float, lacks: Bools, best: Floats) -> Floats:
+        """`log_ps`, but any value will do that leaves a set below `cut` and below each record in
+        `best` that it competes for, if the true one does."""
+        return self.log_ps(sets)
 
     @cached_property
     def standardised(self) -> Floats:

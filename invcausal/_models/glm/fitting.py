@@ -8,7 +8,7 @@ from invcausal._linalg.cholesky import cholesky, solve
 from invcausal._linalg.jit import kernel, routine
 from invcausal._linalg.vectors import add_products, dot, fill
 from invcausal._models.glm.laws.choice import apply_information, take_scores
-from invcausal._models.glm.state import MULTINOMIAL, Design, Fit, Likelihood
+from invcausal._models.glm.state import Design, Fit, Likelihood
 from invcausal._models.mean.rows import BLOCK
 
 _MOST_STEPS = 200
@@ -36,7 +36,7 @@ def _add_information(likelihood: Likelihood, design: Design, fit: Fit, width: in
     """A row at a time, from the residuals' response to each parameter."""
     hessian, rows = fit.hessian, len(likelihood.y)
     # The parameters of a law with strata include the intercept.
-    first = 0 if likelihood.law == MULTINOMIAL else 1
+    first = 1 if len(likelihood.strata.members) else 0
     for k in range(likelihood.predictors):
         variance = fit.scores.variance[k]
         for i in range(first, width):

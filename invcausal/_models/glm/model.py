@@ -1,9 +1,8 @@
-"""Models with a link, and their tests."""
+"""A model with a link: its fits, residuals and intervals."""
 
 from collections.abc import Sequence
 from functools import cached_property
 from statistics import NormalDist
-from typing import Any
 
 import numpy as np
 
@@ -14,19 +13,18 @@ from invcausal._data.moments import Moments, compute_moments
 from invcausal._data.problem import Problem
 from invcausal._linalg.vectors import aligned
 from invcausal._models.effects import list_effects, most_columns
-from invcausal._models.factors import FEW_LEVELS, FittedControls, fit_controls
-from invcausal._models.families import Binomial, Family
+from invcausal._models.factors import FEW_LEVELS, FittedControls, absorbed_factor, fit_controls
 from invcausal._models.glm import state
 from invcausal._models.glm.fitting import fit_one
 from invcausal._models.glm.likelihoods import effective_weights, likelihood_of
+from invcausal._models.glm.ratio import RatioTest, most_ratio_columns, new_ratio_test
 from invcausal._models.glm.state import Design, Fit, Likelihood
-from invcausal._models.glm.statistics import new_working, score_log_ps, welch_log_ps
 from invcausal._models.glm.wald import Variance, describe_contrasts, wald_intervals
 from invcausal._models.protocol import Chunk
 from invcausal._models.rowwise import RowwiseModel
 
 # The work for a row, in a set of no columns and for each column, beyond that of a logistic fit.
-_LAW_WORK = {state.ORDINAL: (15, 4), state.COX: (15, 5), state.CONDITIONAL: (100, 50)}
+_LAW_WORK = {state.Cuts: (25, 5), state.Events: (25, 6), state.Comparisons: (160, 80)}
 
 
 class GLMModel(RowwiseModel):
@@ -45,11 +43,15 @@ class GLMModel(RowwiseModel):
 
     @cached_property
     def controls(self) -> FittedControls:
-        return fit_controls(self.data, self.family.stratifies)
+        return fit_controls(self.data, absorbed_factor(self.data, self.family.stratifies))
 
     @cached_property
     def design(self) -> Design:
-        columns, controls = self.data.starts[-1], self.controls.columns
+        """The environments' indicators lie before the controls, for the likelihood ratio test."""
+        columns, controls = self.data.starts[-1], list(self.controls.columns)
+        shared = 1 + len(controls)
+        if self.ratio_columns >= 0:
+            controls[:0] = 1.0 * (self.data.codes == np.arange(1, len(self.data.sizes))[:, None])
         # Padding to whole cache lines keeps every row's vector loads aligned.
         padded = aligned(columns + len(controls) + 1, -(-self.data.rows // 8) * 8)
         padded[:, self.data.rows :], padded[-1] = 0.0, 1.0
@@ -58,7 +60,13 @@ class GLMModel(RowwiseModel):
         values[:columns] *= self.moments.scale[:-1, None]
         for own, control in zip(values[columns:], controls, strict=True):
             own[:] = (control - control.mean()) / np.ptp(control) if np.ptp(control) else 0.0
-        return Design(padded, self.data.starts, 1 + len(controls))
+        return Design(padded, self.data.starts, shared)
+
+    @cached_property
+    def ratio_columns(self) -> int:
+        """The widest set that the likelihood ratio test applies to; negative if none."""
+        shared = 1 + len(self.controls.columns)
+        return most_ratio_columns(self.data, self.tested, shared, self.moments)
 
     @cached_property
     def tested(self) -> Likelihood:
@@ -96,6 +104,12 @@ class GLMModel(RowwiseModel):
         columns = most_columns(self.data, sets, np.empty(0, np.int64))
         return state.new_fit(likelihood, self.design, columns)
 
+    def new_ratio_test(self, sets: Ints) -> RatioTest:
+        """Room for the likelihood ratio tests of these sets."""
+        columns = most_columns(self.data, sets, np.empty(0, np.int64))
+        arguments = self.data, self.tested, self.design, self.moments
+        return new_ratio_test(*arguments, columns, self.ratio_columns)
+
     def residuals(self, variables: Sequence[int]) -> tuple[Floats, Floats]:
         return self._residuals_of(variables, 0)
 
@@ -111,11 +125,11 @@ class GLMModel(RowwiseModel):
         likelihood, rows = self.tested, self.data.rows
         width = 1 + size * self.data.widths.mean() if size else 1
         fitted, predictors = width + len(self.controls.columns), likelihood.predictors
-        by_row = 5 * (0.5 + 0.1 * fitted + 0.015 * fitted**2)
+        by_row = 25 + 3 * fitted + 0.15 * fitted**2
         work = 1000 + rows * by_row + len(self.data.sizes) * (300 + 20 * width**2)
         if predictors > 1:
             work = (predictors + 1) * work + 0.05 * rows * (predictors * fitted) ** 2
-        at_least, by_column = _LAW_WORK.get(likelihood.law, (5, 2))
+        at_least, by_column = _LAW_WORK.get(type(likelihood.law), (5, 2))
         return work + len(likelihood.strata.members) * (at_least + by_column * fitted)
 
     def intervals(
@@ -156,67 +170,6 @@ class GLMModel(RowwiseModel):
 
     def _on_design(self, contrasts: Floats) -> Floats:
         """Contrasts of the problem's columns, as contrasts of the design's."""
-        return np.pad(contrasts[:, :-1], ((0, 0), (0, self.design.shared)))
-
-
-class ScoreModel(GLMModel):
-    """The mean test: score tests of equal intercepts and of equal slopes.
-
-    With unordered classes, each class's scores are tested in turn.
-    """
-
-    name = "mean"
-
-    @property
-    def comparisons(self) -> int:
-        return max(len(self.data.outcome.classes), 1)
-
-    def log_ps(self, sets: Ints) -> Floats:
-        return self._log_ps_by_class(sets).min(axis=1)
-
-    def residuals(self, variables: Sequence[int]) -> tuple[Floats, Floats]:
-        """With unordered classes, those of the class that is furthest from invariance."""
-        worst = 0
-        if self.tested.predictors > 1:
-            worst = int(self._log_ps_by_class(Chunk.of([variables]).fixed).argmin())
-        return self._residuals_of(variables, worst)
-
-    def _log_ps_by_class(self, sets: Ints) -> Floats:
-        likelihood = self.tested
-        fit = self.new_fit(likelihood, sets)
-        working = new_working(self.partialled, self.design, len(fit.columns) - self.design.shared)
-        log_ps = np.empty((len(sets), likelihood.predictors + (likelihood.predictors > 1)))
-        score_log_ps(likelihood, self.design, fit, working, self.family.dispersion, sets, log_ps)
-        return log_ps
-
-
-class ClassicBinomialModel(GLMModel):
-    """R's test for a binary target: Welch's, on y less its fitted probability."""
-
-    name = "classic"
-
-    @property
-    def comparisons(self) -> int:
-        return len(self.data.sizes) - 1
-
-    def log_ps(self, sets: Ints) -> Floats:
-        fit, log_ps = self.new_fit(self.tested, sets), np.empty(len(sets))
-        welch_log_ps(self.tested, self.design, fit, self.data.edges, sets, log_ps)
-        return log_ps
-
-
-def choose_glm(data: Problem, family: Family, test: Any) -> GLMModel:
-    """The model that the option `test` means for this family."""
-    if test in ("auto", "linear", "mean", "nonlinear"):
-        return ScoreModel(data, family)
-    if test == "classic" and isinstance(family, Binomial):
-        if data.weights is not None or data.dependence is not None:
-            raise ValueError(
-                "test='classic' needs independent rows of equal weight. Use the default test, or "
-                "pass cluster=False and no weights."
-            )
-        return ClassicBinomialModel(data, family)
-    raise ValueError(
-        f"test={test!r} compares the laws of residuals, and for a {family.name} target those "
-        "differ with X even when the model is invariant. Use test='auto' or 'nonlinear'."
-    )
+        return np.pad(
+            contrasts[:, :-1], ((0, 0), (0, len(self.design.values) - self.data.starts[-1]))
+        )

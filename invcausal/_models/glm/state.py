@@ -1,14 +1,12 @@
 """What the kernels of a likelihood read, and the room that they work in."""
 
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from invcausal._data.arrays import Floats, Ints
 from invcausal._linalg.vectors import aligned
 from invcausal._models.mean.rows import new_block
-
-BINOMIAL, POISSON, MULTINOMIAL, ORDINAL, COX, CONDITIONAL = range(6)
 
 # The conditional likelihood is exact for a stratum with at most so many cases, or non-cases.
 MOST_EXACT_CASES = 24
@@ -21,41 +19,61 @@ class Strata(NamedTuple):
     edges: Ints = np.zeros(1, np.int64)  # stratum s owns members[edges[s]:edges[s + 1]]
 
 
+class Canonical(NamedTuple):
+    """The logistic or the log-linear law."""
+
+    counts: bool
+
+
+class Classes(NamedTuple):
+    """The multinomial law."""
+
+    number: int
+
+
+class Cuts(NamedTuple):
+    """The proportional odds law, which has a cut between each two neighbouring classes."""
+
+    number: int
+
+
 class Events(NamedTuple):
     """For Cox's model, each event, with those that are tied next to each other.
 
     The members of a stratum go back in time, so those at risk are the first so many.
     """
 
-    rows: Ints = np.zeros(0, np.int64)
-    ties: Ints = np.zeros(1, np.int64)  # tie t has the events ties[t]:ties[t + 1]
-    grouped: Ints = np.zeros(0, np.int64)  # the ties that have a hazard of their own
-    last: Ints = np.zeros(0, np.int64)  # among the members, the place of its tie's last event
-    before: Ints = np.zeros(0, np.int64)  # the place before the first of those
-    last_share: Floats = np.zeros(0)  # of the running total at `last`, in the event's risk set
-    before_share: Floats = np.zeros(0)
-    weights: Floats = np.zeros(0)  # the mean of the tied events'
+    rows: Ints
+    ties: Ints  # tie t has the events ties[t]:ties[t + 1]
+    grouped: Ints  # the ties that have a hazard of their own
+    last: Ints  # among the members, the place of its tie's last event
+    before: Ints  # the place before the first of those
+    last_share: Floats  # of the running total at `last`, in the event's risk set
+    before_share: Floats
+    weights: Floats  # the mean of the tied events'
 
 
 class Comparisons(NamedTuple):
     """For the conditional likelihood, the cases that each stratum sets against its other rows."""
 
-    cases: Ints = np.zeros(0, np.int64)  # how many; they are the stratum's first members
-    predictors: Ints = np.zeros((0, 2), np.int64)  # a case's log odds are one less the other
-    weights: Floats = np.zeros(0)
+    cases: Ints  # how many; they are the stratum's first members
+    predictors: Ints  # a case's log odds are one less the other
+    weights: Floats
 
 
 class Likelihood(NamedTuple):
     """An outcome and its law."""
 
-    law: int
+    law: Any  # one of the five classes above, which decides what a kernel is compiled with
     y: Floats
     weights: Floats
     predictors: int = 1  # how many linear predictors a row has
     null_intercept: float = 0.0
     strata: Strata = Strata()
-    events: Events = Events()
-    comparisons: Comparisons = Comparisons()
+
+    @property
+    def counts(self) -> bool:
+        return isinstance(self.law, Canonical) and self.law.counts
 
 
 class Scores(NamedTuple):
@@ -100,9 +118,10 @@ def new_fit(likelihood: Likelihood, design: Design, columns: int) -> Fit:
     coefficients[:, -1] = likelihood.null_intercept
     predictor, residual, variance, change = aligned(4, predictors + 1, rows)
     predictor[-1] = 0.0
-    vectors = {BINOMIAL: 0, POISSON: 0, MULTINOMIAL: predictors + 2}.get(likelihood.law, 9)
-    exact = np.flatnonzero(likelihood.comparisons.cases <= MOST_EXACT_CASES)
-    longest = np.diff(likelihood.strata.edges)[exact].max(initial=0)
+    law, longest = likelihood.law, 0
+    vectors = {Canonical: 0, Classes: predictors + 2}.get(type(law), 9)
+    if isinstance(law, Comparisons):
+        longest = np.diff(likelihood.strata.edges)[law.cases <= MOST_EXACT_CASES].max(initial=0)
     table = np.empty((longest + 2, 2, MOST_EXACT_CASES + 1))
     return Fit(
         columns=np.zeros(width, np.int64),

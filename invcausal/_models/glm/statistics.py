@@ -12,19 +12,34 @@ from typing import NamedTuple
 
 import numpy as np
 
-from invcausal._data.arrays import Floats, Ints
+from invcausal._data.arrays import Bools, Floats, Ints
 from invcausal._data.dependence import INDEPENDENT
 from invcausal._data.moments import POOLED, SEPARATE, WITHIN
 from invcausal._data.problem import Problem
 from invcausal._linalg.factor import Factor, new_factor, push, restart
-from invcausal._linalg.jit import kernel, routine
+from invcausal._linalg.jit import kernel, plain, routine, spliced
 from invcausal._linalg.vectors import aligned, dot, fill
 from invcausal._models.classic.scan import welch_log_p
 from invcausal._models.glm.fitting import fit_set
+from invcausal._models.glm.laws.choice import take_deviance
+from invcausal._models.glm.ratio import LOG_WORTH_FITTING, RatioTest, ratio_log_p
 from invcausal._models.glm.state import Design, Fit, Likelihood
 from invcausal._models.mean.rows import Rows, add_gram, inflation_of
-from invcausal._models.mean.sandwich import LOG_SHARES, Room, new_room, placed_log_p
-from invcausal._models.nested.statistics import Statistics, new_statistics
+from invcausal._models.mean.sandwich import (
+    LOG_SHARES,
+    Room,
+    discount_for,
+    new_room,
+    sandwich_variance,
+)
+from invcausal._models.nested.statistics import (
+    INTERCEPTS,
+    SLOPES,
+    Statistics,
+    add_placed_set,
+    new_statistics,
+    part_log_p,
+)
 
 # A row whose residual and variance are both below this is fitted exactly, by an infinite estimate.
 # How far the fit ran towards it depends on the coding of the design, so the row gets no weight.
@@ -41,7 +56,22 @@ class Working(NamedTuple):
     room: Room
     columns: Ints  # scratch
     gram: Floats
-    discounts: Floats
+    assumed: Floats  # by part: the residual sum of squares that the model's variance implies
+    lowest: Floats  # by part: the log p-value at that variance
+
+
+class Listed(NamedTuple):
+    """Sets to test, and what was found.
+
+    A set that can be neither accepted nor a record may get an upper bound for its log p-value.
+    """
+
+    sets: Ints
+    cut: float  # a set is accepted above this
+    lacks: Bools  # (sets, records): which records each set competes for
+    best: Floats  # the records, which are kept up to date
+    log_ps: Floats
+    worst: Ints  # the class whose scores differ most
 
 
 def new_working(data: Problem, design: Design, columns: int) -> Working:
@@ -70,7 +100,8 @@ def new_working(data: Problem, design: Design, columns: int) -> Working:
         room=new_room(width, dependence),
         columns=np.empty(width, np.int64),
         gram=np.empty((width + 1, width + 1)),
-        discounts=np.empty(2),
+        assumed=np.empty(2),
+        lowest=np.empty(2),
     )
 
 
@@ -136,39 +167,73 @@ def _take_moments(working: Working, steps: int) -> None:
         push(factor, j)
 
 
+@spliced
+def _lower_by_parts(
+    working: Working, steps: int, dispersion: float, log_p: float, floor: float
+) -> float:
+    """The lowest of `log_p` and the two parts' log p-values, or the first to reach `floor`.
+
+    The sandwich takes a pass through the rows, and can only raise a p-value. So the part that is
+    lower without it goes first, and the other is often not needed.
+    """
+    factor, statistics, assumed = working.factor, working.statistics, working.assumed
+    least_rss = 1e-13 * factor.grams[POOLED, -1, -1] + 1e-300
+    add_placed_set(statistics, 0.0, least_rss, factor, steps, len(working.room.weights) - 1)
+    for part in (INTERCEPTS, SLOPES):
+        rss, df = abs(statistics.rss[part, 0]) + least_rss, statistics.df2[part, 0]
+        assumed[part] = df * dispersion if dispersion > 0 else rss
+        statistics.value[part, 0] *= rss / assumed[part]
+        working.lowest[part] = part_log_p(statistics, part, 1.0, plain(0))
+    first = INTERCEPTS if working.lowest[INTERCEPTS] <= working.lowest[SLOPES] else SLOPES
+    for part in (first, 1 - first):
+        if max(working.lowest[part], floor) < log_p:
+            df = statistics.df2[part, 0]
+            variance = sandwich_variance(working.rows, factor, steps, part, df, working.room)
+            discount = discount_for(assumed[part], df, variance)
+            log_p = min(log_p, part_log_p(statistics, part, discount, plain(0)))
+    return log_p
+
+
 @kernel
 def score_log_ps(
     likelihood: Likelihood,
     design: Design,
     fit: Fit,
     working: Working,
+    ratio_test: RatioTest,
     dispersion: float,
-    sets: Ints,
-    out: Floats,
+    listed: Listed,
 ) -> None:
-    """The mean test of each set, for each predictor that `out` has a column for.
+    """Each set's lowest log p-value, of the score tests and the likelihood ratio test.
 
     `dispersion` is the family's.
     """
-    rows, factor = working.rows, working.factor
-    for index in range(len(sets)):
-        steps = fit_set(likelihood, design, fit, sets[index]) - design.shared
+    classes, worst = likelihood.predictors + (likelihood.predictors > 1), 0
+    for index in range(len(listed.sets)):
+        variables, lacks, floor = listed.sets[index], listed.lacks[index], listed.cut
+        for j in range(len(lacks)):
+            floor = min(floor, listed.best[j]) if lacks[j] else floor
+        steps, log_p = fit_set(likelihood, design, fit, variables) - design.shared, math.inf
         for j in range(steps):
-            rows.sources[j] = fit.columns[design.shared + j]
-        for k in range(out.shape[1]):
-            _weigh_rows(fit.scores.residual[k], fit.scores.variance[k], working, steps)
-            _take_moments(working, steps)
-            least_rss = 1e-13 * factor.grams[POOLED, -1, -1] + 1e-300
-            out[index, k] = placed_log_p(
-                rows,
-                factor,
-                steps,
-                working.statistics,
-                least_rss,
-                dispersion,
-                working.room,
-                working.discounts,
-            )
+            working.rows.sources[j] = fit.columns[design.shared + j]
+        # The class that was worst in the last set is the likeliest to settle this one.
+        promise = math.inf
+        for turn in range(worst, worst + classes):
+            if log_p > floor:
+                k, before = turn % classes, log_p
+                _weigh_rows(fit.scores.residual[k], fit.scores.variance[k], working, steps)
+                _take_moments(working, steps)
+                log_p = _lower_by_parts(working, steps, dispersion, log_p, floor)
+                worst = k if log_p < before else worst
+                promise = min(promise, working.lowest[INTERCEPTS] + ratio_test.log_classes)
+        if log_p > floor and promise < LOG_WORTH_FITTING and steps <= ratio_test.most_columns:
+            fit_set(likelihood, ratio_test.design, ratio_test.fit, variables)
+            ratio = take_deviance(likelihood, fit.scores)
+            ratio -= take_deviance(likelihood, ratio_test.fit.scores)
+            log_p = min(log_p, ratio_log_p(ratio_test, ratio, variables, steps))
+        listed.log_ps[index], listed.worst[index] = log_p, worst
+        for j in range(len(lacks)):
+            listed.best[j] = max(listed.best[j], log_p) if lacks[j] else listed.best[j]
 
 
 @kernel

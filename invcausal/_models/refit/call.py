@@ -9,7 +9,7 @@ import pandas as pd
 from invcausal._data.absorption import without_controls
 from invcausal._data.problem import Problem
 from invcausal._models.factors import absorbed_factor, fit_controls
-from invcausal._models.glm.model import ScoreModel
+from invcausal._models.glm.invariance import ScoreModel
 from invcausal._models.protocol import Model
 from invcausal._models.refit.native import FITS, Regression
 from invcausal._models.refit.slopes import Slopes
@@ -20,7 +20,8 @@ def refit(model: Model, variables: list[int]) -> Any:
     data, family = model.given.select(variables), model.family
     if family.additive and absorbed_factor(data, family.stratifies) is not None:
         data = without_controls(data)
-    controls, labels = fit_controls(data, family.stratifies), _column_labels(data)
+    controls = fit_controls(data, absorbed_factor(data, family.stratifies))
+    labels = _column_labels(data)
     order = np.argsort(data.source_rows)
     columns = np.vstack([np.ones(data.rows), data.values[:-1], controls.columns]).T
     regression = Regression(

@@ -6,9 +6,9 @@ import numpy as np
 
 from invcausal._data.arrays import Floats, Ints
 from invcausal._data.problem import offsets
-from invcausal._linalg.jit import routine
-from invcausal._linalg.vectors import exp
-from invcausal._models.glm.state import BINOMIAL, POISSON, Likelihood, Scores, Strata
+from invcausal._linalg.jit import routine, spliced
+from invcausal._linalg.vectors import exp, fill, log
+from invcausal._models.glm.state import Canonical, Likelihood, Scores, Strata
 
 
 def group_rows(groups: Ints) -> Strata:
@@ -19,20 +19,19 @@ def group_rows(groups: Ints) -> Strata:
 def binomial_likelihood(events: Floats, weights: Floats) -> Likelihood:
     """For an outcome of zeros and ones."""
     odds = (weights @ events + 0.5) / (weights @ (1 - events) + 0.5)
-    return Likelihood(BINOMIAL, events, weights, null_intercept=math.log(odds))
+    return Likelihood(Canonical(counts=False), events, weights, null_intercept=math.log(odds))
 
 
 def poisson_likelihood(counts: Floats, weights: Floats, groups: Ints | None) -> Likelihood:
     """Maximising out the groups' intercepts biases nothing here, however small the groups."""
     # This frees the fit of y's unit, and changes only the intercept.
     scaled = counts / (counts.mean() or 1)
-    return Likelihood(
-        POISSON, scaled, weights, strata=Strata() if groups is None else group_rows(groups)
-    )
+    strata = Strata() if groups is None else group_rows(groups)
+    return Likelihood(Canonical(counts=True), scaled, weights, strata=strata)
 
 
-@routine
-def binomial_scores(likelihood: Likelihood, scores: Scores) -> None:
+@spliced
+def _binomial_scores(likelihood: Likelihood, scores: Scores) -> None:
     y, weights = likelihood.y, likelihood.weights
     predictor, residual, variance = scores.predictor[0], scores.residual[0], scores.variance[0]
     for i in range(len(y)):
@@ -42,18 +41,15 @@ def binomial_scores(likelihood: Likelihood, scores: Scores) -> None:
         variance[i] = weights[i] * mean * mean * odds
 
 
-@routine
-def poisson_scores(likelihood: Likelihood, scores: Scores) -> None:
+@spliced
+def _poisson_scores(likelihood: Likelihood, scores: Scores) -> None:
     y, weights, strata = likelihood.y, likelihood.weights, likelihood.strata
     predictor, residual, variance = scores.predictor[0], scores.residual[0], scores.variance[0]
     for i in range(len(y)):
         variance[i] = weights[i] * exp(predictor[i])
     for s in range(len(strata.edges) - 1):
-        members, observed, expected = (
-            strata.members[strata.edges[s] : strata.edges[s + 1]],
-            0.0,
-            0.0,
-        )
+        members = strata.members[strata.edges[s] : strata.edges[s + 1]]
+        observed, expected = 0.0, 0.0
         for i in members:
             observed += weights[i] * y[i]
             expected += variance[i]
@@ -64,7 +60,7 @@ def poisson_scores(likelihood: Likelihood, scores: Scores) -> None:
 
 
 @routine
-def add_centred(
+def _add_centred(
     likelihood: Likelihood, scores: Scores, direction: Floats, factors: Floats, out: Floats
 ) -> None:
     """Add to `out` the direction, less what its stratum's intercept takes up, times `factors`."""
@@ -78,3 +74,38 @@ def add_centred(
             moved += variance[i] * direction[i]
         for i in members:
             out[i] -= factors[i] * moved / total
+
+
+@routine
+def scores(likelihood: Likelihood, scores: Scores) -> None:
+    if likelihood.law.counts:
+        _poisson_scores(likelihood, scores)
+    else:
+        _binomial_scores(likelihood, scores)
+
+
+@routine
+def information(
+    likelihood: Likelihood, scores: Scores, moved: int, direction: Floats, out: Floats
+) -> None:
+    fill(out[0], 0.0)
+    _add_centred(likelihood, scores, direction, scores.variance[0], out[0])
+
+
+@routine
+def add_influence(
+    likelihood: Likelihood, scores: Scores, moved: int, direction: Floats, out: Floats
+) -> None:
+    _add_centred(likelihood, scores, direction, scores.residual[0], out)
+
+
+@routine
+def deviance(likelihood: Likelihood, scores: Scores) -> float:
+    y, predictor, mean, total = likelihood.y, scores.predictor[0], scores.variance[0], 0.0
+    if likelihood.law.counts:
+        for i in range(len(y)):
+            total += mean[i] - y[i] * log(mean[i] + 1e-300)
+    else:
+        for i in range(len(y)):
+            total += log(1 + exp((1 - 2 * y[i]) * predictor[i]))
+    return 2 * total

@@ -5,6 +5,7 @@ classes are compared above and below each cut, and unordered ones in pairs. Each
 conditional likelihood of its own, so their weighted sum has a score of mean zero too.
 """
 
+import math
 from collections.abc import Iterator
 from itertools import combinations
 from typing import NamedTuple
@@ -15,8 +16,8 @@ from invcausal._data.arrays import Bools, Floats, Ints
 from invcausal._data.problem import offsets
 from invcausal._linalg.jit import routine, spliced
 from invcausal._linalg.vectors import dot, exp, fill
+from invcausal._models.glm.laws import multinomial
 from invcausal._models.glm.state import (
-    CONDITIONAL,
     MOST_EXACT_CASES,
     Comparisons,
     Likelihood,
@@ -58,12 +59,11 @@ def conditional_likelihood(codes: Ints, ordered: bool, weights: Floats, groups: 
         parts.append((rows, (first + second)[mixed], cases, pairs, share * group_weights[mixed]))
     members, sizes, *comparisons = map(np.concatenate, zip(*parts, strict=True))
     return Likelihood(
-        CONDITIONAL,
+        Comparisons(*comparisons),
         codes.astype(float),
         weights,
         predictors=1 if ordered else len(shares) - 1,
         strata=Strata(members, offsets(sizes)),
-        comparisons=Comparisons(*comparisons),
     )
 
 
@@ -154,7 +154,7 @@ def _condition_roughly(stratum: _Stratum) -> None:
 @spliced
 def _stratum(likelihood: Likelihood, scores: Scores, s: int) -> _Stratum:
     members = likelihood.strata.members[likelihood.strata.edges[s] : likelihood.strata.edges[s + 1]]
-    kept, size, cases = scores.kept, len(members), likelihood.comparisons.cases[s]
+    kept, size, cases = scores.kept, len(members), likelihood.law.cases[s]
     return _Stratum(
         members,
         cases,
@@ -171,7 +171,7 @@ def _condition(
     likelihood: Likelihood, scores: Scores, s: int, stratum: _Stratum, direction: Floats
 ) -> None:
     """Fill in a stratum's vectors."""
-    members, predictors, center = stratum.members, likelihood.comparisons.predictors[s], 0.0
+    members, predictors, center = stratum.members, likelihood.law.predictors[s], 0.0
     for m in range(len(members)):
         i = members[m]
         stratum.odds[m] = scores.predictor[predictors[0], i] - scores.predictor[predictors[1], i]
@@ -190,7 +190,7 @@ def _condition(
 
 @routine
 def scores(likelihood: Likelihood, scores: Scores) -> None:
-    comparisons = likelihood.comparisons
+    comparisons = likelihood.law
     for k in range(len(scores.residual)):
         fill(scores.residual[k], 0.0)
         fill(scores.variance[k], 0.0)
@@ -215,7 +215,7 @@ def scores(likelihood: Likelihood, scores: Scores) -> None:
 def information(
     likelihood: Likelihood, scores: Scores, moved: int, direction: Floats, out: Floats
 ) -> None:
-    comparisons = likelihood.comparisons
+    comparisons = likelihood.law
     for k in range(len(out)):
         fill(out[k], 0.0)
     for s in range(len(comparisons.cases)):
@@ -227,3 +227,12 @@ def information(
                 rise = comparisons.weights[s] * stratum.rise[m]
                 out[moved, stratum.members[m]] += rise
                 out[one + other - moved, stratum.members[m]] -= rise
+
+
+add_influence = multinomial.add_influence
+
+
+@routine
+def deviance(likelihood: Likelihood, scores: Scores) -> float:
+    """A sum of comparisons that share rows is no likelihood, so it has no ratio to test."""
+    return math.nan

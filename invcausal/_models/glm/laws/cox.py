@@ -9,6 +9,7 @@ many tied events are taken as grouped times (Prentice and Gloeckler): a row has 
 chance 1 - exp(-hazard * exp(predictor)), and that hazard is maximised out.
 """
 
+import math
 from typing import NamedTuple
 
 import numpy as np
@@ -16,8 +17,8 @@ import numpy as np
 from invcausal._data.arrays import Floats, Ints
 from invcausal._data.problem import offsets
 from invcausal._linalg.jit import routine, spliced
-from invcausal._linalg.vectors import exp, fill
-from invcausal._models.glm.state import COX, Events, Likelihood, Scores, Strata
+from invcausal._linalg.vectors import exp, fill, log
+from invcausal._models.glm.state import Events, Likelihood, Scores, Strata
 
 # From so many tied events on, their own hazard is known well enough to be maximised out.
 LEAST_GROUPED = 8
@@ -61,7 +62,7 @@ def cox_likelihood(
         before_share=gone * (first > edges[groups[rows]]),
         weights=np.bincount(tie, weights[rows])[tie] / tied,
     )
-    return Likelihood(COX, events, weights, strata=Strata(members, edges), events=table)
+    return Likelihood(table, events, weights, strata=Strata(members, edges))
 
 
 @spliced
@@ -73,7 +74,7 @@ def _parts(scores: Scores) -> _Parts:
 @routine
 def _sum_at_risk(likelihood: Likelihood, by_row: Floats, running: Floats, out: Floats) -> None:
     """For each event, the sum of a vector over its risk set; if grouped, over the survivors."""
-    strata, events = likelihood.strata, likelihood.events
+    strata, events = likelihood.strata, likelihood.law
     for s in range(len(strata.edges) - 1):
         total = 0.0
         for m in range(strata.edges[s], strata.edges[s + 1]):
@@ -86,7 +87,7 @@ def _sum_at_risk(likelihood: Likelihood, by_row: Floats, running: Floats, out: F
 @routine
 def _sum_exposed(likelihood: Likelihood, by_event: Floats, running: Floats, out: Floats) -> None:
     """For each row, the sum of a vector over the events whose sums it is in."""
-    strata, events = likelihood.strata, likelihood.events
+    strata, events = likelihood.strata, likelihood.law
     fill(running, 0.0)
     for e in range(len(events.rows)):
         running[events.last[e]] += events.last_share[e] * by_event[e]
@@ -105,7 +106,7 @@ def _fit_grouped(likelihood: Likelihood, parts: _Parts, first: int, stop: int) -
     With x its cumulative hazard, an event's score is x / (exp(x) - 1). That is convex and falls,
     so Newton's method rises to the root from below.
     """
-    rows, survivors = likelihood.events.rows[first:stop], parts.at_risk[first]
+    rows, survivors = likelihood.law.rows[first:stop], parts.at_risk[first]
     observed, curvature = parts.observed[first:], parts.curvature[first:]
     weights, relative, total, risk = parts.by_event, parts.running, 0.0, 0.0
     for e in range(len(rows)):
@@ -130,7 +131,7 @@ def _fit_grouped(likelihood: Likelihood, parts: _Parts, first: int, stop: int) -
 
 @routine
 def scores(likelihood: Likelihood, scores: Scores) -> None:
-    parts, weights, events = _parts(scores), likelihood.weights, likelihood.events
+    parts, weights, events = _parts(scores), likelihood.weights, likelihood.law
     predictor, residual, variance = scores.predictor[0], scores.residual[0], scores.variance[0]
     for i in range(len(weights)):
         parts.risk[i] = weights[i] * exp(predictor[i])
@@ -150,8 +151,9 @@ def scores(likelihood: Likelihood, scores: Scores) -> None:
 
 
 @routine
-def information(likelihood: Likelihood, scores: Scores, direction: Floats, out: Floats) -> None:
-    parts, events, variance = _parts(scores), likelihood.events, scores.variance[0]
+def _respond(likelihood: Likelihood, scores: Scores, direction: Floats, out: Floats) -> None:
+    """How fast the residuals fall as the predictor moves in this direction."""
+    parts, events, variance = _parts(scores), likelihood.law, scores.variance[0]
     for i in range(len(out)):
         out[i] = parts.risk[i] * direction[i]
     _sum_at_risk(likelihood, out, parts.running, parts.by_event)
@@ -175,10 +177,19 @@ def information(likelihood: Likelihood, scores: Scores, direction: Floats, out: 
 
 
 @routine
-def add_influence(likelihood: Likelihood, scores: Scores, direction: Floats, out: Floats) -> None:
+def information(
+    likelihood: Likelihood, scores: Scores, moved: int, direction: Floats, out: Floats
+) -> None:
+    _respond(likelihood, scores, direction, out[0])
+
+
+@routine
+def add_influence(
+    likelihood: Likelihood, scores: Scores, moved: int, direction: Floats, out: Floats
+) -> None:
     """These are Lin and Wei's score residuals."""
-    parts, events = _parts(scores), likelihood.events
-    information(likelihood, scores, direction, parts.by_row)
+    parts, events = _parts(scores), likelihood.law
+    _respond(likelihood, scores, direction, parts.by_row)
     for i in range(len(out)):
         out[i] -= parts.by_row[i]
     for tie in range(len(events.ties) - 1):
@@ -188,3 +199,18 @@ def add_influence(likelihood: Likelihood, scores: Scores, direction: Floats, out
         for e in range(first, stop):
             i = events.rows[e]
             out[i] += (parts.observed[e] + parts.curvature[e]) * (direction[i] - expected)
+
+
+@routine
+def deviance(likelihood: Likelihood, scores: Scores) -> float:
+    parts, events, total = _parts(scores), likelihood.law, 0.0
+    for tie in range(len(events.ties) - 1):
+        first, stop = events.ties[tie], events.ties[tie + 1]
+        hazard = parts.hazard[first] * (stop - first)
+        for e in range(first, stop):
+            risk = parts.risk[events.rows[e]]
+            if stop - first < LEAST_GROUPED:
+                total += log(parts.at_risk[e] / risk)
+            elif hazard > 0:
+                total += parts.hazard[e] * parts.at_risk[e] - log(-math.expm1(-hazard * risk))
+    return 2 * total

@@ -5,18 +5,18 @@
 
 from invcausal._data.arrays import Floats, Ints
 from invcausal._linalg.jit import routine
-from invcausal._linalg.vectors import exp, fill
-from invcausal._models.glm.state import MULTINOMIAL, Likelihood, Scores
+from invcausal._linalg.vectors import exp, fill, log
+from invcausal._models.glm.state import Classes, Likelihood, Scores
 
 
 def multinomial_likelihood(codes: Ints, classes: int, weights: Floats) -> Likelihood:
     """For an outcome whose classes are numbered from 0."""
-    return Likelihood(MULTINOMIAL, codes.astype(float), weights, predictors=classes - 1)
+    return Likelihood(Classes(classes), codes.astype(float), weights, predictors=classes - 1)
 
 
 @routine
 def scores(likelihood: Likelihood, scores: Scores) -> None:
-    y, weights, classes = likelihood.y, likelihood.weights, len(scores.predictor)
+    y, weights, classes = likelihood.y, likelihood.weights, likelihood.law.number
     highest, total = scores.kept[-1], scores.variance[-1]
     fill(highest, 0.0)
     fill(total, 0.0)
@@ -53,3 +53,20 @@ def information(
         other, rival = out[k], scores.kept[k]
         for i in range(len(other)):
             other[i] = -weights[i] * chance[i] * rival[i] * direction[i]
+
+
+@routine
+def add_influence(
+    likelihood: Likelihood, scores: Scores, moved: int, direction: Floats, out: Floats
+) -> None:
+    residual = scores.residual[moved]
+    for i in range(len(out)):
+        out[i] += direction[i] * residual[i]
+
+
+@routine
+def deviance(likelihood: Likelihood, scores: Scores) -> float:
+    y, total = likelihood.y, 0.0
+    for i in range(len(y)):
+        total -= log(scores.kept[int(y[i]), i])
+    return 2 * total

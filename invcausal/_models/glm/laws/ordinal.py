@@ -13,9 +13,9 @@ from typing import NamedTuple
 
 from invcausal._data.arrays import Floats, Ints
 from invcausal._linalg.jit import routine, spliced
-from invcausal._linalg.vectors import exp
+from invcausal._linalg.vectors import exp, log
 from invcausal._models.glm.laws.canonical import group_rows
-from invcausal._models.glm.state import ORDINAL, Likelihood, Scores
+from invcausal._models.glm.state import Cuts, Likelihood, Scores
 
 _MOST_STEPS = 100
 # Once the cuts are this close, in squared standard errors, the rest of the way is a straight line.
@@ -37,7 +37,9 @@ class _Parts(NamedTuple):
 
 def ordinal_likelihood(codes: Ints, weights: Floats) -> Likelihood:
     """For an outcome whose classes are numbered from 0, with a row in each."""
-    return Likelihood(ORDINAL, codes.astype(float), weights, strata=group_rows(codes))
+    return Likelihood(
+        Cuts(int(codes.max())), codes.astype(float), weights, strata=group_rows(codes)
+    )
 
 
 @spliced
@@ -49,7 +51,7 @@ def _parts(scores: Scores) -> _Parts:
 @routine
 def _take_derivatives(likelihood: Likelihood, parts: _Parts) -> None:
     """The rows' chances at these cuts, the factored information, and the score in `shifts`."""
-    edges, last = likelihood.strata.edges, len(likelihood.strata.edges) - 2
+    edges, last = likelihood.strata.edges, likelihood.law.number
     for k in range(last + 1):
         members = likelihood.strata.members[edges[k] : edges[k + 1]]
         above, below = parts.above[edges[k] :], parts.below[edges[k] :]
@@ -106,7 +108,7 @@ def _move_cuts(parts: _Parts, cuts: int) -> float:
 @routine
 def scores(likelihood: Likelihood, scores: Scores) -> None:
     parts, predictor, edges = _parts(scores), scores.predictor[0], likelihood.strata.edges
-    residual, variance, cuts = scores.residual[0], scores.variance[0], len(edges) - 2
+    residual, variance, cuts = scores.residual[0], scores.variance[0], likelihood.law.number
     for i in range(len(predictor)):
         parts.odds[i] = exp(predictor[i])
     # The last fit's cuts are the start, unless there was none or it ran off to infinity.
@@ -130,7 +132,7 @@ def scores(likelihood: Likelihood, scores: Scores) -> None:
 @routine
 def _follow(likelihood: Likelihood, parts: _Parts, direction: Floats) -> None:
     """Put in `shifts` how far the cuts follow the predictor in this direction."""
-    edges, cuts = likelihood.strata.edges, len(likelihood.strata.edges) - 2
+    edges, cuts = likelihood.strata.edges, likelihood.law.number
     for k in range(cuts + 1):
         up = down = 0.0
         for m in range(edges[k], edges[k + 1]):
@@ -144,7 +146,9 @@ def _follow(likelihood: Likelihood, parts: _Parts, direction: Floats) -> None:
 
 
 @routine
-def information(likelihood: Likelihood, scores: Scores, direction: Floats, out: Floats) -> None:
+def information(
+    likelihood: Likelihood, scores: Scores, moved: int, direction: Floats, out: Floats
+) -> None:
     parts, edges = _parts(scores), likelihood.strata.edges
     _follow(likelihood, parts, direction)
     for k in range(len(edges) - 1):
@@ -152,13 +156,15 @@ def information(likelihood: Likelihood, scores: Scores, direction: Floats, out: 
         for m in range(edges[k], edges[k + 1]):
             i, above, below = likelihood.strata.members[m], parts.above[m], parts.below[m]
             up, down = above * (1 - above), below * (1 - below)
-            out[i] = likelihood.weights[i] * (
+            out[0, i] = likelihood.weights[i] * (
                 up * (direction[i] - upper) + down * (direction[i] - lower)
             )
 
 
 @routine
-def add_influence(likelihood: Likelihood, scores: Scores, direction: Floats, out: Floats) -> None:
+def add_influence(
+    likelihood: Likelihood, scores: Scores, moved: int, direction: Floats, out: Floats
+) -> None:
     parts, edges = _parts(scores), likelihood.strata.edges
     _follow(likelihood, parts, direction)
     for k in range(len(edges) - 1):
@@ -169,3 +175,15 @@ def add_influence(likelihood: Likelihood, scores: Scores, direction: Floats, out
             out[i] += likelihood.weights[i] * (
                 below * (direction[i] - lower) - above * (direction[i] - upper) + widening
             )
+
+
+@routine
+def deviance(likelihood: Likelihood, scores: Scores) -> float:
+    parts, edges, total = _parts(scores), likelihood.strata.edges, 0.0
+    for k in range(len(edges) - 1):
+        upper = exp(parts.cuts[k]) if k < likelihood.law.number else math.inf
+        lower = exp(parts.cuts[k - 1]) if k else 0.0
+        total -= (edges[k + 1] - edges[k]) * math.log1p(-lower / upper)
+        for i in likelihood.strata.members[edges[k] : edges[k + 1]]:
+            total += log((1 + parts.odds[i] / upper) * (1 + lower / parts.odds[i]))
+    return 2 * total

@@ -1,0 +1,87 @@
+"""The tests of a model with a link."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from invcausal._budget import DEFAULT_WORK
+from invcausal._data.arrays import Bools, Floats, Ints
+from invcausal._data.problem import Problem
+from invcausal._models.cells import Bounds
+from invcausal._models.families import Binomial, Family
+from invcausal._models.glm.bounds import RatioBounds
+from invcausal._models.glm.model import GLMModel
+from invcausal._models.glm.statistics import Listed, new_working, score_log_ps, welch_log_ps
+from invcausal._models.protocol import Chunk
+
+
+class ScoreModel(GLMModel):
+    """The mean test: score tests of equal intercepts and of equal slopes.
+
+    With unordered classes, each class's scores are tested in turn.
+    """
+
+    name = "mean"
+
+    @property
+    def comparisons(self) -> int:
+        return max(len(self.data.outcome.classes), 1)
+
+    def log_ps(self, sets: Ints) -> Floats:
+        return self._test_exactly(sets).log_ps
+
+    def deciding_log_ps(self, sets: Ints, cut: float, lacks: Bools, best: Floats) -> Floats:
+        return self._test(sets, cut, lacks, best.copy()).log_ps
+
+    def bounds(self) -> Bounds | None:
+        """None also if every set can be tested, since only that gives intervals."""
+        p = len(self.data.names)
+        if self.ratio_columns < 0 or self.work(p // 2, 0) <= DEFAULT_WORK * 0.5**p:
+            return None
+        return RatioBounds(self)
+
+    def residuals(self, variables: Sequence[int]) -> tuple[Floats, Floats]:
+        """With unordered classes, those of the class that is furthest from invariance."""
+        worst = 0
+        if self.tested.predictors > 1:
+            worst = int(self._test_exactly(Chunk.of([variables]).fixed).worst[0])
+        return self._residuals_of(variables, worst)
+
+    def _test_exactly(self, sets: Ints) -> Listed:
+        return self._test(sets, -np.inf, np.empty((len(sets), 0), bool), np.empty(0))
+
+    def _test(self, sets: Ints, cut: float, lacks: Bools, best: Floats) -> Listed:
+        likelihood, design = self.tested, self.design
+        fit, ratio_test = self.new_fit(likelihood, sets), self.new_ratio_test(sets)
+        working = new_working(self.partialled, design, len(fit.columns) - design.shared)
+        listed = Listed(sets, cut, lacks, best, np.empty(len(sets)), np.empty(len(sets), np.int64))
+        score_log_ps(likelihood, design, fit, working, ratio_test, self.family.dispersion, listed)
+        return listed
+
+
+class ClassicBinomialModel(GLMModel):
+    """R's test for a binary target: Welch's, on y less its fitted probability."""
+
+    name, handles_sampling = "classic", False
+
+    @property
+    def comparisons(self) -> int:
+        return len(self.data.sizes) - 1
+
+    def log_ps(self, sets: Ints) -> Floats:
+        fit, log_ps = self.new_fit(self.tested, sets), np.empty(len(sets))
+        welch_log_ps(self.tested, self.design, fit, self.data.edges, sets, log_ps)
+        return log_ps
+
+
+def choose_glm(data: Problem, family: Family, test: Any) -> GLMModel:
+    """The model that the option `test` means for this family."""
+    if test in ("auto", "linear", "mean", "nonlinear"):
+        return ScoreModel(data, family)
+    if test == "classic" and isinstance(family, Binomial):
+        return ClassicBinomialModel(data, family)
+    raise ValueError(
+        f"test={test!r} compares the laws of residuals, and for a {family.name} target those "
+        "differ with X even when the model is invariant. Use test='auto' or 'nonlinear'."
+    )
