@@ -1,4 +1,4 @@
-"""Each family's regression in statsmodels; None where that lacks the model."""
+"""Each family's regression in statsmodels; None where that lacks the model or is too slow."""
 
 import warnings
 from collections.abc import Callable
@@ -17,6 +17,12 @@ from statsmodels.tools.sm_exceptions import SpecificationWarning
 from invcausal._data.arrays import Floats, Ints
 from invcausal._data.dependence import Dependence
 from invcausal._data.outcome import Outcome
+from invcausal._models.glm.laws.cox import LEAST_GROUPED
+
+# Past these, statsmodels takes more than a few seconds: PHReg loops over the events in Python, and
+# OrderedModel differentiates numerically, for each row and pair of parameters.
+_MOST_COX_ROWS = 10_000
+_MOST_ORDINAL_CELLS = 2_000_000
 
 
 class Regression(NamedTuple):
@@ -92,6 +98,9 @@ def _ordinal(regression: Regression) -> Any:
     if regression.groups is not None or regression.weights is not None:
         return None
     slopes = regression.design.iloc[:, 1:]
+    parameters = slopes.shape[1] + len(regression.outcome.levels)
+    if slopes.size and len(slopes) * parameters**2 > _MOST_ORDINAL_CELLS:
+        return None
     model = OrderedModel(regression.labels(), slopes if slopes.shape[1] else None, distr="logit")
     return model.fit(
         method="newton", disp=False, **covariance_options(regression.dependence, "nonrobust")
@@ -103,6 +112,10 @@ def _cox(regression: Regression) -> Any:
     if regression.weights is not None or regression.dependence is not None or slopes.empty:
         return None
     times, events = np.transpose(regression.y)
+    strata = np.zeros(len(times)) if regression.groups is None else regression.groups
+    tied = np.unique(np.column_stack([strata, times])[events > 0], axis=0, return_counts=True)[1]
+    if len(times) > _MOST_COX_ROWS or tied.max() >= LEAST_GROUPED:  # it lacks grouped times
+        return None
     return PHReg(
         regression.series(times), slopes, events, strata=regression.groups, ties="efron"
     ).fit()
