@@ -19,6 +19,8 @@ _LEAST_BESIDE_CUT = 50
 _MOST_THINNING = 1.3
 # A step between neighbouring values is this many times their mean step once in 20,000.
 _LONGEST_STEP = 10
+# In standard errors of the mean. A uniform law leans this far less than once in 1,000.
+_LEAST_LEAN = 3.5
 
 
 class NoNoiseError(ValueError):
@@ -102,7 +104,15 @@ def _is_binned(data: Problem, low: Floats, high: Floats) -> bool:
         for below, above in pairwise(groups)
         if min(len(below), len(above)) >= _LEAST_BESIDE_CUT
     ]
-    return 2 * sum(smooth) > len(smooth)
+    # If y ends as abruptly where nothing cut it, as a uniform law does, that proves nothing.
+    large = [own for own in groups if len(own) >= _LEAST_BESIDE_CUT]
+    return 2 * sum(smooth) > len(smooth) and (_thins_out(-large[0]) or _thins_out(large[-1]))
+
+
+def _thins_out(values: Floats) -> bool:
+    """Whether the values lie plainly below the middle of their range."""
+    lean = (values.min() + values.max()) / 2 - values.mean()
+    return bool(lean > _LEAST_LEAN * values.std() / np.sqrt(len(values)))
 
 
 def _runs_through(below: Floats, above: Floats) -> bool:
