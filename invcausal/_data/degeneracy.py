@@ -104,9 +104,12 @@ def _is_binned(data: Problem, low: Floats, high: Floats) -> bool:
         for below, above in pairwise(groups)
         if min(len(below), len(above)) >= _LEAST_BESIDE_CUT
     ]
+    if 2 * sum(smooth) <= len(smooth):
+        return False
     # If y ends as abruptly where nothing cut it, as a uniform law does, that proves nothing.
-    large = [own for own in groups if len(own) >= _LEAST_BESIDE_CUT]
-    return 2 * sum(smooth) > len(smooth) and (_thins_out(-large[0]) or _thins_out(large[-1]))
+    large = [g for g, own in enumerate(groups) if len(own) >= _LEAST_BESIDE_CUT]
+    bottom, top = np.concatenate(groups[: large[0] + 1]), np.concatenate(groups[large[-1] :])
+    return _thins_out(-bottom) or _thins_out(top)
 
 
 def _thins_out(values: Floats) -> bool:
