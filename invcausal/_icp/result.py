@@ -211,7 +211,7 @@ class ICPResult(Reported):
     @property
     def graph(self) -> "nx.DiGraph":
         """Every variable and the target, with an edge from each of `parents`."""
-        from invcausal._report.graphs import parent_graph
+        from invcausal._report.graphs import list_as_text, parent_graph
 
         intervals = self.confidence_intervals if self.parents else {}
         several = self._data.named(np.flatnonzero(effect_counts(self._data) > 1))
@@ -219,7 +219,7 @@ class ICPResult(Reported):
         if not self._answer.model.linear:
             # The shift model is linear, so it cannot speak for what a nonlinear test certifies.
             probabilities = {v: p for v, p in probabilities.items() if v not in self.parents}
-        return parent_graph(
+        graph = parent_graph(
             self.variables,
             self.target,
             parents=self.parents,
@@ -231,6 +231,11 @@ class ICPResult(Reported):
             probabilities=probabilities,
             note="" if self.parents and self.exact else headline(self._data, self._tiers),
         )
+        if not (family := self._answer.model.family).additive:
+            graph.graph["effect"] = family.effect.lower()
+        if groups := self.parent_groups:
+            graph.graph["parent_groups"] = list_as_text(groups)
+        return graph
 
     def diagnose(self) -> "Diagnosis":
         """Which environments break invariance for the best sets, how, and what to try."""
@@ -246,12 +251,17 @@ class ICPResult(Reported):
         """The graph beside a forest plot of the intervals. `truth` is as for `draw`."""
         from invcausal._plotting.intervals import Effect, plot_with_intervals
 
+        data = self._choice.source.given  # with the spread that the controls explain
         rows: dict[Hashable, Interval | None] = {}
+        spreads: dict[Hashable, float] = {}
         for j, (name, own) in enumerate(self._effects().items()):
             if j not in self._answer.detailed.used:
                 rows[name] = None
                 continue
-            rows.update((Effect(name, effect_name(self._data, j, *key)), own[key]) for key in own)
+            effects = {Effect(name, effect_name(data, j, *key)): own[key] for key in own}
+            rows.update(effects.items())
+            if not data.levels[j]:
+                spreads.update(dict.fromkeys(effects, _spread(data, j)))
         return plot_with_intervals(
             self.graph,
             rows,
@@ -259,6 +269,7 @@ class ICPResult(Reported):
             truth=truth,
             conservative=self.conservative,
             effect=self._answer.model.family.effect,
+            spreads=spreads,
         )
 
     def refit(self, variables: Iterable[Hashable] | None = None) -> Any:
@@ -313,6 +324,13 @@ class ICPResult(Reported):
 
     def _marked(self, items: Iterable[tuple[Hashable, Any]]) -> dict[Hashable, Any]:
         return Conservative(items) if not self.model_rejected and self.conservative else dict(items)
+
+
+def _spread(data: Problem, variable: int) -> float:
+    """A numeric variable's standard deviation; 1 for a constant, whose interval is infinite."""
+    column = data.values[data.starts[variable]]
+    extent = np.ptp(column)  # the squares of the values themselves might overflow
+    return float(extent * np.std(column / extent)) if extent else 1.0
 
 
 def _span(intervals: Iterable[Interval]) -> Interval:

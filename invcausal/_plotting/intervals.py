@@ -34,7 +34,7 @@ class Effect(NamedTuple):
 class Row(NamedTuple):
     name: Label
     numbers: Label
-    ends: Interval | None
+    ends: Interval | None  # as drawn
     role: str
 
 
@@ -46,6 +46,7 @@ def plot_with_intervals(
     truth: Any = None,
     conservative: bool = False,
     effect: str = "Coefficient",
+    spreads: Mapping[Hashable, float] | None = None,
 ) -> Figure:
     """Draw a parent graph on the left and a forest plot of intervals on the right.
 
@@ -64,7 +65,10 @@ def plot_with_intervals(
     conservative : bool
         Label the intervals as conservative bounds.
     effect : str
-        What the intervals are for.
+        What the intervals are for, which names the scale of the axis.
+    spreads : mapping, optional
+        The standard deviation of each numeric variable. Its bar is then for a change of that size,
+        so that variables in different units share an axis. The numbers stay in the data's units.
 
     Returns
     -------
@@ -78,8 +82,12 @@ def plot_with_intervals(
         sketch.render(figure.add_axes((0, 0, 1, 1)))
         return figure
 
-    rows = _rows(graph, intervals)
+    rows = _rows(graph, intervals, spreads or {})
     lines = [f"{effect}, {100 * (1 - alpha):.10g}% confidence interval"]
+    if spreads:
+        numeric = all(key in spreads or ends is None for key, ends in intervals.items())
+        or_level = "" if numeric else ", or for a level"
+        lines.append(f"for one standard deviation of a variable{or_level}")
     lines += ["(conservative bounds)"] if conservative else []
     lines += (
         [f"{len(intervals) - len(rows):,} more not shown"] if len(intervals) > len(rows) else []
@@ -89,21 +97,30 @@ def plot_with_intervals(
     pitches = np.array([row.name.height + (8 if len(rows) < 16 else 2.5) for row in rows])
     plot_left = left + 16 + max(row.name.width for row in rows)
     plot_height, below = pitches.sum() + 8, title.height + 24
-    width = plot_left + PLOT_WIDTH + max(row.numbers.width for row in rows) + 8 + MARGIN
-    height = max(graph_height, plot_height + below + 2 * MARGIN)
+    heading = Label("For one unit", 8, MUTED, bold=True)
+    numbers = [row.numbers for row in rows] + [heading] * bool(spreads)
+    above = heading.height * bool(spreads)
+    width = plot_left + PLOT_WIDTH + max(label.width for label in numbers) + 8 + MARGIN
+    height = max(graph_height, plot_height + below + above + 2 * MARGIN)
     figure = new_figure(width, height)
     sketch.render(figure.add_axes((0, 0, left / width, 1)))
-    bottom = (height - plot_height + below) / 2
+    bottom = (height - plot_height + below - above) / 2
     ax = figure.add_axes(
         (plot_left / width, bottom / height, PLOT_WIDTH / width, plot_height / height)
     )
     ax.set_ylim(pitches.sum() + 4, -4)
     _forest(ax, rows, (np.cumsum(pitches) - pitches / 2).tolist())
     ax.set_xlabel(title.text, **text_options(title))
+    if spreads:
+        ax.text(1.03, 1, heading.text, va="bottom", transform=ax.transAxes, **text_options(heading))
     return figure
 
 
-def _rows(graph: nx.DiGraph, intervals: Mapping[Hashable, Interval | None]) -> list[Row]:
+def _rows(
+    graph: nx.DiGraph,
+    intervals: Mapping[Hashable, Interval | None],
+    spreads: Mapping[Hashable, float],
+) -> list[Row]:
     entries = []
     for key, ends in intervals.items():
         node, name = find_node(graph, key), str(key)
@@ -111,14 +128,15 @@ def _rows(graph: nx.DiGraph, intervals: Mapping[Hashable, Interval | None]) -> l
             node, name = find_node(graph, key.variable), key.name
         if node is None:
             raise ValueError(f"intervals has {key!r}, which is no variable.")
-        entries.append((graph.nodes[node]["role"], name, ends))
+        entries.append((graph.nodes[node]["role"], name, ends, spreads.get(key, 1.0)))
     entries.sort(key=lambda entry: (ROLES.index(entry[0]), entry[2] is None))
     rows = []
-    for role, name, ends in entries[:MAX_ROWS]:
+    for role, name, ends, spread in entries[:MAX_ROWS]:
         color = INK if role in ("parent", "contested", "likely") else MUTED
         label = Label(wrap(name, 40, 3), 8.5, color, bold=role == "parent")
         numbers = UNUSED if ends is None else typeset(format_interval(*ends))
-        rows.append(Row(label, Label(numbers, 8, color), ends, role))
+        drawn = None if ends is None else (spread * ends[0], spread * ends[1])
+        rows.append(Row(label, Label(numbers, 8, color), drawn, role))
     return rows
 
 

@@ -1,6 +1,8 @@
 """The picture of a parent graph: columns of parents whose edges fan in to the target."""
 
+import json
 from collections.abc import Hashable, Mapping
+from contextlib import suppress
 from typing import NamedTuple
 
 import networkx as nx
@@ -19,8 +21,8 @@ from invcausal._plotting.sketch import (
     node_label,
     stack,
 )
-from invcausal._plotting.style import EDGES, INK, NODES
-from invcausal._plotting.text import Label, typeset
+from invcausal._plotting.style import EDGES, INK, MUTED, NODES
+from invcausal._plotting.text import Label, typeset, wrap
 from invcausal._report.graphs import target_of
 from invcausal._report.numbers import format_interval
 
@@ -77,7 +79,10 @@ def _page(graph: nx.DiGraph, kinds: Mapping[Hashable, str], detail: Detail, room
     if not graph.number_of_edges():
         likely = any(role == "likely" for _, role in graph.nodes(data="role"))
         remarks.append("No certified parents" if likely else "No parents found")
-    diagram = stack([fan, *(caption(Label(remark, 9, INK)) for remark in remarks)], 6)
+    captions = [Label(remark, 9, INK) for remark in remarks]
+    if graph.graph.get("effect") and any("low" in own for *_, own in graph.edges(data=True)):
+        captions.append(Label(wrap(f"On an edge: {graph.graph['effect']}", 52), 8, MUTED))
+    diagram = stack([fan, *map(caption, captions)], 6)
 
     rest: dict[str, list[Hashable]] = {"undecided": [], "other": []}
     for name, role in graph.nodes(data="role"):
@@ -91,10 +96,20 @@ def _page(graph: nx.DiGraph, kinds: Mapping[Hashable, str], detail: Detail, room
         headline(graph.graph.get("note", ""), width),
         diagram,
         legend({kinds[name] for name in names}, width),
+        listing("Groups that each hold a parent", _groups(graph), "parent", width, detail.listed),
         listing("Undecided", rest["undecided"], "undecided", width, detail.listed),
         listing("Other variables", rest["other"], "other", width, detail.listed),
     ]
     return stack(parts, 12)
+
+
+def _groups(graph: nx.DiGraph) -> list[str]:
+    """Return each of the graph's `parent_groups` in words. Other text counts as no groups."""
+    with suppress(TypeError, ValueError):
+        return [
+            " or ".join(map(str, own)) for own in json.loads(graph.graph.get("parent_groups", ""))
+        ]
+    return []
 
 
 def _fan(
