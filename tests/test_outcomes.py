@@ -254,3 +254,21 @@ TIMES = np.arange(1.0, 61)
 def test_an_outcome_that_does_not_suit_its_family(y, family, message):
     with pytest.raises(ValueError, match=message):
         icp(np.sin(TIMES), y, TIMES % 4 < 2, family=family)
+
+
+@pytest.mark.parametrize("gap", [1.0, 1.02, 1.1])
+@pytest.mark.parametrize("rows", [60, 300])
+def test_a_shifted_uniform_target_is_not_taken_for_a_binned_one(gap, rows):
+    rng, env = np.random.default_rng(0), np.repeat([0, 1, 2], rows)
+    dose = gap * env
+    assert icp(dose, dose + rng.random(3 * rows), env, screen=None).parents == (0,)
+
+
+@pytest.mark.slow
+def test_a_large_table_is_diagnosed_from_a_sample_and_judged_on_all_rows():
+    X, y, env = study("binomial", 0, rows=60_000, noise=6, change=0.3)
+    result = icp(X.drop(columns="marker"), y, env, screen=None)
+    diagnosis = result.diagnose()
+    assert (diagnosis.environment, diagnosis.kind, diagnosis.rescued) == (1, "level", True)
+    names, pvalue = next(iter(diagnosis.sets.items()))
+    assert pvalue == pytest.approx(invariance_test(X[list(names)], y, env).pvalue, rel=1e-3)

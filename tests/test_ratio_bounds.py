@@ -25,7 +25,8 @@ def model_of(family, X, y, env):
 
 @pytest.mark.parametrize("family", FAMILIES)
 def test_the_ratio_follows_statsmodels(family):
-    X, y, env = study(family, 0, rows=300, change=1.5)
+    # Changes for which the p-value lies in the range that the test reports.
+    X, y, env = study(family, 0, rows=300, change={"binomial": 2, "poisson": 0.7}.get(family, 1.2))
     X, sets = X[["dose"]], np.array([[0]])
     model = model_of(family, X, y, env)
     test, stakes = model.new_ratio_test(sets), np.empty(1)
@@ -39,6 +40,7 @@ def test_the_ratio_follows_statsmodels(family):
         lines = [sm.OLS(y[env == e], X[env == e].assign(one=1)).fit() for e in range(3)]
         statistic /= max(line.scale / line.model.endog.mean() for line in lines)
     expected = stats.chi2.sf(statistic, 4 if family == "multinomial" else 2) / 0.75
+    assert 1e-9 < expected < 0.1
     assert model.to_pvalue(ratio_log_p(test, ratio, sets[0], 1)) == pytest.approx(expected, 1e-4)
     assert model.pvalue([0]) <= expected * 1.001
 

@@ -16,6 +16,13 @@ def log_of(pvalues: Floats) -> Floats:
         return np.log(pvalues)
 
 
+def lacking(chunk: Chunk, records: int) -> Bools:
+    """Which records each set competes for: those of the variables it lacks, and the last."""
+    lacks = np.ones((len(chunk.fixed), records), bool)
+    lacks[:, :-1] = ~chunk.holds(records - 1)[0]
+    return lacks
+
+
 class RowwiseModel(Model):
     """A test that gives the log p-value of each set in a list."""
 
@@ -29,16 +36,9 @@ class RowwiseModel(Model):
     def scan(
         self, chunk: Chunk, alpha: float, max_size: int, best: Floats, spare: float = np.inf
     ) -> Scan:
-        lacks, cut = np.ones((len(chunk.fixed), len(best)), bool), self.to_log_p(alpha)
-        lacks[:, :-1] = ~chunk.holds(len(best) - 1)[0]
-        log_ps = self.deciding_log_ps(chunk.fixed, cut, lacks, best)
-        found = np.where(lacks, log_ps[:, None], -np.inf).max(axis=0, initial=-np.inf)
-        return Scan((log_ps > cut)[:, None], np.maximum(best, found))
-
-    def deciding_log_ps(self, sets: Ints, cut: float, lacks: Bools, best: Floats) -> Floats:
-        """`log_ps`, but any value will do that leaves a set below `cut` and below each record in
-        `best` that it competes for, if the true one does."""
-        return self.log_ps(sets)
+        log_ps = self.log_ps(chunk.fixed)
+        found = np.where(lacking(chunk, len(best)), log_ps[:, None], -np.inf).max(axis=0)
+        return Scan((log_ps > self.to_log_p(alpha))[:, None], np.maximum(best, found))
 
     @cached_property
     def standardised(self) -> Floats:

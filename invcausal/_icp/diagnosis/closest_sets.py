@@ -1,6 +1,7 @@
 """The sets that come closest to invariance, and the environment that keeps them from it."""
 
 import math
+from collections.abc import Sequence
 from dataclasses import replace
 from itertools import islice
 from typing import NamedTuple
@@ -11,14 +12,16 @@ from invcausal._budget import Budget, Options
 from invcausal._data.moments import select_moments
 from invcausal._data.subsets import Subset
 from invcausal._icp.diagnosis.comparisons import Discrepancies, compare_environments
-from invcausal._icp.diagnosis.misfit import Fit, best_fit
-from invcausal._icp.search.enumeration import affordable, enumerate_sets, plan_enumeration
+from invcausal._icp.diagnosis.misfit import Fit, best_fit, thinned
+from invcausal._icp.search.enumeration import affordable, best_set, enumerate_sets, plan_enumeration
 from invcausal._icp.search.ranking import Ranker
 from invcausal._models.protocol import Model
 
 _WORK = 1e9
 _BEST_SETS = 3
 _MOST_LEFT_OUT = 12
+_MOST_LEFT = 0.25  # of the misfit, without an environment that is the main trouble
+_SAMPLE_ROWS, _SAMPLE_ROWS_EACH = 4000, 100  # in all, and for each environment
 _MOST_CANDIDATES, _CANDIDATE_CELLS = 64, 30_000_000
 _EXPLAINED = math.log(0.01)
 
@@ -49,8 +52,8 @@ def find_closest_sets(model: Model, options: Options, doubted: bool) -> ClosestS
     tries = min(environments, _MOST_LEFT_OUT) if doubted and environments > 2 else 0
     order, size = Ranker(model.data, model.moments).rank()
     work = _WORK / (1 + tries)
-    pool = affordable(model, order[: max(size + 4, 12)], options, work)
-    fit = best_fit(model, pool, options, _WORK / 2)
+    sample, pool = _scout(model, order[: max(size + 4, 12)], options, work)
+    fit = _search(model, sample, pool, options, _WORK / 2)
     best = fit.subset
     nearby = [s for s in (best, *(best ^ {j} for j in pool)) if len(s) <= options.largest(len(s))]
     sets = sorted(nearby, key=lambda s: -model.log_p(sorted(s)))[:_BEST_SETS]
@@ -62,31 +65,59 @@ def find_closest_sets(model: Model, options: Options, doubted: bool) -> ClosestS
     suspects = np.minimum(
         compare(best).strength, compare(frozenset(order[:size])).strength
     ).argsort()
-    columns = [*model.data.columns(pool), -1]
-    moments = select_moments(model.moments, columns, range(environments))
-    on_pool = model.on(model.data.select(pool), moments)
+    on_pool, sample = _select(model, pool), sample and _select(sample, pool)
     without = {
-        e: best_fit(_without(on_pool, e), range(len(pool)), options, work)
+        e: _search(
+            _without(on_pool, e), sample and _without(sample, e), range(len(pool)), options, work
+        )
         for e in suspects[: tries * rejected].tolist()
     }
     suspect = min(without, key=lambda e: (without[e].misfit, -without[e].pvalue), default=None)
-    rescuer = None if suspect is None or without[suspect].misfit else suspect
-    if rescuer is not None:
-        known = frozenset(pool[place] for place in without[rescuer].subset)
-        plainest = _plainest(model, rescuer, pool, options, known)
+    culprit = None
+    if suspect is not None and without[suspect].misfit <= _MOST_LEFT * fit.misfit:
+        culprit, plainest = suspect, frozenset(pool[place] for place in without[suspect].subset)
+        if not without[suspect].misfit:
+            plainest = _plainest(model, suspect, pool, options, plainest)
         sets = [plainest, *(s for s in sets if s != plainest)][:_BEST_SETS]
     pvalues = {subset: model.pvalue(sorted(subset)) for subset in sets}
     comparisons = list(map(compare, sets))
-    if rescuer is not None:
-        # Among "the rest", the rescuer would make sound environments look different too.
-        rest = _without(model, rescuer)
+    if culprit is not None:
+        # Among "the rest", the culprit would make sound environments look different too.
+        rest = _without(model, culprit)
         comparisons = [
-            compare_environments(rest, sorted(subset), alpha).with_entry(found, rescuer)
+            compare_environments(rest, sorted(subset), alpha).with_entry(found, culprit)
             for subset, found in zip(sets, comparisons, strict=True)
         ]
     return ClosestSets(
         pvalues, comparisons, fit, without, suspect, pool, frozenset(pool[:size]), rejected
     )
+
+
+def _scout(
+    model: Model, wanted: list[int], options: Options, work: float
+) -> tuple[Model | None, list[int]]:
+    """The variables that can be searched; and the model on a sample, if that allows more."""
+    pool = affordable(model, wanted, options, work)
+    step = model.data.rows // max(_SAMPLE_ROWS, _SAMPLE_ROWS_EACH * len(model.data.sizes))
+    if step > 1 and len(pool) < len(wanted):
+        sample = model.on(thinned(model.given, step))
+        if len(wider := affordable(sample, wanted, options, work)) > len(pool):
+            return sample, wider
+    return None, pool
+
+
+def _search(
+    model: Model, sample: Model | None, pool: Sequence[int], options: Options, work: float
+) -> Fit:
+    """A sample only says where to start. The fit is always of all the rows."""
+    starts = [] if sample is None else [best_set(sample, pool, options, work)]
+    return best_fit(model, pool, options, work, starts)
+
+
+def _select(model: Model, variables: list[int]) -> Model:
+    columns = [*model.data.columns(variables), -1]
+    moments = select_moments(model.moments, columns, range(len(model.data.sizes)))
+    return model.on(model.data.select(variables), moments)
 
 
 def _without(model: Model, environment: int) -> Model:
@@ -104,9 +135,8 @@ def _plainest(
     that is invariant elsewhere, in case the work ends before any is found.
     """
     rest = _without(model, environment)
-    accepted = enumerate_sets(
-        rest, plan_enumeration(rest, pool, options), options, Budget(_WORK)
-    ).accepted
+    plan = plan_enumeration(rest, affordable(rest, pool, options, _WORK / 2), options)
+    accepted = enumerate_sets(rest, plan, options, Budget(_WORK)).accepted
     order, size = Ranker(rest.data, rest.moments).rank()
     # Variables outside the blanket would only repeat each candidate many times.
     candidates = accepted.within(frozenset(order[:size])) or accepted

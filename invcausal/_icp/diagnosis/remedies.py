@@ -14,7 +14,7 @@ from invcausal._data.problem import Problem, offsets
 from invcausal._data.splines import with_splines
 from invcausal._icp.diagnosis.checks import Check
 from invcausal._icp.diagnosis.closest_sets import ClosestSets
-from invcausal._icp.diagnosis.misfit import Fit, best_fit, fit_of
+from invcausal._icp.diagnosis.misfit import Fit, best_fit, fit_of, thinned
 from invcausal._models.choice import choose_model
 from invcausal._models.protocol import Model
 
@@ -112,7 +112,7 @@ def _trials(
         yield _Trial("logarithm", model.on(replace(data, values=values)))
     step = thinning_step(checks["autocorrelation"])
     if step > 1 and data.rows >= 2 * step * environments:
-        yield _Trial("thinning", model.on(_thinned(data, step)))
+        yield _Trial("thinning", model.on(thinned(data, step)))
     if model.sees_spread and model.family.additive:
         yield _Trial("default test", choose_model(data, "auto", model.family.name).model)
 
@@ -149,9 +149,3 @@ def _with_curves(data: Problem, variables: list[int]) -> Problem:
         blocks[j] = block
     widths = [len(block) for block in blocks[:-1]]
     return replace(data, starts=offsets(widths), values=np.vstack(blocks))
-
-
-def _thinned(data: Problem, step: int) -> Problem:
-    """One row in `step` of each environment."""
-    kept = np.flatnonzero((np.arange(data.rows) - data.edges[data.codes]) % step == 0)
-    return data.take(kept)

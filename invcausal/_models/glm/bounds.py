@@ -6,17 +6,23 @@ from typing import NamedTuple
 import numpy as np
 
 from invcausal._data.arrays import Bools, Floats, Ints
-from invcausal._data.subsets import Subset, members
+from invcausal._data.subsets import members
 from invcausal._models.cells import FREE, IN, OUT, Finding, Question, Quotas
 from invcausal._models.effects import effect_counts
 from invcausal._models.glm.model import GLMModel
-from invcausal._models.glm.ratio import RatioTest, deviance_and_stakes, ratio_log_p
+from invcausal._models.glm.ratio import (
+    DEVIANCE_TOLERANCE,
+    RatioTest,
+    deviance_and_stakes,
+    ratio_log_p,
+)
 from invcausal._models.glm.state import Design, Fit
-from invcausal._models.protocol import Chunk
+from invcausal._models.protocol import LOWEST_LOG_P, Chunk, Scan
 
 _MOST_LISTED = 4  # a cell with no more free variables has each of its sets tested
 _CALL_WORK = 5e4
-_ROUNDING = 1e-4  # of a deviance
+_ROUNDING = 100 * DEVIANCE_TOLERANCE
+_STEPS = 10
 _RESTART_FLIPS = 0.15  # the share of the variables that a later walk changes at its start
 
 
@@ -39,7 +45,8 @@ class RatioBounds:
 
     def prove(self, question: Question, cells: list[Ints], work: float, nodes: float) -> Finding:
         model, everything = self._model, Chunk.of([range(self._variables)]).fixed
-        pooled, test = model.new_fit(model.tested, everything), model.new_ratio_test(everything)
+        test, rate = model.new_ratio_test(everything), model.work_per_effort(self._variables // 2)
+        pooled = model.new_fit(model.tested, everything)._replace(tolerance=DEVIANCE_TOLERANCE)
         # A branch changes one end of its cell, and keeps the fit of the other.
         stack: list[tuple[Ints, _End | None, _End | None]] = [(c, None, None) for c in cells]
         witness, spent, counted = None, 0.0, 0
@@ -49,12 +56,14 @@ class RatioBounds:
             free = np.flatnonzero(cell == FREE)
             if len(free) <= _MOST_LISTED:
                 sets = _allowed(question, _sets_of(cell, free))
-                witness = self._first_accepted(question, sets)
-                spent, counted = spent + self._work_of(sets), counted + max(len(sets), 1)
+                scan, used = self._scan(question, sets, np.inf)
+                witness = members(sets[scan.accepted.argmax()]) if scan.accepted.any() else None
+                spent, counted = spent + used, counted + max(len(sets), 1)
                 continue
             smallest = smallest or self._fit(test.design, test.fit, cell == IN)
             largest = largest or self._fit(model.design, pooled, cell != OUT)
-            spent, counted = spent + _CALL_WORK + self.node_work, counted + 1
+            spent += _CALL_WORK + rate * (pooled.effort[0] + test.fit.effort[0])
+            pooled.effort[0], test.fit.effort[0], counted = 0.0, 0.0, counted + 1
             ratio = largest.deviance - smallest.deviance - _ROUNDING
             if self._highest_log_p(test, ratio, cell) > model.to_log_p(question.alpha):
                 variable = free[(smallest.stakes + largest.stakes)[free].argmax()]
@@ -75,14 +84,15 @@ class RatioBounds:
         if not len(_allowed(question, current[None])):
             current = question.cell == IN
         flips, cut = np.eye(len(free), dtype=bool), model.to_log_p(question.alpha)
-        tried, reached, spent, counted = current[None], -np.inf, 0.0, 0
-        # A climb that is given up halfway is wasted, so it may overrun.
-        while len(tried := _allowed(question, tried)) and (reached > cut or counted <= work):
-            log_ps = model.log_ps(_padded(tried))
-            spent, counted = spent + self._work_of(tried), counted + len(tried)
-            if log_ps.max() <= min(reached, cut):
+        tried, reached, spent, counted = current[None], LOWEST_LOG_P, 0.0, 0
+        # A climb that is given up halfway is wasted, so it may go on for a few steps.
+        while len(tried := _allowed(question, tried)) and spent < work + _STEPS * self.step_work:
+            scan, used = self._scan(question, tried, min(reached, cut))
+            spent, counted = spent + used, counted + len(tried)
+            if scan.best[-1] <= min(reached, cut):
                 break
-            current, reached = tried[log_ps.argmax()], log_ps.max()
+            # The best set holds just the variables that no set can lack and do as well.
+            current, reached = scan.best[:-1] < scan.best[-1], scan.best[-1]
             tried = current ^ flips[free & current & unwanted if reached > cut else free]
         return Finding(members(current) if reached > cut else None, [], spent, counted)
 
@@ -103,15 +113,13 @@ class RatioBounds:
         columns = int(self._model.data.widths @ (cell != OUT))
         return ratio_log_p(test, ratio, np.flatnonzero(cell == IN), columns)
 
-    def _first_accepted(self, question: Question, sets: Bools) -> Subset | None:
-        no_records = np.full(self._variables + 1, np.inf)
-        chunk = Chunk(_padded(sets), np.empty(0, np.int64))
-        accepted = self._model.scan(chunk, question.alpha, self._variables, no_records).accepted
-        return members(sets[accepted.argmax()]) if accepted.any() else None
-
-    def _work_of(self, sets: Bools) -> float:
+    def _scan(self, question: Question, sets: Bools, to_beat: float) -> tuple[Scan, float]:
+        """Test these sets, with records that start at `to_beat`. Also returns the work."""
+        chunk = Chunk.of([np.flatnonzero(flags).tolist() for flags in sets])
+        records = np.full(self._variables + 1, to_beat)
+        scan = self._model.scan(chunk, question.alpha, self._variables, records)
         size = round(sets.sum() / max(len(sets), 1))
-        return 4 * _CALL_WORK + len(sets) * self._model.work(size, 0)
+        return scan, 4 * _CALL_WORK + len(sets) * self._model.work(size, 0) + scan.extra_work
 
 
 def _within_quotas(cell: Ints, quotas: Quotas) -> Ints:
@@ -130,7 +138,3 @@ def _sets_of(cell: Ints, free: Ints) -> Bools:
     sets = np.tile(cell == IN, (1 << len(free), 1))
     sets[:, free] = np.arange(len(sets))[:, None] >> np.arange(len(free)) & 1
     return sets
-
-
-def _padded(sets: Bools) -> Ints:
-    return Chunk.of([np.flatnonzero(flags).tolist() for flags in sets]).fixed

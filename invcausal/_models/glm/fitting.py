@@ -5,15 +5,19 @@ import math
 from invcausal._data.arrays import Floats, Ints
 from invcausal._data.moments import RANK_TOLERANCE
 from invcausal._linalg.cholesky import cholesky, solve
-from invcausal._linalg.jit import kernel, routine
+from invcausal._linalg.jit import kernel, plain, routine
 from invcausal._linalg.vectors import add_products, dot, fill
 from invcausal._models.glm.laws.choice import apply_information, take_scores
 from invcausal._models.glm.state import Design, Fit, Likelihood
 from invcausal._models.mean.rows import BLOCK
 
 _MOST_STEPS = 200
-# A fit ends when the next step would move it by less than 1e-6 standard errors.
-_CONVERGED = 1e-12
+
+
+@kernel
+def effort_of(parameters: int, gradients: int, hessians: int) -> float:
+    """In proportion to the time that a fit takes. Near separation it needs many more steps."""
+    return gradients * (6 + parameters) + hessians * (6 + parameters**2 / 7)
 
 
 @routine
@@ -121,9 +125,10 @@ def fit_set(likelihood: Likelihood, design: Design, fit: Fit, variables: Ints) -
     width = _start(likelihood, design, fit, variables)
     count = likelihood.predictors * width
     parameters, step, gradient = fit.parameters[:count], fit.step[:count], fit.gradient[:count]
-    slope, stale = math.inf, True
+    slope, stale, gradients, hessians = math.inf, True, plain(0), plain(0)
     for attempt in range(_MOST_STEPS):
         _evaluate(likelihood, design, fit, width)
+        gradients += 1
         if attempt and not dot(gradient, step) >= -0.25 * slope:
             slope, stale = slope / 2, True
             for i in range(count):  # it went far past the maximum: take half of it back
@@ -132,13 +137,15 @@ def fit_set(likelihood: Likelihood, design: Design, fit: Fit, variables: Ints) -
             continue
         if stale:
             factor_information(likelihood, design, fit, width)
+            hessians += 1
         solve(fit.hessian, gradient, count, step)
         previous, slope = slope, dot(gradient, step)
-        if slope < _CONVERGED:
+        if slope < fit.tolerance:
             break
         for i in range(count):
             parameters[i] += step[i]
         stale = slope > 2 or slope > 0.02 * previous
+    fit.effort[0] += effort_of(count, gradients, hessians)
     for k in range(likelihood.predictors):
         fill(fit.coefficients[k], 0.0)
         for i in range(width):

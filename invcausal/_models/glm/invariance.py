@@ -6,14 +6,21 @@ from typing import Any
 import numpy as np
 
 from invcausal._budget import DEFAULT_WORK
-from invcausal._data.arrays import Bools, Floats, Ints
+from invcausal._data.arrays import Floats, Ints
 from invcausal._data.problem import Problem
 from invcausal._models.cells import Bounds
 from invcausal._models.families import Binomial, Family
 from invcausal._models.glm.bounds import RatioBounds
 from invcausal._models.glm.model import GLMModel
-from invcausal._models.glm.statistics import Listed, new_working, score_log_ps, welch_log_ps
-from invcausal._models.protocol import Chunk
+from invcausal._models.glm.statistics import (
+    Listed,
+    new_listed,
+    new_working,
+    score_log_ps,
+    welch_log_ps,
+)
+from invcausal._models.protocol import Chunk, Scan
+from invcausal._models.rowwise import lacking
 
 
 class ScoreModel(GLMModel):
@@ -31,8 +38,16 @@ class ScoreModel(GLMModel):
     def log_ps(self, sets: Ints) -> Floats:
         return self._test_exactly(sets).log_ps
 
-    def deciding_log_ps(self, sets: Ints, cut: float, lacks: Bools, best: Floats) -> Floats:
-        return self._test(sets, cut, lacks, best.copy()).log_ps
+    def scan(
+        self, chunk: Chunk, alpha: float, max_size: int, best: Floats, spare: float = np.inf
+    ) -> Scan:
+        sets, cut = chunk.fixed, self.to_log_p(alpha)
+        size = round(np.count_nonzero(sets >= 0) / max(len(sets), 1))
+        foreseen, rate = len(sets) * self.work(size, 0), self.work_per_effort(size)
+        listed = new_listed(sets, cut, lacking(chunk, len(best)), best, (foreseen + spare) / rate)
+        reached, effort = self._test(listed)
+        extra_work = max(rate * effort - foreseen, 0.0)
+        return Scan((listed.log_ps > cut)[:, None], listed.best, extra_work, reached == len(sets))
 
     def bounds(self) -> Bounds | None:
         """None also if every set can be tested, since only that gives intervals."""
@@ -49,15 +64,17 @@ class ScoreModel(GLMModel):
         return self._residuals_of(variables, worst)
 
     def _test_exactly(self, sets: Ints) -> Listed:
-        return self._test(sets, -np.inf, np.empty((len(sets), 0), bool), np.empty(0))
-
-    def _test(self, sets: Ints, cut: float, lacks: Bools, best: Floats) -> Listed:
-        likelihood, design = self.tested, self.design
-        fit, ratio_test = self.new_fit(likelihood, sets), self.new_ratio_test(sets)
-        working = new_working(self.partialled, design, len(fit.columns) - design.shared)
-        listed = Listed(sets, cut, lacks, best, np.empty(len(sets)), np.empty(len(sets), np.int64))
-        score_log_ps(likelihood, design, fit, working, ratio_test, self.family.dispersion, listed)
+        listed = new_listed(sets, -np.inf, np.empty((len(sets), 0), bool), np.empty(0), np.inf)
+        self._test(listed)
         return listed
+
+    def _test(self, listed: Listed) -> tuple[int, float]:
+        """Returns how many sets were reached, and the effort of their fits."""
+        likelihood, design, dispersion = self.tested, self.design, self.family.dispersion
+        fit, ratio_test = self.new_fit(likelihood, listed.sets), self.new_ratio_test(listed.sets)
+        working = new_working(self.partialled, design, len(fit.columns) - design.shared)
+        reached = score_log_ps(likelihood, design, fit, working, ratio_test, dispersion, listed)
+        return reached, float(fit.effort[0] + ratio_test.fit.effort[0])
 
 
 class ClassicBinomialModel(GLMModel):

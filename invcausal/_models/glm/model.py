@@ -15,7 +15,7 @@ from invcausal._linalg.vectors import aligned
 from invcausal._models.effects import list_effects, most_columns
 from invcausal._models.factors import FEW_LEVELS, FittedControls, absorbed_factor, fit_controls
 from invcausal._models.glm import state
-from invcausal._models.glm.fitting import fit_one
+from invcausal._models.glm.fitting import effort_of, fit_one
 from invcausal._models.glm.likelihoods import effective_weights, likelihood_of
 from invcausal._models.glm.ratio import RatioTest, most_ratio_columns, new_ratio_test
 from invcausal._models.glm.state import Design, Fit, Likelihood
@@ -131,6 +131,11 @@ class GLMModel(RowwiseModel):
             work = (predictors + 1) * work + 0.05 * rows * (predictors * fitted) ** 2
         at_least, by_column = _LAW_WORK.get(type(likelihood.law), (5, 2))
         return work + len(likelihood.strata.members) * (at_least + by_column * fitted)
+
+    def work_per_effort(self, size: int) -> float:
+        """`work` allows for a fit of ten gradients and three Hessians."""
+        width = self.design.shared + size * self.data.widths.mean() if size else self.design.shared
+        return self.work(size, 0) / effort_of(round(self.tested.predictors * width), 10, 3)
 
     def intervals(
         self, chunk: Chunk, accepted: Bools, alpha: float, work: float = np.inf

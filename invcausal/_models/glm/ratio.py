@@ -36,6 +36,9 @@ _DISCOUNT = 2.0
 # step towards the ratio, which is at most twice that if the step keeps the means in their range.
 # So where the plain score test's p-value is above 0.25, the fit is not taken further.
 _LOG_HIGHEST, LOG_WORTH_FITTING = math.log(0.1), math.log(0.25)
+# Nor does it go below this, so that a set which the score test rejects by far needs no second fit.
+LOG_LOWEST = math.log(1e-10)
+DEVIANCE_TOLERANCE = 1e-6
 
 
 class RatioTest(NamedTuple):
@@ -94,7 +97,7 @@ def new_ratio_test(
         df=(len(data.sizes) - 1.0) * likelihood.predictors,
         log_classes=math.log(likelihood.predictors + (likelihood.predictors > 1)),
         design=design,
-        fit=new_fit(likelihood, design, columns),
+        fit=new_fit(likelihood, design, columns, DEVIANCE_TOLERANCE),
         lines=new_factor(moments.grams[fits], moments.freedom[fits], columns),
         units=units,
     )
@@ -113,7 +116,7 @@ def ratio_log_p(test: RatioTest, ratio: float, smallest: Ints, columns: int) -> 
     if columns > test.most_columns or not dispersion > 1e-9:
         return math.inf
     log_p = log_tail(ratio / (_DISCOUNT * dispersion), test.df, CHI_SQUARED) - LOG_SHARES[0]
-    return log_p - test.log_classes if log_p <= _LOG_HIGHEST else math.inf
+    return max(log_p - test.log_classes, LOG_LOWEST) if log_p <= _LOG_HIGHEST else math.inf
 
 
 @kernel

@@ -109,9 +109,11 @@ class Fit(NamedTuple):
     gradient: Floats
     change: Floats  # scratch, like `Scores.residual`
     block: Floats
+    tolerance: float  # it ends when the next step would be shorter, in squared standard errors
+    effort: Floats  # one entry: that of all its fits so far, as in `fitting.effort_of`
 
 
-def new_fit(likelihood: Likelihood, design: Design, columns: int) -> Fit:
+def new_fit(likelihood: Likelihood, design: Design, columns: int, tolerance: float = 1e-12) -> Fit:
     """Room for sets of up to so many columns."""
     predictors, rows, width = likelihood.predictors, len(likelihood.y), design.shared + columns
     coefficients = np.zeros((predictors, len(design.values)))
@@ -133,4 +135,6 @@ def new_fit(likelihood: Likelihood, design: Design, columns: int) -> Fit:
         gradient=np.empty(predictors * width),
         change=change,
         block=new_block(width),
+        tolerance=tolerance,
+        effort=np.zeros(1),
     )

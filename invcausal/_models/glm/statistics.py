@@ -22,7 +22,7 @@ from invcausal._linalg.vectors import aligned, dot, fill
 from invcausal._models.classic.scan import welch_log_p
 from invcausal._models.glm.fitting import fit_set
 from invcausal._models.glm.laws.choice import take_deviance
-from invcausal._models.glm.ratio import LOG_WORTH_FITTING, RatioTest, ratio_log_p
+from invcausal._models.glm.ratio import LOG_LOWEST, LOG_WORTH_FITTING, RatioTest, ratio_log_p
 from invcausal._models.glm.state import Design, Fit, Likelihood
 from invcausal._models.mean.rows import Rows, add_gram, inflation_of
 from invcausal._models.mean.sandwich import (
@@ -70,8 +70,15 @@ class Listed(NamedTuple):
     cut: float  # a set is accepted above this
     lacks: Bools  # (sets, records): which records each set competes for
     best: Floats  # the records, which are kept up to date
+    most_effort: float  # the fits give up after so much
     log_ps: Floats
     worst: Ints  # the class whose scores differ most
+
+
+def new_listed(sets: Ints, cut: float, lacks: Bools, best: Floats, most_effort: float) -> Listed:
+    """Sets that count as rejected until they are reached."""
+    log_ps, worst = np.full(len(sets), -np.inf), np.zeros(len(sets), np.int64)
+    return Listed(sets, cut, lacks, best.copy(), float(most_effort), log_ps, worst)
 
 
 def new_working(data: Problem, design: Design, columns: int) -> Working:
@@ -203,13 +210,15 @@ def score_log_ps(
     ratio_test: RatioTest,
     dispersion: float,
     listed: Listed,
-) -> None:
+) -> int:
     """Each set's lowest log p-value, of the score tests and the likelihood ratio test.
 
-    `dispersion` is the family's.
+    `dispersion` is the family's. Returns how many sets were reached.
     """
     classes, worst = likelihood.predictors + (likelihood.predictors > 1), 0
     for index in range(len(listed.sets)):
+        if fit.effort[0] + ratio_test.fit.effort[0] > listed.most_effort:
+            return index
         variables, lacks, floor = listed.sets[index], listed.lacks[index], listed.cut
         for j in range(len(lacks)):
             floor = min(floor, listed.best[j]) if lacks[j] else floor
@@ -226,7 +235,8 @@ def score_log_ps(
                 log_p = _lower_by_parts(working, steps, dispersion, log_p, floor)
                 worst = k if log_p < before else worst
                 promise = min(promise, working.lowest[INTERCEPTS] + ratio_test.log_classes)
-        if log_p > floor and promise < LOG_WORTH_FITTING and steps <= ratio_test.most_columns:
+        may_matter = log_p > max(floor, LOG_LOWEST) and promise < LOG_WORTH_FITTING
+        if may_matter and steps <= ratio_test.most_columns:
             fit_set(likelihood, ratio_test.design, ratio_test.fit, variables)
             ratio = take_deviance(likelihood, fit.scores)
             ratio -= take_deviance(likelihood, ratio_test.fit.scores)
@@ -234,6 +244,7 @@ def score_log_ps(
         listed.log_ps[index], listed.worst[index] = log_p, worst
         for j in range(len(lacks)):
             listed.best[j] = max(listed.best[j], log_p) if lacks[j] else listed.best[j]
+    return len(listed.sets)
 
 
 @kernel
