@@ -137,7 +137,8 @@ def test_wages_follow_the_year_and_the_advice_works():
     X, y = panel[["experience", "weeks", "education", "union", "gender"]], np.log(panel["wage"])
     diagnosis = icp(X, y, panel["year"]).diagnose()
     assert "trend across the environments 1976" in diagnosis.cause
-    assert diagnosis.remedies["removed"]["curves"] < 0.1
+    as_independent = icp(X, y, panel["year"], cluster=False).diagnose()
+    assert as_independent.remedies["removed"]["curves"] < 0.1
     assert "test='nonlinear'" not in diagnosis.summary()
     followed = icp(X.assign(time=panel["year"]), y, panel["year"])
     assert followed.model_pvalue == pytest.approx(diagnosis.remedies["pvalue"]["trend"])
@@ -155,7 +156,9 @@ def test_the_polarisers_interact_with_the_colours(shared_data):
 def test_bike_demand_is_autocorrelated(shared_data):
     bikes = pd.read_csv(shared_data / "bike_hour.csv")
     for env in ("env", "season"):
-        result = icp(bikes[["temp", "atemp", "hum", "windspeed"]], bikes["cnt"], bikes[env])
+        data = bikes[["temp", "atemp", "hum", "windspeed"]], bikes["cnt"], bikes[env]
+        assert "need independent rows" not in icp(*data).diagnose().summary()
+        result = icp(*data, cluster=False)
         assert "autocorrelation of 0.7" in result.diagnose().cause
         assert "result.diagnose()" in result.summary()
 

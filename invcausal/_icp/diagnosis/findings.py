@@ -35,7 +35,9 @@ def list_findings(
         flagged.pop("heteroscedasticity", None)
     if not closest.rejected:
         return [Finding("The model is not rejected.", ""), *flagged.values()]
-    advised = [remedy for remedy in remedies if remedy.removed >= _LEAST_REMOVED][:_MOST_ADVISED]
+    # Beside one that gets the model accepted, a remedy that does not is only a distraction.
+    least = 1 if any(remedy.removed == 1 for remedy in remedies) else _LEAST_REMOVED
+    advised = [remedy for remedy in remedies if remedy.removed >= least][:_MOST_ADVISED]
     findings = [_from_remedy(model, closest, checks, remedy) for remedy in advised]
     if not any(remedy.name == "leave out" for remedy in advised):
         findings.append(_from_environments(model, closest, worst))
@@ -43,10 +45,10 @@ def list_findings(
         name = _CHECK_OF.get(remedy.name, "")
         if name in flagged and remedy in advised:
             del flagged[name]
-        elif name in flagged and remedy.removed < _LEAST_REMOVED:
-            flagged[name] = flagged[name]._replace(
-                advice="Allowing for that was not found to help."
-            )
+        elif name in flagged and remedy.removed < least:
+            outcome = "help" if remedy.removed < _LEAST_REMOVED else "be enough"
+            advice = f"Allowing for that was not found to {outcome}."
+            flagged[name] = flagged[name]._replace(advice=advice)
     return [*findings, *flagged.values()]
 
 
