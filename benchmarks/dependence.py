@@ -184,7 +184,7 @@ def dependence_power(settings: Settings) -> Jobs:
         yield job({"rows": rows}, measure, rows)
 
 
-def _one_series(seed: Any, rows: int, serial: float) -> list[float]:
+def _one_series(seed: Any, rows: int, serial: float, drift: float) -> list[float]:
     rng, time = np.random.default_rng(seed), np.arange(rows)
 
     def moved() -> np.ndarray:
@@ -193,21 +193,23 @@ def _one_series(seed: Any, rows: int, serial: float) -> list[float]:
         return _series(rng, rows, serial) + 3 * inside
 
     cause = moved()
-    y = cause + _series(rng, rows, serial)
+    y = cause + _series(rng, rows, serial) + drift * _series(rng, rows, 0.95)
     columns = {"cause": cause, "effect": y + moved(), "u": moved(), "v": _series(rng, rows, serial)}
     return _outcome(pd.DataFrame(columns | {"y": y}), None, {"time": time})
 
 
 def dependence_series(settings: Settings) -> Jobs:
-    """One series and no env. The cause, the effect and a third column each shift for a while."""
+    """One series and no env. The cause, the effect and a third column each shift for a while.
+    The drift is a second noise of y, with a serial correlation of 0.95."""
 
-    def measure(rows: int, serial: float) -> Row:
+    def measure(rows: int, serial: float, drift: float) -> Row:
         seeds = settings.seeds(400, rows, round(100 * serial))
-        return _columns(in_parallel(_one_series, seeds, rows, serial))
+        return _columns(in_parallel(_one_series, seeds, rows, serial, drift))
 
     for rows in settings.size((200, 1000), (200,)):
-        for serial in settings.size((0.0, 0.5, 0.9), (0.5,)):
-            yield job({"rows": rows, "serial correlation": serial}, measure, rows, serial)
+        for serial, drift in settings.size(((0, 0), (0.5, 0), (0.9, 0), (0, 0.7)), ((0.5, 0),)):
+            labels = {"rows": rows, "serial correlation": serial, "drift": drift}
+            yield job(labels, measure, rows, serial, drift)
 
 
 def _wages() -> pd.DataFrame:

@@ -10,14 +10,14 @@ from scipy import linalg, stats
 from scipy.signal import lfilter
 
 from invcausal import hidden_icp, icp, invariance_test, irm
-from invcausal._data import serial
+from invcausal._data import neighbours
 from invcausal._data.absorption import without_controls
 from invcausal._data.dependence import Dependence, independent_sums
 from invcausal._data.design_effect import independent_moments
 from invcausal._data.reading import read_problem
 from invcausal._data.steps import remove_steps
 from invcausal._icp.search.enumeration import Plan
-from invcausal._models.mean.groups import find_ceilings
+from invcausal._models.mean.ceilings import find_ceilings
 from tests import reference
 from tests.test_calibration import assert_at_most
 
@@ -201,8 +201,14 @@ def test_detected_dependence_is_reported_and_can_be_declined():
     assert "cannot allow for that" in invariance_test(table, "y", env, test="linear").notes[0]
 
 
+def test_a_panel_with_time_alone_is_judged_by_its_units():
+    for cluster in (1, 10):
+        table, env, _, time = chain(5, cluster=cluster)
+        assert read_problem(table, "y", env, time=time % 10).detected == (cluster > 1)
+
+
 def test_a_long_table_is_judged_by_a_sample_first(monkeypatch):
-    monkeypatch.setattr(serial, "_SAMPLE_ROWS", 1024)
+    monkeypatch.setattr(neighbours, "_SAMPLE_ROWS", 1024)
     for cluster in (1, 5):
         table, env, _, _ = chain(6, 6000, cluster, environments=40)
         assert read_problem(table, "y", env).detected == (cluster > 1)
@@ -243,6 +249,15 @@ def test_one_series_needs_no_environments(correlation):
     found = [icp(table, "y", time="t").parents for table in tables[:15]]
     assert set(found) <= {(), ("a",)}
     assert found.count(("a",)) >= 10
+
+
+def test_a_drift_in_the_noise_is_not_taken_for_steps():
+    def rejected(seed):
+        table, rng = one_series(seed, 200), np.random.default_rng([seed, 1])
+        y = table.y + 0.7 * series(rng, 200, 0.95)
+        return invariance_test(table[["a"]], y, time=table.t).pvalue <= 0.05
+
+    assert_at_most([rejected(seed) for seed in range(50)])
 
 
 def test_one_series_gives_one_answer_in_any_order():

@@ -8,14 +8,15 @@ import numpy as np
 from invcausal._data.arguments import Tables, gather
 from invcausal._data.arrays import Floats, Ints
 from invcausal._data.controls import read_controls
+from invcausal._data.declared import in_clusters, in_time_or_input_order
 from invcausal._data.environments import read_environments
 from invcausal._data.labels import Labels, encode
 from invcausal._data.messages import count, listing, warn
 from invcausal._data.missing import naming_missing, require_finite
+from invcausal._data.neighbours import with_detected_dependence
 from invcausal._data.outcome import Outcome, read_outcome, target_column
 from invcausal._data.problem import Problem, offsets
 from invcausal._data.sampling import order_rows, read_clusters, read_times, read_weights
-from invcausal._data.serial import in_clusters, in_time_order, with_detected_dependence
 from invcausal._data.table import Table, read_table
 from invcausal._data.time_blocks import cut_into_blocks
 from invcausal._data.variables import interpret, numbers_in
@@ -96,7 +97,7 @@ def read_arguments(
     if clusters is not None:
         data = in_clusters(data, clusters.codes[data.source_rows])
     elif times is not None and not independent:
-        data = in_time_order(data, times.codes[data.source_rows])
+        data = in_time_or_input_order(data, times.codes, tables)
     elif not independent:
         data = with_detected_dependence(data, tables)
     if kept is not None:

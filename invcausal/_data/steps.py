@@ -9,8 +9,10 @@ import math
 import numpy as np
 
 from invcausal._data.arrays import Floats, Ints
+from invcausal._data.dependence import Dependence, independent_sums
 
 _MOST_STEPS = 8
+_MOST_MOVES = 20
 _SHORTEST_SHARE = 1 / 24  # of the series, between two steps
 _MEMORIES = (1, 4, 16, 64)
 
@@ -23,6 +25,38 @@ def remove_steps(columns: Floats, times: Ints) -> int:
         column -= levels[times]
         most = max(most, int(np.count_nonzero(np.diff(levels))) + 1)
     return most
+
+
+def steadiest_residuals(columns: Floats, variables: int, times: Ints) -> Floats:
+    """For each column after the `variables`, its residual on those that leave it the steadiest.
+
+    A slow drift in the noise can pass for steps, and be removed with them. But the true set's
+    residual has no real steps, so it needs none removed.
+    """
+    size = int(times.max()) + 1
+    sums = independent_sums(Dependence(times, size, round(size * _SHORTEST_SHARE)), columns)
+    gram, slow = columns @ columns.T, sums @ sums.T
+    weights = [_steadiest(gram, slow, variables, own) for own in range(variables, len(columns))]
+    return np.array(weights) @ columns
+
+
+def _steadiest(gram: Floats, slow: Floats, variables: int, target: int) -> Floats:
+    """The residual's weights. One column at a time enters or leaves, while that helps."""
+
+    def fit(chosen: frozenset[int]) -> tuple[float, Floats]:
+        own, weights = sorted(chosen), np.eye(1, len(gram), target)[0]
+        weights[own] = -np.linalg.lstsq(gram[np.ix_(own, own)], gram[own, target], 1e-10)[0]
+        return float(weights @ slow @ weights / (weights @ gram @ weights + 1e-12)), weights
+
+    chosen = frozenset[int]()
+    least, best = fit(chosen)
+    for _ in range(_MOST_MOVES if variables else 0):
+        fits = [fit(chosen ^ {j}) for j in range(variables)]
+        j = int(np.argmin([share for share, _ in fits]))
+        if fits[j][0] >= least:
+            break
+        chosen, (least, best) = chosen ^ {j}, fits[j]
+    return best
 
 
 def _levels(series: Floats) -> Floats:

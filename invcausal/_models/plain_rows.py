@@ -2,8 +2,8 @@
 
 from dataclasses import replace
 
+from invcausal._data.neighbours import DETECTED
 from invcausal._data.problem import Problem
-from invcausal._data.serial import DETECTED
 
 _MOST_ABSORBED = 0.05
 _ADVICE = "Use test='auto' or 'nonlinear'"

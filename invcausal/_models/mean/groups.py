@@ -16,20 +16,14 @@ environment of a few groups may well be calm by chance, or have no events.
 
 import math
 
-import numpy as np
-
 from invcausal._data.arrays import Floats, Ints
 from invcausal._data.dependence import Dependence
-from invcausal._data.problem import Problem
 from invcausal._linalg.jit import routine
 from invcausal._linalg.sums import product_of_sums
 
 # What is summed over each group. Here e is the larger fit's residual, and 1 the root of a weight.
 KINDS = 6
 W_E, W_W, LEVERAGE, ONE_E, ONE_W, ONE_ONE = range(KINDS)
-
-_CEILING_LEVEL = 1e-3
-_LEAST_KEPT = 0.2  # of the noise, by the larger fit
 
 
 @routine
@@ -62,27 +56,3 @@ def grouped_variance(dependence: Dependence, sums: Floats, squares: float) -> fl
     if kept > 1e-9 and of_noise > 0:
         variance = min(variance, of_fit / (kept * math.log1p(of_fit / of_noise)))
     return variance / (squares * (1 - dependence.absorbed))
-
-
-def find_ceilings(data: Problem) -> Floats:
-    """By part, the most that dependence can multiply a variance by; infinite with too few groups.
-
-    It allows for the groups that the larger fit of any set uses up, and for Student's law.
-    """
-    if data.dependence is None:
-        return np.ones(2)
-    from scipy.special import ndtri, stdtrit
-
-    dependence, columns = data.dependence, len(data.owners)
-    pairs = np.unique(data.codes * dependence.size + dependence.groups)
-    groups = np.bincount(pairs // dependence.size) / (dependence.lags + 1)
-    fitted = 1 + columns * np.array([groups / groups.sum(), np.ones(len(groups))])
-    left = groups * (1 - dependence.absorbed) - fitted
-    student = (stdtrit(np.maximum(left, 2), _CEILING_LEVEL / 2) / ndtri(_CEILING_LEVEL / 2)) ** 2
-    factors = np.where(left > 2, student * groups / np.maximum(left, 2), np.inf)
-    # In one long series the factor can be measured, and is far below that of rows all alike.
-    kept = (1 - data.persistence * fitted / data.sizes).min(axis=1)
-    measured = np.where(
-        kept > _LEAST_KEPT, data.persistence / np.maximum(kept, _LEAST_KEPT), np.inf
-    )
-    return np.minimum(dependence.span * factors.max(axis=1), measured)

@@ -11,7 +11,7 @@ from invcausal._data.problem import Problem
 from invcausal._linalg.cholesky import subtract_rows
 from invcausal._linalg.jit import inlined, plain, routine, spliced
 from invcausal._linalg.vectors import add_products, aligned, fill
-from invcausal._models.mean.groups import find_ceilings
+from invcausal._models.mean.ceilings import find_ceilings
 
 BLOCK = 256
 

@@ -126,30 +126,6 @@ def discount_for(rss: float, df: float, variance: float) -> float:
     return rss / (df * variance) if df * variance > rss else 1.0
 
 
-@routine
-def placed_log_p(
-    rows: Rows,
-    factor: Factor,
-    steps: int,
-    statistics: Statistics,
-    least_rss: float,
-    dispersion: float,
-    room: Room,
-    discounts: Floats,
-) -> float:
-    """The log p-value of the factor's first pivots. Each part's discount goes to `discounts`.
-
-    `dispersion` is the model's own variance, or 0 if it has to be estimated.
-    """
-    add_placed_set(statistics, 0.0, least_rss, factor, steps, len(room.weights) - 1)
-    for part in (INTERCEPTS, SLOPES):
-        rss, df = abs(statistics.rss[part, 0]) + least_rss, statistics.df2[part, 0]
-        assumed = df * dispersion if dispersion > 0 else rss
-        variance = sandwich_variance(rows, factor, steps, part, df, room)
-        discounts[part] = rss / assumed * discount_for(assumed, df, variance)
-    return lowest_log_p(statistics, discounts, plain(0))
-
-
 @kernel
 def examine_mean(
     rows: Rows,
@@ -162,7 +138,12 @@ def examine_mean(
     discounts: Floats,
     log_ps: Floats,
 ) -> None:
-    """`placed_log_p` for least squares on each set. `discounts` is left with the last one's."""
+    """Each set's log p-value. `discounts` is left with the last one's, for each part."""
     for i in range(len(sets)):
         steps = place(factor, starts, sets[i])
-        log_ps[i] = placed_log_p(rows, factor, steps, statistics, least_rss, 0.0, room, discounts)
+        add_placed_set(statistics, 0.0, least_rss, factor, steps, len(room.weights) - 1)
+        for part in (INTERCEPTS, SLOPES):
+            rss, df = abs(statistics.rss[part, 0]) + least_rss, statistics.df2[part, 0]
+            variance = sandwich_variance(rows, factor, steps, part, df, room)
+            discounts[part] = discount_for(rss, df, variance)
+        log_ps[i] = lowest_log_p(statistics, discounts, plain(0))
