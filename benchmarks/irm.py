@@ -1,12 +1,14 @@
 """IRM and the robust estimators, on the tasks of the papers."""
 
 import gzip
+import json
 from functools import cache
+from importlib.util import find_spec
 from pathlib import Path
 from typing import Any
 
 import numpy as np
-from sklearn.linear_model import LinearRegression
+from sklearn.linear_model import LinearRegression, LogisticRegression
 
 from benchmarks.common import Jobs, Row, Settings, in_parallel, job, median_time, timed
 from benchmarks.peers import SKIPPED, peer
@@ -20,7 +22,6 @@ from invcausal.estimators import (
     augment,
 )
 from invcausal.simulate import (
-    ShiftTask,
     chain_data,
     colored_mnist,
     random_data,
@@ -29,18 +30,28 @@ from invcausal.simulate import (
 )
 
 # The mean errors, on causes and on effects, in the logs of Arjovsky et al.'s repository.
-REFERENCE = {
-    "FOU": (0.0029, 0.0024),
-    "FOS": (0.0041, 0.0035),
-    "FEU": (0.26, 0.33),
-    "FES": (0.26, 0.33),
-    "POU": (0.015, 0.014),
-    "POS": (0.019, 0.016),
-    "PEU": (0.21, 0.34),
-    "PES": (0.22, 0.34),
-}
+REFERENCE = json.loads(
+    (Path(__file__).parent.parent / "tests" / "fixtures" / "chain_reference.json").read_text()
+)
 # The best mean test error among the methods that Aubin et al.'s repository ships results for.
 BEST_SHIPPED = {"1": 10.59, "1s": 11.07, "2": 0.42, "2s": 0.45, "3": 0.34, "3s": 0.47}
+COLORS: dict[str, dict[str, Any]] = {
+    "misleading": {},
+    "harmless": {"color_noise": (0.15, 0.15), "test_color_noise": 0.15},
+    "none": {},
+}
+# Arjovsky et al.'s settings for Colored MNIST, which they chose on the test data.
+RECIPE = {
+    "hidden": (390, 390),
+    "dropout": 0,
+    "rescale": False,
+    "penalty": 91_257,
+    "warmup": 190,
+    "ridge": 0.0011,
+    "steps": 501,
+    "batch_size": None,
+    "learning_rate": 4.9e-4,
+}
 
 
 def chain(settings: Settings) -> Jobs:
@@ -102,44 +113,78 @@ def read_idx(folder: Path, stem: str) -> np.ndarray:
     return np.frombuffer(raw, np.uint8, offset=4 + 4 * raw[3]).reshape(shape)
 
 
+@cache
+def _images(settings: Settings, kind: str) -> list[np.ndarray] | None:
+    """The images at 14 by 14 pixels, and their labels; None if the files are not there."""
+    if kind == "digits":
+        if not (settings.data and (path := settings.data / "mnist_14x14.npz").exists()):
+            return None
+        images, labels = np.load(path).values()
+    elif any(settings.images.glob("train-images*")):
+        images = read_idx(settings.images, "train-images")[:, ::2, ::2]
+        labels = read_idx(settings.images, "train-labels")
+    else:
+        return None
+    return [own[: settings.size(None, 1200)] for own in (images, labels)]
+
+
+def _accuracy(settings: Settings, kind: str, colors: str, build: Any, runs: int) -> Row:
+    """`build` makes a model from a seed, and fits it to a task. With `colors="none"` it is grey."""
+    names = ["test", "lowest", "highest", "colours swapped", "runs", "seconds"]
+    if build is None or (images := _images(settings, kind)) is None:
+        return dict.fromkeys(names, SKIPPED)
+    figures = []
+    for seed in settings.seeds(runs):
+        task = colored_mnist(*images, stride=1, rng=seed, **COLORS[colors])
+        train, (X, y, _) = (task.oracle_train, task.oracle_test) if colors == "none" else task[:2]
+        seconds, model = timed(build, seed[-1], train)
+        swapped = X if colors == "none" else _swap_colors(X)
+        figures.append([model.score(X, y), model.score(swapped, y), seconds])
+    test, swapped, seconds = np.transpose(figures)
+    values = test.mean(), test.min(), test.max(), swapped.mean(), len(test), np.median(seconds)
+    return dict(zip(names, values, strict=True))
+
+
+def _swap_colors(X: np.ndarray) -> np.ndarray:
+    return np.roll(X, X.shape[1] // 2, axis=1)
+
+
 def colored(settings: Settings) -> Jobs:
-    """Test accuracy on the coloured images in 10 runs, with squared loss, at every ridge tried.
-    CoRe has logistic loss, and 200 rows again with their colour swapped."""
+    """Linear models on coloured images, with every default. A model that ignores colour does as
+    well with the test's colours swapped. CoRe also gets 200 rows again in the other colour."""
+    models = {
+        "IRMClassifier": lambda seed, train: IRMClassifier().fit(*train),
+        "ordinary": lambda seed, train: LogisticRegression(max_iter=1000).fit(*train[:2]),
+        "CoReClassifier": lambda seed, train: CoReClassifier().fit(
+            *augment(*train[:2], _swap_colors, rows=200, rng=seed)
+        ),
+    }
+    rows = [(colors, name) for colors in COLORS for name in list(models)[:2]]
+    for kind in ("digits", "clothes"):
+        for colors, name in settings.size([*rows, ("misleading", "CoReClassifier")], rows[:1]):
+            labels = {"images": kind, "colour": colors, "model": name}
+            yield job(labels, _accuracy, settings, kind, colors, models[name], 5)
 
-    @cache
-    def images() -> list[np.ndarray]:
-        return [
-            read_idx(settings.images, f"train-{part}")[: settings.size(None, 3000)]
-            for part in ("images", "labels")
-        ]
 
-    def accuracies(task: ShiftTask, ridge: float) -> list[float]:
-        def squared(penalty: Any) -> IRMClassifier:
-            return IRMClassifier(penalty, ridge=ridge, loss="squared")
+def colored_nets(settings: Settings) -> Jobs:
+    """Networks on coloured digits. "Ordinary" is the default fit without environments, which is
+    the same networks with their own last layers. The paper's recipe takes ten minutes a run."""
 
-        pairs = augment(
-            *task.train[:2], lambda X: np.roll(X, X.shape[1] // 2, axis=1), rows=200, rng=0
-        )
-        fits = [squared(penalty).fit(*task.train) for penalty in (0, "auto", 1e6)]
-        scores = [
-            fit.score(*task.test[:2]) for fit in (*fits, CoReClassifier(ridge=ridge).fit(*pairs))
-        ]
-        return [*scores, squared(0).fit(*task.oracle_train).score(*task.oracle_test[:2])]
+    def net(uses_env: bool = True, **options: Any) -> Any:
+        if not find_spec("torch"):
+            return None
+        from invcausal.torch import IRMNetClassifier
 
-    def measure(ridge: float) -> Row:
-        names = ["ERM", "IRM, auto", "IRM, penalty 1e6", "CoRe", "grayscale oracle"]
-        if not any(settings.images.glob("train-images*")):
-            return dict.fromkeys(names, SKIPPED)
-        tasks = (
-            colored_mnist(*images(), stride=settings.size(2, 4), rng=seed)
-            for seed in settings.seeds(10)
-        )
-        return dict(
-            zip(names, np.mean([accuracies(task, ridge) for task in tasks], axis=0), strict=True)
+        options |= settings.size({}, {"steps": 5})
+        return lambda seed, train: IRMNetClassifier(**options, random_state=seed).fit(
+            *train[: 2 + uses_env]
         )
 
-    for ridge in settings.size((0, 0.01, 0.1, 0.3, 1, 3), (0.3,)):
-        yield job({"ridge": ridge}, measure, ridge)
+    models = {"IRMNetClassifier": net(), "ordinary": net(False), "paper's recipe": net(**RECIPE)}
+    rows = [(colors, name) for colors in COLORS for name in list(models)[:2]]
+    for colors, name in settings.size([*rows, ("misleading", "paper's recipe")], rows[:1]):
+        labels = {"colour": colors, "model": name}
+        yield job(labels, _accuracy, settings, "digits", colors, models[name], 5)
 
 
 def group_dro(settings: Settings) -> Jobs:

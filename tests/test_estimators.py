@@ -83,7 +83,15 @@ def test_every_form_of_input_gives_the_same_predictions(kind):
     X = X.assign(kind=list("pqr") * 200, flag=np.arange(600) % 5 == 0)
     before, expected = X.copy(), output(model.fit(X, y, env), X)
     assert model.feature_names_in_.tolist() == list(X)
-    assert model.columns_[4:] == [("kind", "q"), ("kind", "r"), "flag"]
+    assert model.columns_ == list(X)
+    effects = model.level_effects_
+    assert {name: list(own) for name, own in effects.items()} == {
+        "kind": ["p", "q", "r"],
+        "flag": [False, True],
+    }
+    assert model.coef_[4:].tolist() == [np.ptp([*effects["kind"].values()]), effects["flag"][True]]
+    by_hand = X.iloc[:, :4] @ model.coef_[:4] + sum(X[name].map(effects[name]) for name in effects)
+    assert by_hand.to_numpy() + model.intercept_ == pytest.approx(expected)
     assert X.equals(before)
     assert output(pickle.loads(pickle.dumps(model)), X[X.kind == "r"]) == pytest.approx(
         expected[2::3]
@@ -135,7 +143,7 @@ def test_the_third_argument_is_routed(kind):
     model, X, y, env, name = case(kind)
     option = next(own for prefix, own in OPTION.items() if kind.__name__.startswith(prefix))
     pipeline = make_pipeline(StandardScaler().set_output(transform="pandas"), model)
-    grid = {f"{pipeline.steps[-1][0]}__{option}": [0.01, 0.02]}
+    grid = {f"{pipeline.steps[-1][0]}__{option}": [2, 3] if option == "gamma" else [0.01, 0.02]}
     with sklearn.config_context(enable_metadata_routing=True):
         search = GridSearchCV(
             pipeline, grid, cv=KFold(2, shuffle=True, random_state=0), error_score="raise"
@@ -155,7 +163,9 @@ def test_a_forgotten_third_argument_is_a_warning(kind):
         assert model.coef_ == pytest.approx(np.linalg.lstsq(X - X.mean(), y)[0])
 
 
-@pytest.mark.parametrize("kind", [k for k in CLASSES if k.__name__[:4] not in ("Anch", "DRIG")])
+@pytest.mark.parametrize(
+    "kind", [k for k in CLASSES if k.__name__[:7] not in ("AnchorR", "DRIGReg")]
+)
 def test_failure_to_converge_is_a_warning(kind, monkeypatch, recwarn):
     monkeypatch.setattr(newton, "MOST_STEPS", 1)
     monkeypatch.setattr(minimax, "MOST_STEPS", 1)
@@ -181,5 +191,5 @@ def test_a_mapping_keeps_its_columns_types_and_index(kind):
     model, *data, name = case(kind)
     X, y, env = (part.set_axis(range(600, 0, -1)) for part in data)
     columns = dict(X.assign(code=pd.Categorical(np.arange(600) % 3)).items())
-    assert model.fit(columns, y, env).columns_[4:] == [("code", 1), ("code", 2)]
+    assert list(model.fit(columns, y, env).level_effects_["code"]) == [0, 1, 2]
     assert model.get_metadata_routing().fit.requests.keys() - {"anchors"} == {name, "sample_weight"}

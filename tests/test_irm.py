@@ -1,6 +1,8 @@
 """irm, its solver and its generators."""
 
+import json
 import pickle
+from pathlib import Path
 
 import matplotlib.pyplot as plt
 import networkx as nx
@@ -12,7 +14,6 @@ from hypothesis import strategies as st
 from scipy.optimize import approx_fprime
 from scipy.special import expit
 
-from benchmarks.irm import REFERENCE
 from invcausal import DataWarning, draw, irm
 from invcausal._data.moments import compute_moments
 from invcausal._data.reading import read_problem
@@ -30,7 +31,11 @@ from invcausal.simulate import (
 )
 from tests.test_calibration import assert_at_most
 
+# The mean errors, on causes and on effects, in the logs of Arjovsky et al.'s repository.
+REFERENCE = json.loads((Path(__file__).parent / "fixtures" / "chain_reference.json").read_text())
 
+
+@pytest.mark.slow
 @pytest.mark.parametrize("setup", REFERENCE)
 def test_the_chain_sem(setup):
     samples = [chain_data(setup, rng=[3, seed]) for seed in range(100)]
@@ -41,7 +46,10 @@ def test_the_chain_sem(setup):
         assert np.mean([score(result.selected, samples[0].parents).f1 for result in results]) > 0.88
         scores = [score(result, samples[0].parents) for result in results]
         assert_at_most([own.any_false for own in scores])
-        assert np.mean([own.recall for own in scores]) > 0.4
+        # In the E set-ups the causes and y are only rescaled together. No environment then tells a
+        # cause from a hidden common cause, so the shift model withholds its support.
+        if setup[1] == "O":
+            assert np.mean([own.recall for own in scores]) > 0.75
 
 
 @pytest.mark.parametrize(
@@ -158,7 +166,7 @@ def test_a_shifted_target_is_said_to_fail():
 
 
 def test_the_result():
-    data = chain_data("FEU", rng=0)
+    data = chain_data("FOU", rng=0)
     X = data.X.rename(columns={"x1": "$<a>^$"}).assign(kind=list("pqr") * 1000)
     result = irm(X, data.y, data.env)
     assert result.columns[-2:] == (("kind", "q"), ("kind", "r"))
@@ -172,7 +180,10 @@ def test_the_result():
     penalties, coef, _ = result.path
     assert coef[penalties == result.penalty][0] == pytest.approx(result.coef)
     assert pickle.loads(pickle.dumps(result)).summary() == result.summary()
-    assert IRMRegressor().fit(X, data.y, data.env).coef_ == pytest.approx(result.coef)
+    model = IRMRegressor().fit(X, data.y, data.env)
+    assert [*model.coef_[:10], *model.level_effects_["kind"].values()] == pytest.approx(
+        np.insert(result.coef, 10, 0)
+    )
     for figure in (result.plot(), irm(X, data.y, data.env, penalty=0).plot(), draw(result).figure):
         figure.canvas.draw()
         assert "$<a>^$" in {text.get_text() for text in figure.axes[0].texts}

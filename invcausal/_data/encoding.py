@@ -34,39 +34,62 @@ class Encoding(NamedTuple):
     @property
     def owners(self) -> list[Hashable]:
         """Each column's variable."""
-        pairs = zip(self.names, self.levels, strict=True)
-        return [name for name, levels in pairs for _ in range(max(len(levels) - 1, 1))]
+        pairs = zip(self.names, self.widths, strict=True)
+        return [name for name, width in pairs for _ in range(width)]
+
+    @property
+    def widths(self) -> list[int]:
+        """How many columns each variable has."""
+        return [max(len(levels) - 1, 1) for levels in self.levels]
 
     def combine(self, X: Any, coef: Floats) -> Floats:
-        """The sum of X's columns, each times its coefficient."""
-        if isinstance(X, np.ndarray) and X.dtype.kind in "iuf" and not any(self.levels):
+        """X's columns times their coefficients, which may be a row for each of several sums."""
+        numeric = isinstance(X, np.ndarray) and X.dtype.kind in "iuf" and not np.ma.is_masked(X)
+        if numeric and not any(self.levels):
             with np.errstate(invalid="ignore"):
-                total = np.asarray(X) @ coef
-            if np.isfinite(total).all() and coef.all() and not np.ma.is_masked(X):
+                total = np.asarray(X) @ coef.T
+            # A coefficient of zero could hide a missing value.
+            if np.isfinite(total).all() and coef.all():
                 return total
+        table = self._table(X)
+        total = np.zeros((table.rows, *coef.shape[:-1]))
+        blocks = np.split(coef.T, np.cumsum(self.widths)[:-1])
+        for values, levels, block in zip(self._variables(table), self.levels, blocks, strict=True):
+            if levels:
+                total += np.insert(block, 0, 0.0, axis=0)[values]
+            else:
+                total += np.multiply.outer(values, block[0])
+        return total
+
+    def checked_rows(self, X: Any) -> int:
+        """The number of new rows, once their columns and values have been checked."""
+        return len(self._variables(self._table(X))[0])
+
+    def _table(self, X: Any) -> Table:
+        """New rows, which must have the columns of the fit."""
         table = read_table(X, "X")
         if self.named and table.named and tuple(table.names) != self.names:
             raise ValueError(
                 f"X has the columns {listing(table.names)}, but the fit had {listing(self.names)}. "
                 "Give the same ones in the same order."
             )
-        with naming_missing({"X": table}):
-            return self._combine_columns(table, coef)
+        return table
 
-    def _combine_columns(self, table: Table, coef: Floats) -> Floats:
-        total, start = np.zeros(table.rows), 0
-        for column, levels in zip(table.columns, self.levels, strict=True):
-            width, where = max(len(levels) - 1, 1), f" in column {column.name!r}"
-            if levels:
-                total += np.append(0.0, coef[start : start + width])[_codes(column, levels, where)]
-            elif (values := numbers_in(column._replace(categorical=False), "X", where)) is None:
-                encode(column, "X", where)
-                raise ValueError(f"X has labels{where}, where the fit had numbers.")
-            else:
-                require_finite(values, "X")
-                total += coef[start] * values
-            start += width
-        return total
+    def _variables(self, table: Table) -> list[np.ndarray]:
+        """Each variable's numbers, or the positions of its labels among the levels."""
+        with naming_missing({"X": table}):
+            return [_values(*own) for own in zip(table.columns, self.levels, strict=True)]
+
+
+def _values(column: Column, levels: tuple[Hashable, ...]) -> np.ndarray:
+    where = f" in column {column.name!r}"
+    if levels:
+        return _codes(column, levels, where)
+    if (values := numbers_in(column._replace(categorical=False), "X", where)) is None:
+        encode(column, "X", where)
+        raise ValueError(f"X has labels{where}, where the fit had numbers.")
+    require_finite(values, "X")
+    return values
 
 
 def _codes(column: Column, levels: tuple[Hashable, ...], where: str) -> np.ndarray:

@@ -9,9 +9,9 @@ from invcausal._data.degeneracy import check_columns
 from invcausal._data.encoding import Encoding
 from invcausal._data.moments import compute_moments
 from invcausal._data.reading import read_problem
-from invcausal._data.validators import is_auto, read_alpha, read_flag, read_penalty
+from invcausal._data.validators import read_alpha, read_flag
+from invcausal._irm.fit import fit_irm, read_tuning
 from invcausal._irm.losses import SquaredLoss
-from invcausal._irm.path import solve_irm
 from invcausal._irm.result import IRMResult
 from invcausal._irm.selection import equal_coefficients, select
 from invcausal._shifts.target import explain_target
@@ -27,7 +27,7 @@ def irm(
     time: Any = None,
     weights: Any = None,
     penalty: float | str = "auto",
-    ridge: float = 0.0,
+    ridge: float | str = "auto",
     intercept: bool = True,
     alpha: float = 0.05,
 ) -> IRMResult:
@@ -48,8 +48,11 @@ def irm(
     penalty : "auto" or float
         A number is :math:`\lambda`, for `y` scaled to unit variance. "auto" divides each
         :math:`D_e^2` by its variance, and raises :math:`\lambda` until all are zero within chance.
-    ridge : float
-        This times the squared length of the coefficients is added to the mean squared error.
+    ridge : "auto" or float
+        A number times the squared length of the coefficients is added to the mean squared error.
+        "auto" is no ridge for fewer than 20 columns, or if `penalty` is a number. With more
+        columns IRMv1 could meet its constraints by fitting noise, so "auto" chooses the ridge and
+        the penalty together, from predictions of rows that were held out.
     intercept : bool
         Whether to fit one. Without it, `y` is scaled to unit mean square.
     alpha : float
@@ -58,6 +61,17 @@ def irm(
     Returns
     -------
     IRMResult
+        Print it for a summary. `coef` is the predictor, `selected` the variables that stand out in
+        it, and `parents` those of them that pass the further checks.
+
+    See Also
+    --------
+    icp : Parents with a guarantee.
+    invcausal.estimators.IRMRegressor : The same fit, for prediction.
+
+    References
+    ----------
+    Arjovsky, Bottou, Gulrajani and Lopez-Paz (2019). Invariant risk minimization.
 
     Examples
     --------
@@ -67,8 +81,7 @@ def irm(
     >>> result.selected, result.invariant
     (('x1', 'x2', 'x3', 'x4', 'x5'), True)
     """
-    fixed = None if is_auto(penalty) else read_penalty("penalty", penalty)
-    ridge = read_penalty("ridge", ridge)
+    tuning, intercept = read_tuning(penalty, ridge), read_flag("intercept", intercept)
     alpha = read_alpha(alpha)
     data = without_controls(
         read_problem(X, y, env, controls=controls, cluster=cluster, time=time, weights=weights)
@@ -79,12 +92,16 @@ def irm(
         raise ValueError("X has no columns, so there are no candidate causes.")
     moments = compute_moments(data)
     check_columns(data, moments)
-    loss = SquaredLoss(data, moments, read_flag("intercept", intercept), ridge)
-    point = solve_irm(loss, fixed)
-    if not point.converged:
-        message = f"IRM did not converge at the penalty {point.penalty:g}. Try a lower one."
+    fit = fit_irm(data, moments, tuning, intercept)
+    if not fit.point.converged:
+        message = f"IRM did not converge at the penalty {fit.point.penalty:g}. Try a lower one."
         warnings.warn(message, RuntimeWarning, stacklevel=2)
-    chosen = select(data, loss, point.v, alpha)
+    loss, v = fit.loss, fit.point.v
+    if fit.scores is not None:
+        loss = SquaredLoss(data, moments, intercept, 0.0)
+        v = loss.point_of(fit.predictor)
+    assert isinstance(loss, SquaredLoss)
+    chosen = select(data, loss, v, alpha)
     pvalue, encoding = equal_coefficients(data, moments, chosen), Encoding(data.names, data.levels)
     parents: list[int] = []
     if chosen and pvalue > alpha:
@@ -99,7 +116,7 @@ def irm(
         data.named(parents),
         encoding,
         loss,
-        point,
-        fixed,
+        fit,
+        tuning.penalty,
         data.notes,
     )

@@ -9,7 +9,7 @@ import numpy as np
 
 from invcausal._data.arrays import Floats, Ints
 from invcausal._data.design_effect import independent_moments
-from invcausal._data.moments import Moments
+from invcausal._data.moments import SEPARATE, Moments
 from invcausal._data.problem import Problem
 from invcausal._irm.logistic import logistic_sums
 from invcausal._linalg.basis import Basis, Linear, whitened
@@ -72,6 +72,20 @@ class SquaredLoss(Loss):
 
     def linear(self, v: Floats) -> Linear:
         return self.basis.linear(v)
+
+    def point_of(self, predictor: Linear) -> Floats:
+        """The point whose slopes predict as these do. For a loss with no ridge."""
+        scale = self.basis.moments.scale
+        slopes = predictor.coef / scale[:-1] * scale[-1] / self.basis.unit
+        return self.basis.whitener[:-1].T @ (self._covariance @ slopes)
+
+    @property
+    def _covariance(self) -> Floats:
+        """The columns' second moments about the origin, with the environments weighted equally."""
+        moments = self.basis.moments
+        means = moments.means - self.basis.origin
+        within = np.tensordot(1 / moments.totals, moments.grams[SEPARATE:], 1)
+        return (within + means.T @ means)[:-1, :-1] / len(means)
 
 
 class LogisticLoss(Loss):

@@ -46,13 +46,26 @@ def path(loss: Loss, penalty: float | None) -> Iterator[Point]:
         if v is None or weights @ slopes**2 > tolerance * risks.mean() + 1e-15:
             v, converged = minimise(loss, v, weights, tolerance)
         risks, slopes = loss.terms(v)
-        variances = loss.variances(v)
-        variances = np.maximum(variances, 1e-9 * variances.max(initial=0) + 1e-12)
+        variances = _variances(loss, v)
         start = v if current == 0 else start
         # Predicting a constant makes D zero too, but passes nothing.
         vanished = v @ v < _VANISHED * (start @ start)
-        misfit = np.inf if vanished else float(sizes @ (slopes**2 / variances))
+        misfit = np.inf if vanished else _misfit(loss, slopes, variances)
         yield Point(current, v, misfit, float(chdtrc(len(sizes), misfit)), converged)
+
+
+def misfit_at(loss: Loss, v: Floats) -> float:
+    """The sum of the squares of the D at any point, each in its standard errors."""
+    return _misfit(loss, loss.terms(v)[1], _variances(loss, v))
+
+
+def _misfit(loss: Loss, slopes: Floats, variances: Floats) -> float:
+    return float(loss.rows @ (slopes**2 / variances))
+
+
+def _variances(loss: Loss, v: Floats) -> Floats:
+    variances = loss.variances(v)
+    return np.maximum(variances, 1e-9 * variances.max(initial=0) + 1e-12)
 
 
 def solve_irm(loss: Loss, penalty: float | None) -> Point:

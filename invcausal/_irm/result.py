@@ -11,6 +11,7 @@ from invcausal._data.arrays import Floats
 from invcausal._data.encoding import Encoding
 from invcausal._data.messages import count, listing
 from invcausal._data.moments import POOLED
+from invcausal._irm.fit import Fit
 from invcausal._irm.losses import SquaredLoss
 from invcausal._irm.path import CHECK_LEVEL, Point, path
 from invcausal._report.numbers import format_number
@@ -46,6 +47,10 @@ class IRMResult(Reported):
         For equal coefficients on `selected` in all environments.
     parents : tuple
         If that set is `invariant`, those of its variables that the shift model supports.
+
+    See Also
+    --------
+    irm : The call that returns this, with an example.
     """
 
     target: Hashable
@@ -54,8 +59,8 @@ class IRMResult(Reported):
     pvalue: float
     parents: Names
     _encoding: Encoding
-    _loss: SquaredLoss
-    _point: Point
+    _loss: SquaredLoss  # of the columns themselves
+    _fit: Fit
     _fixed: float | None
     _notes: tuple[str, ...] = ()
 
@@ -72,22 +77,27 @@ class IRMResult(Reported):
     @property
     def coef(self) -> Floats:
         """The coefficients, in column order."""
-        return self._loss.linear(self._point.v).coef
+        return self._fit.predictor.coef
 
     @property
     def intercept(self) -> float:
         """The predictor's constant."""
-        return float(self._loss.linear(self._point.v).intercept)
+        return float(self._fit.predictor.intercept)
 
     @property
     def penalty(self) -> float:
         """The penalty that was given or chosen."""
-        return self._point.penalty
+        return self._fit.point.penalty
+
+    @property
+    def ridge(self) -> float:
+        """The ridge that was given, or the one chosen for columns brought to a common scale."""
+        return self._fit.ridge
 
     @property
     def converged(self) -> bool:
         """Whether the solver reached a local minimum."""
-        return self._point.converged
+        return self._fit.point.converged
 
     @property
     def invariant(self) -> bool:
@@ -98,11 +108,11 @@ class IRMResult(Reported):
     def path(self) -> PenaltyPath:
         """The fits at all the penalties that "auto" considers, or on the way to a given one."""
         penalties, points, _, pvalues, _ = map(np.array, zip(*self._points, strict=True))
-        return PenaltyPath(penalties, self._loss.linear(points).coef, pvalues)
+        return PenaltyPath(penalties, self._fit.at(points).coef, pvalues)
 
     @cached_property
     def _points(self) -> list[Point]:
-        return list(path(self._loss, self._fixed))
+        return list(path(self._fit.loss, self._fixed))
 
     @property
     def graph(self) -> "nx.DiGraph":
@@ -177,8 +187,10 @@ class IRMResult(Reported):
                 "These are the selected variables that the shift model supports. They lack ICP's "
                 "guarantee."
             )
-        if self._fixed is None and self._point.pvalue <= CHECK_LEVEL:
+        if self._fixed is None and self._fit.point.pvalue <= CHECK_LEVEL:
             lead.append("No penalty passed IRM's own check. An environment may act on the target.")
+        if self._fit.scores is not None:
+            lead.append("The columns are many, so a ridge and the penalty were cross-fitted.")
         if not self.converged:
             lead.append("The solver did not converge.")
         plain, roles = self._unpenalised, self._roles

@@ -1,7 +1,7 @@
 """scikit-learn estimators that hold up in new environments. Each is fitted by `fit(X, y, env)`."""
 
 from invcausal.estimators.adaptation import JCIAdaptationRegressor
-from invcausal.estimators.anchor import AnchorRegressor, DRIGRegressor
+from invcausal.estimators.anchor import AnchorClassifier, AnchorRegressor, DRIGRegressor
 from invcausal.estimators.augment import augment
 from invcausal.estimators.conditional_variance import CoReClassifier, CoReRegressor
 from invcausal.estimators.dro import GroupDRORegressor
@@ -9,6 +9,7 @@ from invcausal.estimators.irm import IRMClassifier, IRMRegressor
 from invcausal.estimators.subset import InvariantSubsetClassifier, InvariantSubsetRegressor
 
 __all__ = [
+    "AnchorClassifier",
     "AnchorRegressor",
     "CoReClassifier",
     "CoReRegressor",

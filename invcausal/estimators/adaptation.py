@@ -15,6 +15,7 @@ from invcausal._data.outcome import target_column
 from invcausal._data.problem import Problem, environment_position
 from invcausal._data.table import read_table, require_aligned
 from invcausal._jci.adaptation import adapt
+from invcausal._linalg.basis import Linear
 from invcausal.estimators.base import ROUTED, Regressor, in_place_of
 
 
@@ -46,6 +47,15 @@ class JCIAdaptationRegressor(Regressor):
         The domains fitted on: the baseline, and those that agree with it given `subset_`.
     graph_ : networkx.DiGraph
         The partial ancestral graph, as `jci` gives it.
+
+    See Also
+    --------
+    InvariantSubsetRegressor : For a new domain of which no rows are at hand.
+
+    References
+    ----------
+    Magliacane, van Ommen, Claassen, Bongers, Versteeg and Mooij (2018). Domain adaptation by using
+    causal inference to predict invariant conditional distributions.
 
     Examples
     --------
@@ -80,7 +90,21 @@ class JCIAdaptationRegressor(Regressor):
         self.n_jobs = n_jobs
 
     def fit(self, X: Any, y: Any, env: Any = None, *, sample_weight: Any = None) -> Self:
-        """Fit to the rows of all domains, which `env` labels. In the target, `y` may be NaN."""
+        """Fit to the rows of all domains.
+
+        Parameters
+        ----------
+        X : table
+        y : array-like
+            It may be NaN in the target domain.
+        env : array-like
+            Each row's domain.
+        sample_weight : array-like, optional
+
+        Returns
+        -------
+        self
+        """
         options = read_options(
             self.alpha,
             "linear",
@@ -106,7 +130,7 @@ class JCIAdaptationRegressor(Regressor):
         features, sources, self.reason_, self.graph_ = adapt(data, target, baseline, options)
         if features is None:
             self.abstained_, self.subset_, self.sources_ = True, (), ()
-            self.coef_, self.intercept_ = np.full(len(self.columns_), np.nan), np.nan
+            self._store(Linear(np.full(len(data.owners), np.nan), np.array(np.nan)))
             warn(f"JCIAdaptationRegressor abstains. {self.reason_}")
             return self
         return self._fit_on(data, features, sources)

@@ -15,7 +15,8 @@ from invcausal._data.problem import Problem, environment_position
 from invcausal._data.validators import is_auto, read_number
 from invcausal._linalg.basis import Linear, whitening
 from invcausal.estimators._solvers.anchor import GAMMAS, Objective
-from invcausal.estimators.base import ROUTED, Regressor
+from invcausal.estimators._solvers.logistic_anchor import solve_logistic_anchor
+from invcausal.estimators.base import ROUTED, Classifier, Regressor, one_or_each, stacked
 
 _SLICES = 10
 _UNCHOSEN_GAMMA = 2.0
@@ -27,15 +28,7 @@ class _GammaRegressor(Regressor):
     gamma: float | str
 
     def _solve(self, problem: Objective, folds: Objective) -> Self:
-        gamma = None if is_auto(self.gamma) else read_number("gamma", self.gamma, 0, infinite=True)
-        environments = len(folds.moments.means)
-        if gamma is None and environments > 2:
-            gamma = folds.choose_gamma()
-        elif gamma is None and environments == 2:
-            gamma = min(_UNCHOSEN_GAMMA, _largest_gamma(problem))
-            warn(f"gamma cannot be chosen from two environments, so it is {gamma:.3g}. Set it.")
-        elif gamma is None:
-            gamma = 1.0
+        gamma = _read_gamma(self.gamma, problem, folds)
         coef, intercept = problem.solve([gamma])
         if np.isnan(intercept[0]):
             raise ValueError(
@@ -48,18 +41,40 @@ class _GammaRegressor(Regressor):
         return self
 
     def path(self, gammas: ArrayLike = GAMMAS) -> tuple[Floats, Floats, Floats]:
-        """The gammas, and the coefficients and intercept at each, with no new pass over the rows.
+        """The fits at other gammas, with no new pass over the rows.
 
-        They are NaN where the objective has no minimum.
+        Parameters
+        ----------
+        gammas : array-like
+
+        Returns
+        -------
+        gammas, coef, intercepts : ndarray
+            A row for each gamma, like `coef_` and `intercept_`. NaN where there is no minimum.
         """
-        check_is_fitted(self, "coef_")
+        check_is_fitted(self)
         grid = np.array(
             [
                 read_number("gamma", gamma, 0, infinite=True)
                 for gamma in np.ravel(np.array(gammas, object))
             ]
         )
-        return grid, *self._problem.solve(grid)
+        coef, intercepts = self._problem.solve(grid)
+        return grid, self._by_variable(coef), intercepts
+
+
+def _read_gamma(gamma: float | str, problem: Objective, folds: Objective, least: int = 0) -> float:
+    """The gamma that was given, or the one that does best on the `folds` left out."""
+    if not is_auto(gamma):
+        return read_number("gamma", gamma, least, infinite=True)
+    environments = len(folds.moments.means)
+    if environments > 2:
+        return max(folds.choose_gamma(), float(least))
+    if environments == 1:
+        return 1.0
+    chosen = min(_UNCHOSEN_GAMMA, _largest_gamma(problem))
+    warn(f"gamma cannot be chosen from two environments, so it is {chosen:.3g}. Set it.")
+    return chosen
 
 
 def _largest_gamma(problem: Objective) -> float:
@@ -85,6 +100,16 @@ class AnchorRegressor(_GammaRegressor):
     gamma_ : float
         The gamma that was given or chosen.
 
+    See Also
+    --------
+    AnchorClassifier
+    DRIGRegressor : Guards against shifts of the variance too.
+
+    References
+    ----------
+    Rothenhäusler, Meinshausen, Bühlmann and Peters (2021). Anchor regression: heterogeneous data
+    meet causality.
+
     Examples
     --------
     >>> from invcausal import simulate
@@ -103,18 +128,112 @@ class AnchorRegressor(_GammaRegressor):
     def fit(
         self, X: Any, y: Any, env: Any = None, *, anchors: Any = None, sample_weight: Any = None
     ) -> Self:
-        """Fit with labels as anchors (`env`, even if numbers), continuous `anchors`, or both."""
+        """Fit with labels as anchors, with continuous anchors, or with both.
+
+        Parameters
+        ----------
+        X : table
+        y : array-like
+        env : array-like, optional
+            Each row's environment. These are labels, even if they are numbers.
+        anchors : table, optional
+            Continuous anchors.
+        sample_weight : array-like, optional
+
+        Returns
+        -------
+        self
+        """
         data = self._read(X, y, env, sample_weight, needs_env=anchors is None, extra=anchors)
-        count = len(data.values) - 1 - len(self.columns_)
-        problem = folds = Objective(compute_moments(data), count, env is not None)
-        if (
-            anchors is not None
-            and not problem.moments.correlation(POOLED)[1][-1 - count : -1].any()
-        ):
-            warn("No column of anchors varies, so they guard against nothing.")
-        if env is None and count and self.gamma == "auto":
-            folds = problem._replace(moments=compute_moments(_sliced(data, problem)))
-        return self._solve(problem, folds)
+        return self._solve(*_objectives(data, self.n_features_in_, env is not None, self.gamma))
+
+
+class AnchorClassifier(Classifier):
+    r"""Anchor regression for classes. With more than two, each is fitted against the rest.
+
+    .. math:: \text{logistic loss} + \frac{\gamma - 1}{2 s^2} \text{mean}((P_A r)^2)
+
+    Here r is the class, as 0 or 1, less its predicted probability. :math:`P_A` projects on the
+    centred anchors, and :math:`s^2` is the mean square of r in the ordinary fit. So gamma weighs
+    the error that anchors explain about as it does in `AnchorRegressor`.
+
+    Parameters
+    ----------
+    gamma : "auto" or float
+        At least 1, which is logistic regression. "auto" is the choice that `AnchorRegressor` makes
+        for the labels 0 and 1, or 1 if that is less.
+
+    Attributes
+    ----------
+    gamma_ : float or ndarray
+        The gamma that was given or chosen. With more than two classes there is one for each.
+
+    See Also
+    --------
+    AnchorRegressor
+
+    References
+    ----------
+    Kook, Sick and Bühlmann (2022). Distributional anchor regression.
+
+    Examples
+    --------
+    >>> from invcausal import simulate
+    >>> data = simulate.random_data(4, kind="shift", rng=0)
+    >>> AnchorClassifier(gamma=10).fit(data.X, data.y > 0, data.env).predict_proba(data.X).shape
+    (1000, 2)
+    """
+
+    __metadata_request__fit = ROUTED | {"anchors": True}
+
+    def __init__(self, gamma: float | str = "auto") -> None:
+        self.gamma = gamma
+
+    def fit(
+        self, X: Any, y: Any, env: Any = None, *, anchors: Any = None, sample_weight: Any = None
+    ) -> Self:
+        """Fit with labels as anchors, with continuous anchors, or with both.
+
+        Parameters
+        ----------
+        X : table
+        y : array-like
+        env : array-like, optional
+            Each row's environment. These are labels, even if they are numbers.
+        anchors : table, optional
+            Continuous anchors.
+        sample_weight : array-like, optional
+
+        Returns
+        -------
+        self
+        """
+        data = self._read(X, y, env, sample_weight, needs_env=anchors is None, extra=anchors)
+        gammas, fits = [], []
+        for own in self._targets(data):
+            objectives = _objectives(own, self.n_features_in_, env is not None, self.gamma)
+            gammas.append(_read_gamma(self.gamma, *objectives, least=1))
+            fits.append(solve_logistic_anchor(own, self.n_features_in_, gammas[-1]))
+        predictors, converged = zip(*fits, strict=True)
+        self.gamma_ = one_or_each(gammas)
+        self._store(stacked(predictors), all(converged))
+        return self
+
+
+def _objectives(
+    data: Problem, variables: int, labels: bool, gamma: float | str
+) -> tuple[Objective, Objective]:
+    """The objective, and the one whose environments are left out to choose gamma.
+
+    The variables after the first so many are continuous anchors.
+    """
+    count = int(data.starts[-1] - data.starts[variables])
+    problem = Objective(compute_moments(data), count, labels)
+    if count and not problem.moments.correlation(POOLED)[1][-1 - count : -1].any():
+        warn("No column of anchors varies, so they guard against nothing.")
+    if count and not labels and is_auto(gamma):
+        return problem, problem._replace(moments=compute_moments(_sliced(data, problem)))
+    return problem, problem
 
 
 def _sliced(data: Problem, problem: Objective) -> Problem:
@@ -149,6 +268,22 @@ class DRIGRegressor(_GammaRegressor):
     ----------
     gamma_ : float
     baseline_ : label
+
+    See Also
+    --------
+    AnchorRegressor : Guards against shifts of the mean only, and needs no baseline.
+
+    References
+    ----------
+    Shen, Bühlmann and Taeb (2023). Causality-oriented robustness: exploiting general additive
+    interventions.
+
+    Examples
+    --------
+    >>> from invcausal import simulate
+    >>> data = simulate.random_data(4, kind="shift", rng=0)
+    >>> DRIGRegressor(gamma=1, baseline=0).fit(data.X, data.y, data.env).coef_.shape
+    (4,)
     """
 
     __metadata_request__fit = ROUTED
@@ -158,7 +293,20 @@ class DRIGRegressor(_GammaRegressor):
         self.baseline = baseline
 
     def fit(self, X: Any, y: Any, env: Any = None, *, sample_weight: Any = None) -> Self:
-        """Fit to rows whose environments `env` labels."""
+        """Fit to rows from several environments.
+
+        Parameters
+        ----------
+        X : table
+        y : array-like
+        env : array-like
+            Each row's environment. Without it the fit is an ordinary one, with a warning.
+        sample_weight : array-like, optional
+
+        Returns
+        -------
+        self
+        """
         data = self._read(X, y, env, sample_weight)
         moments = compute_moments(data)
         if self.baseline is None:

@@ -48,6 +48,14 @@ def augment(
     X, y, ids
         Frames and series keep their type, under a fresh index. ``env[ids]`` extends an array.
 
+    See Also
+    --------
+    CoReRegressor, CoReClassifier
+
+    References
+    ----------
+    Heinze-Deml and Meinshausen (2021). Conditional variance penalties and domain shift robustness.
+
     Examples
     --------
     >>> X, y, ids = augment([[1, 2], [3, 4]], [0, 1], lambda X: X[:, ::-1])

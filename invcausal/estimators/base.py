@@ -1,14 +1,15 @@
 """What the estimators share: reading input as `icp` does, and predicting from coefficients."""
 
 import warnings
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Hashable, Iterator, Mapping, Sequence
+from dataclasses import replace
 from typing import Any
 
 import narwhals.stable.v2 as nw
 import numpy as np
 import pandas as pd
 from scipy.sparse import issparse
-from scipy.special import expit
+from scipy.special import expit, log_expit, softmax
 from sklearn.base import BaseEstimator, ClassifierMixin, RegressorMixin
 from sklearn.exceptions import ConvergenceWarning
 from sklearn.utils import Tags, check_array, column_or_1d
@@ -19,12 +20,12 @@ from invcausal._data.column import Column
 from invcausal._data.encoding import Encoding
 from invcausal._data.environments import environment_table
 from invcausal._data.labels import encode
-from invcausal._data.messages import listing, warn
+from invcausal._data.messages import count, listing, warn
 from invcausal._data.missing import naming_missing
 from invcausal._data.moments import compute_moments
 from invcausal._data.outcome import target_column
 from invcausal._data.problem import Problem
-from invcausal._data.reading import numeric_target, read_arguments
+from invcausal._data.reading import MOST_INDICATOR_CELLS, numeric_target, read_arguments
 from invcausal._data.series import wrap
 from invcausal._data.table import Table, read_table, require_one_table
 from invcausal._irm.losses import LogisticLoss, Loss, SquaredLoss
@@ -32,10 +33,16 @@ from invcausal._irm.newton import minimise
 from invcausal._linalg.basis import Linear
 
 ROUTED = {"env": True}  # for `__metadata_request__fit`
+_MOST_CLASSES = 1000
 
 
-class LinearEstimator(BaseEstimator):
-    """A predictor `X @ coef_ + intercept_`, where a categorical column counts as its indicators."""
+class TableEstimator(BaseEstimator):
+    """An estimator that reads X, y and env as `icp` does."""
+
+    _ready = False
+
+    def __sklearn_is_fitted__(self) -> bool:
+        return self._ready
 
     def _read(
         self,
@@ -53,8 +60,25 @@ class LinearEstimator(BaseEstimator):
         Unless the rows are taken as `independent`, their neighbours are checked.
         """
         # So that a failed fit cannot pair old weights with new names.
-        self.__dict__.pop("coef_", None)
+        self._ready = False
         X = self._checked(X, reset=True, y=y)
+        data = self._read_rows(X, y, env, sample_weight, needs_env, extra, independent)
+        if not data.names:
+            raise ValueError("X has no columns, so there is nothing to predict from.")
+        own = self.n_features_in_
+        self._encoding = Encoding(data.names[:own], data.levels[:own], _has_names(X))
+        return data
+
+    def _read_rows(
+        self,
+        X: Any,
+        y: Any,
+        env: Any,
+        sample_weight: Any,
+        needs_env: bool = True,
+        extra: Any = None,
+        independent: bool = True,
+    ) -> Problem:
         if not (hasattr(y, "shape") or hasattr(y, "type") or isinstance(y, list | tuple)):
             y = np.asarray(y)
         y = self._target(
@@ -69,20 +93,19 @@ class LinearEstimator(BaseEstimator):
             weights=None if sample_weight is None else _weight_table(sample_weight),
             cluster=False if independent else None,
         )
-        if not data.names:
-            raise ValueError("X has no columns, so there is nothing to predict from.")
         if env is None and needs_env:
             warn(
                 f"{type(self).__name__} got no env, so it is an ordinary fit that guards against "
                 "no shift. In a Pipeline, see sklearn.set_config(enable_metadata_routing=True)."
             )
-        own = self.n_features_in_
-        self._encoding = Encoding(data.names[:own], data.levels[:own], _has_names(X))
-        self.columns_ = self._encoding.columns
         return data
 
     def _target(self, y: Any) -> Table:
         return numeric_target(y)
+
+    def _targets(self, data: Problem) -> Iterator[Problem]:
+        """The problems to fit a predictor to."""
+        yield data
 
     def _checked(self, X: Any, reset: bool, y: Any = "no_validation") -> Any:
         """Leave shapes and feature names to scikit-learn, and the values to our own reader."""
@@ -92,18 +115,39 @@ class LinearEstimator(BaseEstimator):
             header = pd.DataFrame(columns=read_table(X, "X").names)  # refuses a lazy frame
         elif not (_has_names(X) or isinstance(X, np.ma.MaskedArray)):
             X = np.array(X, object) if isinstance(X, list | tuple) else X
+            X = _dense(X) if issparse(X) else X
             X = header = check_array(
                 X, dtype=None, ensure_all_finite=False, ensure_min_samples=1 + reset, estimator=self
             )
+        names = getattr(header, "columns", ())
+        if isinstance(names, pd.Index) and {type(name) for name in names} > {str}:
+            # scikit-learn refuses text beside other names. The encoding still checks them.
+            header = pd.DataFrame(columns=range(len(names)))
         validate_data(self, header, y, reset=reset, skip_check_array=True)
         return X
 
+    def _new_rows(self, X: Any) -> Any:
+        check_is_fitted(self)
+        return self._checked(X, reset=False)
+
+    def __sklearn_tags__(self) -> Tags:
+        tags = super().__sklearn_tags__()
+        tags.input_tags.string = tags.input_tags.sparse = True
+        return tags
+
+
+class LinearEstimator(TableEstimator):
+    """A linear predictor, in which a categorical column counts as its indicators."""
+
     def _refit(self, data: Problem, variables: Sequence[int]) -> None:
         """Keep the ordinary fit on these variables."""
-        pooled = data.select(variables).pooled()
-        loss = self._loss(pooled, True, 0.0)
-        v, converged = minimise(loss)
-        self._store(loss.linear(v), converged, data.columns(variables))
+        fits, converged = [], True
+        for own in self._targets(data.select(variables).pooled()):
+            loss = self._loss(own, True, 0.0)
+            v, reached = minimise(loss)
+            fits.append(loss.linear(v))
+            converged &= reached
+        self._store(stacked(fits), converged, data.columns(variables))
 
     def _loss(self, data: Problem, intercept: bool, ridge: float) -> Loss:
         return SquaredLoss(data, compute_moments(data), intercept, ridge)
@@ -111,36 +155,69 @@ class LinearEstimator(BaseEstimator):
     def _store(
         self, fit: Linear, converged: bool = True, columns: Sequence[int] | None = None
     ) -> None:
-        """Keep a predictor, which may be on some of the columns only."""
-        self.coef_ = np.zeros(len(self.columns_))
-        self.coef_[slice(None) if columns is None else list(columns)] = fit.coef
-        self.intercept_ = float(fit.intercept)
+        """Keep a predictor, or one for each class. It may be on some of the columns only."""
+        encoding = self._encoding
+        self._coef = np.zeros((*fit.coef.shape[:-1], sum(encoding.widths)))
+        self._coef[..., slice(None) if columns is None else list(columns)] = fit.coef
+        self.columns_ = list(encoding.names)
+        self.coef_ = self._by_variable(self._coef)
+        self.intercept_ = fit.intercept if np.ndim(fit.intercept) else float(fit.intercept)
+        self.level_effects_: dict[Hashable, dict[Hashable, Any]] = {
+            name: dict(zip(levels, effects.T.tolist(), strict=True))
+            for name, levels, effects in zip(
+                encoding.names, encoding.levels, self._effects(self._coef), strict=True
+            )
+            if levels
+        }
+        self._ready = True
         if not converged:
             message = (
                 f"{type(self).__name__} did not converge, so its coefficients are not optimal."
             )
             warnings.warn(message, ConvergenceWarning, stacklevel=3)
 
-    def _combine(self, X: Any) -> Floats:
-        check_is_fitted(self, "coef_")
-        return self._encoding.combine(self._checked(X, reset=False), self.coef_) + self.intercept_
+    def _effects(self, coef: Floats) -> list[Floats]:
+        """Each variable's coefficients, after a zero for its first level."""
+        blocks = np.split(coef, np.cumsum(self._encoding.widths)[:-1], axis=-1)
+        return [np.insert(block, 0, 0.0, axis=-1) for block in blocks]
 
-    def __sklearn_tags__(self) -> Tags:
-        tags = super().__sklearn_tags__()
-        tags.input_tags.string = True
-        return tags
+    def _by_variable(self, coef: Floats) -> Floats:
+        """One number for each column of X, as scikit-learn's selectors need.
+
+        For a variable of many levels it is the largest difference between two of them.
+        """
+        if coef.shape[-1] == self.n_features_in_:
+            return coef
+        blocks = self._effects(coef)
+        return np.stack([b[..., 1] if b.shape[-1] == 2 else np.ptp(b, -1) for b in blocks], -1)
+
+    def _combine(self, X: Any) -> Floats:
+        X = self._new_rows(X)
+        return self._encoding.combine(X, self._coef) + self.intercept_
 
 
 class Regressor(RegressorMixin, LinearEstimator):
     """A linear model of a number."""
 
     def predict(self, X: Any) -> Floats:
-        """The prediction for each row."""
+        """Predict y.
+
+        Parameters
+        ----------
+        X : table
+            Rows with the columns of the fit.
+
+        Returns
+        -------
+        ndarray of shape (rows,)
+        """
         return self._combine(X)
 
 
-class Classifier(ClassifierMixin, LinearEstimator):
-    """A linear model of the log-odds of the second of two classes."""
+class LogOddsMixin(ClassifierMixin):
+    """Classes from log-odds: of the second of two classes, or else of each against the rest."""
+
+    _combine: Callable[[Any], Floats]  # the log-odds of new rows
 
     def _target(self, y: Any) -> Table:
         table = read_table(y, "y")
@@ -148,37 +225,98 @@ class Classifier(ClassifierMixin, LinearEstimator):
         column = target_column(table)._replace(ordered=False)
         with naming_missing({"y": table}):
             labels = encode(column, "y")
-        if len(labels.levels) != 2:
-            fractions = any(isinstance(level, float) and level % 1 for level in labels.levels)
-            raise ValueError(
-                f"Only binary classification is supported, but y "
-                f"{'is continuous' if fractions else f'has {len(labels.levels)} class(es)'}: "
-                f"{listing(labels.levels)}."
-            )
+        found = f"{len(labels.levels):,} class(es): {listing(labels.levels)}"
+        fractions = any(isinstance(level, float) and level % 1 for level in labels.levels)
+        if fractions and len(labels.levels) > 2:
+            raise ValueError(f"y is continuous, with {found}. Use a regressor.")
+        if not 2 <= len(labels.levels) <= _MOST_CLASSES:
+            raise ValueError(f"A classifier needs 2 to {_MOST_CLASSES} classes, but y has {found}.")
         first = column.values[np.unique(labels.codes, return_index=True)[1]]
         self.classes_ = pd.Series(first).infer_objects().to_numpy()
         return in_place_of(table, labels.codes)
 
-    def _loss(self, data: Problem, intercept: bool, ridge: float) -> Loss:
-        return LogisticLoss(data, compute_moments(data), intercept, ridge)
+    def _targets(self, data: Problem) -> Iterator[Problem]:
+        if len(self.classes_) == 2:
+            yield data
+            return
+        for code in range(len(self.classes_)):
+            yield replace(data, values=np.vstack([data.values[:-1], data.y == code]))
 
     def decision_function(self, X: Any) -> Floats:
-        """Positive for the second class of `classes_`."""
+        """The log-odds.
+
+        Parameters
+        ----------
+        X : table
+            Rows with the columns of the fit.
+
+        Returns
+        -------
+        ndarray of shape (rows,) or (rows, classes)
+            With two classes, those of the second of `classes_`. With more, those of each class.
+        """
         return self._combine(X)
 
     def predict(self, X: Any) -> np.ndarray:
-        """The likelier class for each row."""
-        second = self.decision_function(X) > 0
-        return self.classes_[second.astype(int)]
+        """The likeliest class.
+
+        Parameters
+        ----------
+        X : table
+            Rows with the columns of the fit.
+
+        Returns
+        -------
+        ndarray of shape (rows,)
+        """
+        odds = self._combine(X)
+        return self.classes_[(odds > 0).astype(int) if odds.ndim == 1 else odds.argmax(axis=1)]
 
     def predict_proba(self, X: Any) -> Floats:
-        """The probability of each class, in the order of `classes_`."""
-        return expit(np.outer(self.decision_function(X), [-1, 1]))
+        """The probability of each class.
 
-    def __sklearn_tags__(self) -> Tags:
-        tags = super().__sklearn_tags__()
-        tags.classifier_tags.multi_class = False
-        return tags
+        Parameters
+        ----------
+        X : table
+            Rows with the columns of the fit.
+
+        Returns
+        -------
+        ndarray of shape (rows, classes)
+            In the order of `classes_`.
+        """
+        return chances(self._combine(X))
+
+
+class Classifier(LogOddsMixin, LinearEstimator):
+    """A linear model of the log-odds."""
+
+    def _loss(self, data: Problem, intercept: bool, ridge: float) -> Loss:
+        return LogisticLoss(data, compute_moments(data), intercept, ridge)
+
+
+def chances(odds: Floats) -> Floats:
+    """Probabilities that sum to 1, from log-odds as `decision_function` gives them."""
+    return expit(np.outer(odds, [-1, 1])) if odds.ndim == 1 else softmax(log_expit(odds), axis=1)
+
+
+def stacked(fits: Sequence[Linear]) -> Linear:
+    """The only predictor, or else one in each row."""
+    return fits[0] if len(fits) == 1 else Linear(*map(np.array, zip(*fits, strict=True)))
+
+
+def one_or_each(values: Sequence[float]) -> Any:
+    """The only value, or else an array with one for each class."""
+    return values[0] if len(values) == 1 else np.array(values)
+
+
+def _dense(X: Any) -> np.ndarray:
+    if X.ndim == 2 and X.shape[0] * X.shape[1] > MOST_INDICATOR_CELLS:
+        raise ValueError(
+            f"X is sparse, with {count(X.shape[0], 'row')} of {count(X.shape[1], 'column')}, which "
+            "is too large to expand. Merge rare levels, as with OneHotEncoder(min_frequency=...)."
+        )
+    return X.toarray()
 
 
 def in_place_of(response: Table, values: np.ndarray) -> Table:

@@ -10,7 +10,7 @@ from invcausal._data.table import read_table, require_aligned
 from invcausal._data.validators import read_flag, read_penalty
 from invcausal._irm.newton import minimise
 from invcausal.estimators._solvers.conditional_variance import within_variance
-from invcausal.estimators.base import Classifier, LinearEstimator, Regressor
+from invcausal.estimators.base import Classifier, LinearEstimator, Regressor, stacked
 
 
 class _CoRe(LinearEstimator):
@@ -26,7 +26,20 @@ class _CoRe(LinearEstimator):
         self.fit_intercept = fit_intercept
 
     def fit(self, X: Any, y: Any, ids: Any = None, *, sample_weight: Any = None) -> Self:
-        """Fit to rows of which some share an ID. `augment` makes such rows."""
+        """Fit to rows of which some share an ID.
+
+        Parameters
+        ----------
+        X : table
+        y : array-like
+        ids : array-like
+            The object that each row shows. `augment` makes such rows.
+        sample_weight : array-like, optional
+
+        Returns
+        -------
+        self
+        """
         penalty, data = (
             read_penalty("penalty", self.penalty),
             self._read(X, y, None, sample_weight, needs_env=False),
@@ -34,19 +47,22 @@ class _CoRe(LinearEstimator):
         groups = np.arange(data.rows)
         if ids is not None:
             table = environment_table(ids, "ids")
-            require_aligned({"X": read_table(X, "X"), "ids": table})
+            require_aligned({"X": read_table(self._checked(X, reset=False), "X"), "ids": table})
             groups = read_labels(table, "ids").codes[data.source_rows]
         if isinstance(self, Classifier):
-            groups = 2 * groups + data.y.astype(np.int64)
+            groups = len(self.classes_) * groups + data.y.astype(np.int64)
         self.groups_ = int((np.bincount(groups) > 1).sum())
         if not self.groups_:
             warn(f"No two rows share an ID, so {type(self).__name__} is an ordinary fit.")
-        loss = self._loss(
-            data, read_flag("fit_intercept", self.fit_intercept), read_penalty("ridge", self.ridge)
-        )
-        loss.quadratic = loss.quadratic + penalty * within_variance(data, groups, loss.basis)
-        v, converged = minimise(loss)
-        self._store(loss.linear(v), converged)
+        options = read_flag("fit_intercept", self.fit_intercept), read_penalty("ridge", self.ridge)
+        fits, converged = [], True
+        for own in self._targets(data):
+            loss = self._loss(own, *options)
+            loss.quadratic = loss.quadratic + penalty * within_variance(own, groups, loss.basis)
+            v, reached = minimise(loss)
+            fits.append(loss.linear(v))
+            converged &= reached
+        self._store(stacked(fits), converged)
         return self
 
 
@@ -70,6 +86,22 @@ class CoReRegressor(_CoRe, Regressor):
     ----------
     groups_ : int
         The number of groups.
+
+    See Also
+    --------
+    augment : Make rows that share an ID.
+    CoReClassifier
+
+    References
+    ----------
+    Heinze-Deml and Meinshausen (2021). Conditional variance penalties and domain shift robustness.
+
+    Examples
+    --------
+    >>> X = [[0, 0], [0, 5], [1, 1], [1, 7], [2, 2], [2, 9]]
+    >>> model = CoReRegressor().fit(X, [0, 0, 1, 1, 2, 2], ids=list("aabbcc"))
+    >>> model.predict([[3, 0]]).round(2)
+    array([3.])
     """
 
 
@@ -77,4 +109,23 @@ class CoReClassifier(_CoRe, Classifier):
     """Logistic regression with CoRe's penalty on the log-odds; see `CoReRegressor`.
 
     The rows of a group share both their ID and their class.
+
+    Parameters
+    ----------
+    penalty, ridge, fit_intercept
+        As for `CoReRegressor`.
+
+    See Also
+    --------
+    augment : Make rows that share an ID.
+
+    References
+    ----------
+    Heinze-Deml and Meinshausen (2021). Conditional variance penalties and domain shift robustness.
+
+    Examples
+    --------
+    >>> X = [[0, 0], [0, 1], [1, 8], [1, 9]]
+    >>> CoReClassifier().fit(X, [0, 0, 1, 1], ids=list("aabb")).predict([[1, 0]])
+    array([1])
     """

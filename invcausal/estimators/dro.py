@@ -32,6 +32,14 @@ class GroupDRORegressor(Regressor):
     weights_ : dict
         The worst mixture of the environments, which proves the gap.
 
+    See Also
+    --------
+    AnchorRegressor : Guards against shifts beyond those seen.
+
+    References
+    ----------
+    Meinshausen and Bühlmann (2015). Maximin effects in inhomogeneous large-scale data.
+
     Examples
     --------
     >>> from invcausal import simulate
@@ -50,7 +58,20 @@ class GroupDRORegressor(Regressor):
         self.fit_intercept = fit_intercept
 
     def fit(self, X: Any, y: Any, env: Any = None, *, sample_weight: Any = None) -> Self:
-        """Fit to rows whose environments `env` labels."""
+        """Fit to rows from several environments.
+
+        Parameters
+        ----------
+        X : table
+        y : array-like
+        env : array-like
+            Each row's environment. Without it the fit is an ordinary one, with a warning.
+        sample_weight : array-like, optional
+
+        Returns
+        -------
+        self
+        """
         maximin = read_choice("objective", self.objective, ("minimax", "maximin")) == "maximin"
         tolerance, data = read_penalty("tol", self.tol), self._read(X, y, env, sample_weight)
         basis, risks = whitened(

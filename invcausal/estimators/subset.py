@@ -1,27 +1,46 @@
-"""The best-predicting invariant set, as estimators."""
+"""The best-predicting invariant set, as estimators and feature selectors."""
 
+from collections.abc import Callable
 from dataclasses import replace
+from functools import cache
 from typing import Any, Self
 
 import numpy as np
+from scipy.special import logit
+from sklearn.base import is_classifier
+from sklearn.feature_selection import SelectorMixin
+from sklearn.utils import Tags
+from sklearn.utils.metaestimators import available_if
+from sklearn.utils.validation import check_is_fitted
 
 from invcausal._budget import Options, read_options
+from invcausal._data.arrays import Bools
 from invcausal._data.degeneracy import check_environments
-from invcausal._data.messages import warn
-from invcausal._data.problem import Problem, offsets
-from invcausal._data.subsets import Subset
-from invcausal._icp.search.predictive import Predictive, most_predictive
+from invcausal._data.messages import listing, warn
+from invcausal._data.outcome import Outcome
+from invcausal._data.problem import Problem
+from invcausal._data.subsets import Subset, mask_of
+from invcausal._data.validators import require
+from invcausal._icp.search.predictive import most_predictive
 from invcausal._icp.search.width import narrowed
 from invcausal._models.choice import TestOption, choose_model
-from invcausal._models.protocol import Model
 from invcausal._report.graphs import parent_graph
+from invcausal.estimators._solvers.fallback import always_loses, fallback
+from invcausal.estimators._solvers.invariant_set import untestable, widened, without
+from invcausal.estimators._solvers.left_out import (
+    fold_of_rows,
+    least_squares_errors,
+    refitting_errors,
+)
 from invcausal.estimators.base import ROUTED, Classifier, LinearEstimator, Regressor
-
-# With fewer errors than this to expect in an environment, a test of their mean sees nothing.
-_LEAST_ERRORS = 10.0
+from invcausal.estimators.wrapping import Wrapped, inputs, take
 
 
-class _InvariantSubset(LinearEstimator):
+def _wrapped_has(method: str) -> Callable[[Any], bool]:
+    return lambda self: self.estimator is None or hasattr(self.estimator, method)
+
+
+class _InvariantSubset(SelectorMixin, LinearEstimator):
     """The fit that the regressor and the classifier share."""
 
     __metadata_request__fit = ROUTED
@@ -30,49 +49,53 @@ class _InvariantSubset(LinearEstimator):
         self,
         alpha: float = 0.05,
         *,
+        estimator: Any = None,
         test: TestOption = "auto",
         max_size: int | None = None,
         n_jobs: int | None = None,
     ) -> None:
         self.alpha = alpha
+        self.estimator = estimator
         self.test = test
         self.max_size = max_size
         self.n_jobs = n_jobs
 
     def fit(self, X: Any, y: Any, env: Any = None, *, sample_weight: Any = None) -> Self:
-        """Fit to rows whose environments `env` labels."""
-        options = read_options(
-            self.alpha, self.test, self.max_size, "auto", None, self.n_jobs, False
-        )
-        if self.test == "nonlinear" or hasattr(self.test, "fit"):
-            raise ValueError(
-                f"The fit is linear, so test={self.test!r} would vouch for another model."
-            )
+        """Fit to rows from several environments.
+
+        Parameters
+        ----------
+        X : table
+        y : array-like
+        env : array-like
+            Each row's environment. Without it the fit is an ordinary one, with a warning.
+        sample_weight : array-like, optional
+
+        Returns
+        -------
+        self
+        """
+        options = self._options()
+        for name in ("coef_", "intercept_", "columns_", "level_effects_", "estimator_"):
+            self.__dict__.pop(name, None)  # of an earlier fit, which may be of the other kind
         data = self._read(X, y, env, sample_weight, independent=env is None)
-        classifies = isinstance(self, Classifier)
-        chosen, self.pvalue_, self.exact_ = list(range(len(data.names))), 1.0, True
+        wrapped = None
+        if self.estimator is not None:
+            values = self.classes_[data.y.astype(int)] if isinstance(self, Classifier) else data.y
+            wrapped = Wrapped(self.estimator, X, values, data, sample_weight is not None)
+        self._chosen: Subset = frozenset(range(len(data.names)))
+        self.pvalue_, self.exact_ = 1.0, True
         if env is not None:
             check_environments(data)
-            choice, listed = narrowed(
-                choose_model(data, self.test, "binomial" if classifies else "gaussian")
-            )
-            model, found = choice.model, most_predictive(choice.model, options)
-            if classifies:
-                found = _with_power(model, found, options)
-            chosen = [j if listed is None else listed[j] for j in sorted(found.subset)]
-            self.pvalue_, self.exact_ = (
-                model.pvalue(sorted(found.subset)),
-                found.exact and listed is None,
-            )
-        self.subset_, self.invariant_ = data.named(chosen), self.pvalue_ > options.alpha
+            self._choose(data, options, wrapped)
+        self.subset_, self.invariant_ = data.named(self._chosen), self.pvalue_ > options.alpha
         if not self.invariant_:
+            used = listing(self.subset_) or "no variable"
             warn(
-                f"No invariant set was found, so the fit uses the closest, {list(self.subset_)}, "
-                f"with p = {self.pvalue_:.2g}. icp(X, y, env).diagnose() looks for the reason."
+                f"No invariant set predicts well, so the fit uses what does best in environments "
+                f"left out: {used}. icp(X, y, env).diagnose() looks for the reason."
             )
-        note = (
-            "The best invariant predictors" if self.invariant_ else "The least variant predictors"
-        )
+        note = "The best invariant predictors" if self.invariant_ else "Predictors, not invariant"
         self.graph_ = parent_graph(
             data.names,
             data.target,
@@ -80,58 +103,146 @@ class _InvariantSubset(LinearEstimator):
             note=f"{note}: not all need be causes",
             tier="selected",
         )
-        self._refit(data, chosen)
+        if wrapped is None:
+            self._refit(data, sorted(self._chosen))
+        else:
+            self.estimator_, self._ready = wrapped.fit(self._chosen), True
         return self
 
+    def _options(self) -> Options:
+        if hasattr(self.alpha, "fit"):
+            raise TypeError("The first option is alpha. Pass a model to wrap as estimator=.")
+        if (own := self.estimator) is not None:
+            valid = hasattr(own, "fit") and hasattr(own, "predict") and not isinstance(own, type)
+            kind = "classifier" if is_classifier(self) else "regressor"
+            valid = valid and is_classifier(own) == is_classifier(self)
+            require("estimator", own, valid, f"a scikit-learn {kind}")
+        elif self.test == "nonlinear" or hasattr(self.test, "fit"):
+            raise ValueError(
+                f"The fit is linear, so test={self.test!r} would vouch for another model. Pass "
+                "that model as estimator=."
+            )
+        return read_options(self.alpha, self.test, self.max_size, "auto", None, self.n_jobs, False)
 
-def _with_power(model: Model, found: Predictive, options: Options) -> Predictive:
-    """A set that separates the classes passes whatever it holds. Then the variables whose law
-    within a class differs between environments are barred, if the others have an invariant set."""
-    data = model.data
-    errors = np.add.reduceat(model.residuals(sorted(found.subset))[1][: data.rows], data.edges[:-1])
-    if (
-        errors.min() >= _LEAST_ERRORS
-        or not (barred := _unstable(data, options.alpha)) & found.subset
-    ):
-        return found
-    other = most_predictive(model, options, barred) if len(barred) < len(data.names) else found
-    return other._replace(exact=False) if other.accepted and other.subset else found
+    def _choose(self, data: Problem, options: Options, wrapped: Wrapped | None) -> None:
+        """Set the variables to use, their p-value, and whether the search was exhaustive."""
+        classes = len(self.classes_) if isinstance(self, Classifier) else 0
+        family = {0: "gaussian", 2: "binomial"}.get(classes, "multinomial")
+        choice, listed = narrowed(
+            choose_model(_with_classes(data) if classes > 2 else data, self.test, family)
+        )
+        model, positions = choice.model, listed or range(len(data.names))
+        found = most_predictive(model, options)
+        barred = untestable(model, found.subset, options.alpha) if classes == 2 else frozenset()
+        found = without(model, found, options, barred)
+        subset = found.subset
+
+        def in_x(own: Subset) -> Subset:
+            return frozenset(positions[j] for j in own)
+
+        if found.accepted and (wrapped is not None or classes > 2):
+            subset = widened(model, subset, options, barred)
+        accepted, errors = found.accepted, None
+        if wrapped is not None:
+            refitted = refitting_errors(data, wrapped.row_errors)
+            errors = cache(lambda own: refitted(in_x(own)))
+            # The test vouches for its own fit, which may be blind to what the wrapped one uses.
+            accepted = accepted and not always_loses(model, options, subset, errors)
+        if not accepted:
+            quick = least_squares_errors(self._targets(data.select(positions)), fold_of_rows(data))
+            subset = fallback(choice.source, options, subset, quick, errors or quick)
+        self._chosen, self.pvalue_ = in_x(subset), model.pvalue(sorted(subset))
+        self.exact_ = found.exact and listed is None
+
+    def _ask(self, method: str, X: Any) -> np.ndarray:
+        """The answer of a method of the wrapped estimator."""
+        rows = self._count_new_rows(X)
+        return getattr(self.estimator_, method)(inputs(X, self._chosen, rows))
+
+    def _count_new_rows(self, X: Any) -> int:
+        """Check new rows against the fit's columns, and count them."""
+        checked = self._new_rows(X)
+        return self._encoding.checked_rows(checked)
+
+    def transform(self, X: Any) -> Any:
+        """Keep the chosen columns, for the next step of a pipeline.
+
+        Parameters
+        ----------
+        X : table
+            Rows with all the columns of the fit.
+
+        Returns
+        -------
+        table
+            The columns of `subset_`. A frame stays a frame, with its dtypes.
+        """
+        self._count_new_rows(X)
+        return take(X, self._chosen)
+
+    def _get_support_mask(self) -> Bools:
+        check_is_fitted(self)
+        return mask_of(self._chosen, self.n_features_in_)
+
+    def __sklearn_tags__(self) -> Tags:
+        tags = super().__sklearn_tags__()
+        tags.transformer_tags.preserves_dtype = ["float64", "float32"]
+        return tags
 
 
-def _unstable(data: Problem, alpha: float) -> Subset:
-    def given_class(column: int) -> float:
-        values = data.values[[-1, column]]
-        reverse = replace(data, names=("class",), levels=((),), starts=offsets([1]), values=values)
-        model = choose_model(reverse, "auto", "gaussian").model
-        return model.pvalue([0]) if np.ptp(values[1]) else 1.0
+def _with_classes(data: Problem) -> Problem:
+    """With y declared as classes.
 
-    pvalues = np.array([given_class(column) for column in range(len(data.owners))])
-    return frozenset(data.owners[pvalues <= alpha / len(pvalues)].tolist())
+    Least squares on their numbers guides the search, so they are numbered by size, not by label.
+    """
+    codes = data.y.astype(np.int64)
+    order = np.lexsort([np.bincount(codes, data.values[0]), np.bincount(codes)])
+    values = np.vstack([data.values[:-1], order.argsort()[codes]])
+    return replace(data, outcome=Outcome(data.target, tuple(order.tolist())), values=values)
 
 
 class InvariantSubsetRegressor(_InvariantSubset, Regressor):
-    """Least squares on the invariant set that predicts best (Rojas-Carulla et al. 2018).
+    """Least squares, or any regressor, on the invariant set of variables that predicts best.
 
-    Unlike `icp`'s parents, the set may hold effects of y that no environment has disturbed. Sets
-    are ranked by Schwarz's criterion. The 16 most important variables are enumerated, fewer for a
-    slow test, and the others are tried one change at a time.
+    Unlike `icp`'s parents, the set may hold effects of y that no environment has disturbed. If no
+    set is invariant, the fit keeps every variable, unless a set that the shift model favours does
+    clearly better in environments that are left out in turn. It also works as a feature selector.
 
     Parameters
     ----------
-    alpha, test, max_size, n_jobs
-        As for `icp`, but for no nonlinear test.
+    alpha : float
+        The level of the test of invariance.
+    estimator : scikit-learn regressor, optional
+        The model to fit on the chosen columns, which it gets in the form that X has. It also gets
+        every other variable with which the set stays invariant. By default, least squares.
+    test, max_size, n_jobs
+        As for `icp`. A nonlinear test needs an `estimator`.
 
     Attributes
     ----------
     subset_ : tuple
         The variables used.
     invariant_ : bool
-        Whether that set was accepted. If none was, it is the closest, and `fit` warns.
+        Whether that set was accepted. If not, `fit` warns.
     pvalue_ : float
+        Of that set.
     exact_ : bool
-        Whether every set was considered.
+        Whether every set was considered. The 16 most important variables are enumerated, fewer for
+        a slow test, and the others are tried one change at a time.
     graph_ : networkx.DiGraph
         An edge from each variable used to the target, for `draw`.
+    estimator_ : estimator
+        The fitted copy of `estimator`, if one was given. There is then no `coef_`.
+
+    See Also
+    --------
+    InvariantSubsetClassifier
+    invcausal.icp : The variables that every invariant set shares, which are causes.
+
+    References
+    ----------
+    Rojas-Carulla, Schölkopf, Turner and Peters (2018). Invariant models for causal transfer
+    learning.
 
     Examples
     --------
@@ -143,12 +254,102 @@ class InvariantSubsetRegressor(_InvariantSubset, Regressor):
     ('cause', 'steady')
     """
 
+    def predict(self, X: Any) -> np.ndarray:
+        """Predict y.
+
+        Parameters
+        ----------
+        X : table
+            Rows with all the columns of the fit.
+
+        Returns
+        -------
+        ndarray
+        """
+        if self.estimator is None:
+            return super().predict(X)
+        return self._ask("predict", X)
+
 
 class InvariantSubsetClassifier(_InvariantSubset, Classifier):
-    """Logistic regression on the invariant set that predicts best; see `InvariantSubsetRegressor`.
+    """Logistic regression, or any classifier, on the invariant set that predicts best.
 
-    Sets are still ranked by least squares, on the labels 0 and 1.
-
-    A set that separates the classes leaves no errors to test. If the best one does, variables
+    A set that separates two classes leaves no errors to test. If the best one does, variables
     whose law within a class differs between environments are left out, where the rest suffice.
+
+    Parameters
+    ----------
+    alpha, test, max_size, n_jobs
+        As for `InvariantSubsetRegressor`, whose attributes it has too.
+    estimator : scikit-learn classifier, optional
+        By default, logistic regression.
+
+    See Also
+    --------
+    InvariantSubsetRegressor
+
+    References
+    ----------
+    Rojas-Carulla, Schölkopf, Turner and Peters (2018). Invariant models for causal transfer
+    learning.
+
+    Examples
+    --------
+    >>> from invcausal import simulate
+    >>> task = simulate.unit_test_data("3", rows=1500, rng=0)
+    >>> InvariantSubsetClassifier().fit(*task.train).score(task.test.X, task.test.y) > 0.95
+    True
     """
+
+    def predict(self, X: Any) -> np.ndarray:
+        """The likeliest class.
+
+        Parameters
+        ----------
+        X : table
+            Rows with all the columns of the fit.
+
+        Returns
+        -------
+        ndarray
+        """
+        if self.estimator is None:
+            return super().predict(X)
+        return self._ask("predict", X)
+
+    @available_if(_wrapped_has("predict_proba"))
+    def predict_proba(self, X: Any) -> np.ndarray:
+        """The probability of each class, in the order of `classes_`.
+
+        Parameters
+        ----------
+        X : table
+            Rows with all the columns of the fit.
+
+        Returns
+        -------
+        ndarray
+        """
+        if self.estimator is None:
+            return super().predict_proba(X)
+        return self._ask("predict_proba", X)
+
+    @available_if(_wrapped_has("decision_function"))
+    def decision_function(self, X: Any) -> np.ndarray:
+        """The log-odds, or the wrapped estimator's own scores.
+
+        Parameters
+        ----------
+        X : table
+            Rows with all the columns of the fit.
+
+        Returns
+        -------
+        ndarray
+        """
+        if self.estimator is None:
+            return super().decision_function(X)
+        if self._chosen:
+            return self._ask("decision_function", X)
+        odds = logit(self._ask("predict_proba", X))  # the classes' shares
+        return odds[:, 1] if len(self.classes_) == 2 else odds

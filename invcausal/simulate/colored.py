@@ -46,6 +46,14 @@ def colored_mnist(
         A row of ``X`` is the image in one of two channels, side by side, and zeros in the other.
         The oracle's is the grey image.
 
+    See Also
+    --------
+    invcausal.estimators.IRMClassifier, invcausal.torch.IRMNetClassifier
+
+    References
+    ----------
+    Arjovsky, Bottou, Gulrajani and Lopez-Paz (2019). Invariant risk minimization.
+
     Examples
     --------
     >>> task = colored_mnist(np.ones((60, 28, 28)), np.arange(60) % 10, rng=0)
