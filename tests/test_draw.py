@@ -377,7 +377,7 @@ def test_a_variable_in_no_accepted_set_has_words_and_no_interval():
     result = icp(*chain(0))
     assert result.graph.edges[0, "y"]["probability"] == result.probabilities[0]
     forest = result.plot().axes[1]
-    assert words(forest)[1:] == [UNUSED, "For one unit"]
+    assert words(forest)[1:] == [UNUSED, "In the data's units"]
     assert [line.get_marker() for line in forest.lines].count("|") == 2
 
 

@@ -35,6 +35,48 @@ class ICPResult(Reported):
     Names are column names, or positions for an array, in column order. Printing shows what the
     search found. If it did not list the sets, further figures are computed when first asked for;
     that never changes the answer or the summary. The result holds a copy of the data.
+
+    A pickle moves a result between processes of one version of invcausal. To keep one, save its
+    `graph` or `to_frame()`.
+
+    Attributes
+    ----------
+    parents : tuple
+        The certified direct causes. A variable that is not here may still be one.
+    likely_parents : tuple
+        `parents`, and those that the shift model supports, with no guarantee.
+    parent_groups : tuple of tuples
+        Pairs and triples that each hold at least one parent.
+    model_rejected : bool
+        No set is invariant, so an assumption fails. Call `diagnose`.
+    exact : bool
+        False if the search stopped early. `undecided` may then hold more parents.
+    pvalues, confidence_intervals, probabilities : dict
+        The evidence for each variable, by name.
+
+    See Also
+    --------
+    icp : Makes this result.
+
+    References
+    ----------
+    Peters, Bühlmann and Meinshausen (2016), Causal inference by using invariant prediction:
+    identification and confidence intervals.
+
+    Examples
+    --------
+    >>> import numpy as np
+    >>> from invcausal import icp
+    >>> rng, site = np.random.default_rng(1), np.repeat([0, 1], 500)
+    >>> dose = rng.normal(2 * site)
+    >>> y = rng.normal(1.5 * dose)
+    >>> result = icp({"dose": dose, "marker": rng.normal(y - 3 * site)}, y, site)
+    >>> result.parents, result.model_rejected
+    (('dose',), False)
+    >>> result.to_frame()["role"].tolist()
+    ['parent', 'other']
+    >>> print(round(result.refit().params["dose"], 1))
+    1.6
     """
 
     _tiers: Tiers
@@ -60,7 +102,10 @@ class ICPResult(Reported):
 
     @property
     def contested(self) -> dict[Hashable, str]:
-        """The variables in every accepted set that the shift model contradicts, with the reason."""
+        """The variables in every accepted set that the shift model contradicts, with the reason.
+
+        It is always empty unless the family is "gaussian" and the test is "auto".
+        """
         return {self.variables[j]: reason for j, reason in self._tiers.contested.items()}
 
     @property
@@ -204,20 +249,38 @@ class ICPResult(Reported):
 
         It is the fewest that any accepted set holds, or less if the budget ends first. All such
         statements hold together with probability ``1 - alpha``, however many you ask for.
+
+        Parameters
+        ----------
+        names : list of column names
+            The variables to count among.
+
+        Returns
+        -------
+        int
+
+        See Also
+        --------
+        parent_groups : Small groups for which this is at least 1.
         """
         group = frozenset(self._data.positions(names, "min_parents_among"))
         return self._answer.fewest_among(group)
 
     @property
     def graph(self) -> "nx.DiGraph":
-        """Every variable and the target, with an edge from each of `parents`."""
+        """Every variable and the target, with an edge from each of `parents`.
+
+        A missing edge does not mean that there is no effect, although tools such as DoWhy read a
+        graph in that way.
+        """
         from invcausal._report.graphs import list_as_text, parent_graph
 
         intervals = self.confidence_intervals if self.parents else {}
         several = self._data.named(np.flatnonzero(effect_counts(self._data) > 1))
         probabilities = self.probabilities
-        if not self._answer.model.linear:
-            # The shift model is linear, so it cannot speak for what a nonlinear test certifies.
+        model = self._answer.model
+        if not (model.linear and model.family.additive):
+            # The shift model is linear, so it cannot speak for what any other model certifies.
             probabilities = {v: p for v, p in probabilities.items() if v not in self.parents}
         graph = parent_graph(
             self.variables,
@@ -231,14 +294,20 @@ class ICPResult(Reported):
             probabilities=probabilities,
             note="" if self.parents and self.exact else headline(self._data, self._tiers),
         )
-        if not (family := self._answer.model.family).additive:
-            graph.graph["effect"] = family.effect.lower()
+        if not model.family.additive:
+            graph.graph["effect"] = model.family.effect.lower()
         if groups := self.parent_groups:
             graph.graph["parent_groups"] = list_as_text(groups)
         return graph
 
     def diagnose(self) -> "Diagnosis":
-        """Which environments break invariance for the best sets, how, and what to try."""
+        """Which environments break invariance for the best sets, how, and what to try.
+
+        Returns
+        -------
+        Diagnosis
+            Print it for the remedy that helps most. It is computed once, and then kept.
+        """
         return self._diagnosis
 
     @cached_property
@@ -248,7 +317,24 @@ class ICPResult(Reported):
         return diagnose(self._choice, self._answer)
 
     def plot(self, *, truth: Any = None) -> "Figure":
-        """The graph beside a forest plot of the intervals. `truth` is as for `draw`."""
+        """The graph beside a forest plot of the intervals.
+
+        A numeric variable's bar is for a change of one standard deviation, so that the bars can be
+        compared. The numbers beside them are in the data's units.
+
+        Parameters
+        ----------
+        truth : networkx.DiGraph or list of names, optional
+            The true graph or parents, to mark edges as found, false or missed.
+
+        Returns
+        -------
+        matplotlib.figure.Figure
+
+        See Also
+        --------
+        draw : The graph alone.
+        """
         from invcausal._plotting.intervals import Effect, plot_with_intervals
 
         data = self._choice.source.given  # with the spread that the controls explain
@@ -278,6 +364,21 @@ class ICPResult(Reported):
         Its coefficients are causal effects only if no parent is missing from it, and its standard
         errors ignore that the variables were chosen on the same data. The controls, weights and
         dependence of the call apply.
+
+        Parameters
+        ----------
+        variables : list of column names, optional
+            The columns to regress on, in place of `parents`.
+
+        Returns
+        -------
+        statsmodels results
+            With ``params``, ``bse``, ``pvalues``, ``conf_int()`` and ``summary()``. Where
+            statsmodels lacks the model, they hold only the slopes, with sandwich errors.
+
+        See Also
+        --------
+        confidence_intervals : Intervals that allow for the choice of variables.
         """
         from invcausal._models.refit.call import refit
 
@@ -287,9 +388,12 @@ class ICPResult(Reported):
     def to_frame(self) -> "pd.DataFrame":
         """One row for each variable, in column order.
 
-        The columns are ``variable``, ``role`` ("parent", "contested", "likely", "undecided" or
-        "other"), ``probability``, ``pvalue``, the interval's ``low`` and ``high``, and
-        ``conservative``. A figure that the result does not have is NaN.
+        Returns
+        -------
+        pandas.DataFrame
+            The columns are ``variable``, ``role`` ("parent", "contested", "likely", "undecided"
+            or "other"), ``probability``, ``pvalue``, the interval's ``low`` and ``high``, and
+            ``conservative``. A figure that the result does not have is NaN.
         """
         import pandas as pd
 

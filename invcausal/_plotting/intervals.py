@@ -97,7 +97,7 @@ def plot_with_intervals(
     pitches = np.array([row.name.height + (8 if len(rows) < 16 else 2.5) for row in rows])
     plot_left = left + 16 + max(row.name.width for row in rows)
     plot_height, below = pitches.sum() + 8, title.height + 24
-    heading = Label("For one unit", 8, MUTED, bold=True)
+    heading = Label("In the data's units", 8, MUTED, bold=True)
     numbers = [row.numbers for row in rows] + [heading] * bool(spreads)
     above = heading.height * bool(spreads)
     width = plot_left + PLOT_WIDTH + max(label.width for label in numbers) + 8 + MARGIN

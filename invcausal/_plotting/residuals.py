@@ -9,11 +9,12 @@ from matplotlib.figure import Figure
 from numpy.typing import NDArray
 
 from invcausal._plotting.sketch import new_figure
-from invcausal._plotting.style import BLUE, FAINT, INK, VERMILION
+from invcausal._plotting.style import BLUE, FAINT, INK, MUTED, VERMILION
 from invcausal._plotting.text import wrap
 
 MAX_ROWS = 25
 MAX_POINTS = 1500
+MAX_BINS, ROWS_A_BIN = 8, 25
 _PLAIN: dict[str, Any] = {"parse_math": False, "usetex": False, "color": INK}
 
 
@@ -80,9 +81,14 @@ def _scatter(
         ax.scatter(
             values[rows][::step], residuals[rows][::step], 5, color, marker=marker, lw=0, label=text
         )
+        # The points of a discrete target lie on a few curves, and only their means show a slope.
+        order = np.argsort(values[rows], kind="stable")
+        bins = np.array_split(order, np.clip(len(order) // ROWS_A_BIN, 1, MAX_BINS))
+        means = np.array([(values[rows][own].mean(), residuals[rows][own].mean()) for own in bins])
+        ax.plot(*means.T, color=MUTED if color == FAINT else color, marker=marker, mfc="white")
     ax.axhline(0, color=INK, lw=0.8)
     ax.set_xlabel(wrap(name, 40, 2), fontsize=9, **_PLAIN)
-    ax.set_ylabel("Standardised residual", fontsize=9)
+    ax.set_ylabel("Residual, and local means", fontsize=9)
     legend = ax.legend(
         fontsize=8.5,
         markerscale=2,

@@ -26,7 +26,32 @@ _MOST_ROWS = 10
 
 @dataclass(frozen=True, repr=False, eq=False)
 class Diagnosis(Reported):
-    """Where and how invariance fails for the best sets. Print it for a summary."""
+    """Where and how invariance fails for the best sets. Print it for a summary.
+
+    Several remedies are tried on the data, such as leaving out an environment or adding splines,
+    and the one that helps most comes first. A result after such a remedy is exploratory.
+
+    Attributes
+    ----------
+    cause, advice : str
+        What seems to be wrong, and what to try about it.
+    environment, kind, variable
+        The environment that differs most; whether in "level", "slope" or "spread"; whose slope.
+    remedies, table, checks : pandas.DataFrame
+        The remedies tried; each environment against the rest; checks of the model's assumptions.
+
+    See Also
+    --------
+    ICPResult.diagnose : Makes this diagnosis.
+
+    Examples
+    --------
+    >>> from invcausal import icp, simulate
+    >>> data = simulate.random_data(8, environments=10, rows=500, rng=0)
+    >>> diagnosis = icp(data.X, data.y + 0.5 * (data.env == 3), data.env).diagnose()
+    >>> diagnosis.environment, diagnosis.kind
+    (3, 'level')
+    """
 
     _model: Model
     _data: Problem
@@ -122,9 +147,12 @@ class Diagnosis(Reported):
     def to_frame(self) -> pd.DataFrame:
         """One row for each variable, in column order.
 
-        ``in_set`` says whether the first of `sets` holds it. If so, ``environment`` is where its
-        slope differs most, by ``slope`` and with ``slope_pvalue``. The other columns say whether a
-        flagged check names it.
+        Returns
+        -------
+        pandas.DataFrame
+            ``in_set`` says whether the first of `sets` holds the variable. If so, ``environment``
+            is where its slope differs most, by ``slope`` and with ``slope_pvalue``. The other
+            columns say whether a flagged check names it.
         """
         data, chosen = self._data, sorted(next(iter(self._closest.sets)))
         slopes, log_pvalues = self._closest.comparisons[0].by_variable
@@ -146,7 +174,12 @@ class Diagnosis(Reported):
         return table.join(differences).assign(**flags)
 
     def plot(self) -> "Figure":
-        """The first set's residuals by environment, and against `variable` if its slope differs."""
+        """The first set's residuals by environment, and against `variable` if its slope differs.
+
+        Returns
+        -------
+        matplotlib.figure.Figure
+        """
         from invcausal._plotting.residuals import plot_residuals
 
         data, subset = self._data, next(iter(self._closest.sets))
