@@ -1,6 +1,5 @@
 """Binary, count, categorical, ordered and survival targets: size, power and speed."""
 
-from itertools import combinations
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -20,6 +19,7 @@ from benchmarks.common import (
     pair,
     timed,
 )
+from benchmarks.targets import FAMILY, sample
 from invcausal import icp, invariance_test
 
 FAMILIES = ("binomial", "poisson", "multinomial", "ordinal", "cox")
@@ -167,9 +167,9 @@ def fit_in_statsmodels(family: str, y: Any, columns: np.ndarray) -> Any:
     return model(y, np.column_stack([np.ones(len(y)), columns])).fit(disp=False)
 
 
-def likelihood_ratio_pvalue(family: str, data: Study) -> float:
-    """The true set by two likelihood ratio tests, with the default test's shares of alpha."""
-    X, indicators = data.X[PARENTS].to_numpy(), np.eye(data.env.max() + 1)[data.env, 1:]
+def likelihood_ratio_pvalue(family: str, data: Study, subset: Any = PARENTS) -> float:
+    """A set by two likelihood ratio tests, with the default test's shares of alpha."""
+    X, indicators = data.X[subset].to_numpy(), np.eye(data.env.max() + 1)[data.env, 1:]
     products = (X[:, :, None] * indicators[:, None]).reshape(len(X), -1)
     blocks = [X, indicators, products]
     fits = [fit_in_statsmodels(family, data.y, np.hstack(blocks[:k])) for k in (1, 2, 3)]
@@ -216,20 +216,44 @@ def outcome_power(settings: Settings) -> Jobs:
 
 
 def outcome_speed(settings: Settings) -> Jobs:
-    """Seconds for 10 variables and 5 x 200 rows, on one thread. The loop over statsmodels only
-    fits each set once, and tests nothing; `icp` also tests it and fits the shift model."""
-    p = settings.size(10, 3)
-
-    def loop(family: str, data: Study) -> None:
-        for size in range(1, p + 1):
-            for subset in combinations(data.X, size):
-                fit_in_statsmodels(family, data.y, data.X[list(subset)].to_numpy())
+    """Seconds for 10 variables and 5 x 200 rows, on one thread, and how many times as long a loop
+    over statsmodels takes: one that tests each set by likelihood ratios, and one that only fits it.
+    The loops are timed on ten random sets, and scaled up to all."""
+    p, rng = settings.size(10, 3), np.random.default_rng(settings.seed)
+    masks = (rng.integers(1, 2**p, settings.size(10, 1))[:, None] >> np.arange(p) & 1) > 0
 
     def measure(family: str) -> Row:
         X, y, env, options = data = study(family, settings.seed, p=p)
         own = median_time(5, icp, X, y, env, n_jobs=1, progress=False, **options)
-        theirs = timed(loop, family, data)[0]
-        return {"icp": own, "statsmodels": theirs, "ratio": theirs / own}
+        sets = [X.columns[mask] for mask in masks]
+        tests = timed(lambda: [likelihood_ratio_pvalue(family, data, s) for s in sets])[0]
+        fits = timed(lambda: [fit_in_statsmodels(family, y, X[s].to_numpy()) for s in sets])[0]
+        scale = 2**p / len(sets) / own
+        return {"icp": own, "loop of tests": tests * scale, "loop of fits": fits * scale}
 
     for family in FAMILIES:
         yield job({"family": family}, measure, family)
+
+
+def outcome_search(settings: Settings) -> Jobs:
+    """At 20 variables and the default budget, in 30 runs: the share that end exactly, and that
+    certify a parent. In a random graph few variables move; in a study all of them do."""
+    p = settings.size(20, 4)
+
+    def search(seed: list[int], kind: str, graph: bool) -> tuple[bool, bool]:
+        if graph:
+            X, y, env, *_ = sample(kind, seed, p=p, rows=600)
+            options = {"family": FAMILY.get(kind, "auto")}
+        else:
+            X, y, env, options = study(kind, seed, p=p)
+        result = icp(X, y, env, screen=None, n_jobs=1, progress=False, **options)
+        return result.exact, bool(result.parents)
+
+    def measure(seeds: list[list[int]], kind: str, graph: bool) -> Row:
+        exact, certified = in_parallel(search, seeds, kind, graph).mean(axis=0)
+        return {"exact": exact, "with a parent": certified}
+
+    graphs = [(kind, True) for kind in ("logistic", "poisson", "overdispersed")]
+    for i, (kind, graph) in enumerate(graphs + [(family, False) for family in FAMILIES]):
+        design = "random graph, 5 x 600" if graph else "study, 5 x 200"
+        yield job({"design": design, "target": kind}, measure, settings.seeds(30, i), kind, graph)
