@@ -171,6 +171,19 @@ def test_size_and_power(design, declared):
     assert np.mean([rejected(seed, []) for seed in range(20)]) > 0.8
 
 
+def test_a_panel_of_many_years_shows_a_common_trend_and_not_its_units_own():
+    def rejected(seed, common):
+        rng, (unit, year) = np.random.default_rng(seed), np.divmod(np.arange(1200), 30)
+        y = rng.normal(common, 1, 40)[unit] * (year - 14.5) + rng.normal(size=1200)
+        return (
+            invariance_test(np.empty((1200, 0)), y, year, cluster=unit, controls=unit).pvalue
+            <= 0.05
+        )
+
+    assert_at_most([rejected(seed, 0) for seed in range(100)])
+    assert np.mean([rejected(seed, 0.9) for seed in range(20)]) > 0.8
+
+
 def test_weights_undo_sampling_by_the_outcome():
     def pvalues(seed):
         table, env, _, _ = chain(seed)
@@ -332,6 +345,12 @@ def test_bad_input(options, message):
     table, env, _, _ = chain(12)
     with pytest.raises(ValueError, match=message):
         icp(table, "y", env, **options)
+
+
+@pytest.mark.parametrize("labels", [["<=20", "20-50", ">50"], ["0", "1-3", "4+"]], ids=str)
+def test_ranges_of_numbers_are_labels(labels):
+    table, env, _, _ = chain(14)
+    assert read_problem({"size": labels * 200}, table.y, env).levels == (tuple(sorted(labels)),)
 
 
 def test_a_cluster_that_only_repeats_env_is_pointed_out():

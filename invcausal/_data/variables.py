@@ -18,6 +18,8 @@ _NUMERAL = re.compile(
     re.IGNORECASE,
 )
 _QUANTITY = re.compile(r"\s*[+\-\u2212]?\d+[.,]\d+\s*\D{1,8}")
+# A range of numbers: "<=20", "20-50", "65+" or "(0, 5]".
+_BIN = re.compile(r"[<>≤≥]=?\s*\S+|\S+\s*(-|\u2013|to)\s*\d\S*|\d\S*\+|[(\[].*\d\s*,.*\d[)\]]")
 _DATE = re.compile(r"\s*\d{1,4}[-/]\d{1,2}[-/]\d{1,4}([ T].*)?")
 _TIMES = (datetime.date, datetime.time, datetime.timedelta, np.datetime64, np.timedelta64)
 
@@ -61,7 +63,8 @@ def _require_text_categories(labels: Labels, role: str, where: str) -> None:
         )
     texts = list(map(str, levels))
     numeral = np.array([bool(_NUMERAL.fullmatch(t) or _QUANTITY.fullmatch(t)) for t in texts])
-    if numeral.mean() > 0.5 or numeral[labels.codes].mean() > 0.5:
+    binned = np.mean([bool(_BIN.fullmatch(t)) and not _is_float(t) for t in texts]) > 0.5
+    if not binned and max(numeral.mean(), numeral[labels.codes].mean()) > 0.5:
         example = min(zip(numeral, map(_is_float, texts), texts, strict=True))[2]
         raise ValueError(
             f"{role} has numbers stored as text{where}, such as {example!r}. Convert the column "

@@ -10,6 +10,27 @@ _CEILING_LEVEL = 1e-3
 _LEAST_KEPT = 0.2  # of the noise, by the larger fit
 
 
+def find_spanning_ceiling(data: Problem, ceilings: Floats) -> Floats:
+    """A lower ceiling for the intercepts of a small set, if clusters span many environments.
+
+    It is the first number, plus the second for each of the set's columns. Such clusters can swell
+    one contrast of the environments, such as a trend, but not all: the contrasts' variances add up
+    to at most the largest cell for each environment, and the largest cluster for each column. At
+    worst that total lies in one direction, whose square follows chi-squared with 1 df.
+    """
+    dependence, environments = data.dependence, len(data.sizes)
+    if dependence is None or dependence.lags or environments < 2:
+        return np.array([np.inf, 0.0])
+    from scipy.special import chdtri
+
+    cell = np.bincount(Cells.of(data, dependence.groups).of_row).max()
+    quantiles = chdtri(1, _CEILING_LEVEL) / chdtri(environments - 1, _CEILING_LEVEL)
+    student = ceilings[0] / dependence.span
+    if student == np.inf:
+        return np.array([np.inf, 0.0])
+    return student * quantiles * np.array([environments * cell, dependence.span])
+
+
 def find_ceilings(data: Problem) -> Floats:
     """By part, the most that dependence can multiply a variance by; infinite with too few groups.
 

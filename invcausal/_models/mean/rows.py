@@ -11,7 +11,7 @@ from invcausal._data.problem import Problem
 from invcausal._linalg.cholesky import subtract_rows
 from invcausal._linalg.jit import inlined, plain, routine, spliced
 from invcausal._linalg.vectors import add_products, aligned, fill
-from invcausal._models.mean.ceilings import find_ceilings
+from invcausal._models.mean.ceilings import find_ceilings, find_spanning_ceiling
 
 BLOCK = 256
 
@@ -34,10 +34,12 @@ class Rows(NamedTuple):
     dependence: Dependence = INDEPENDENT
     inflation: Floats = np.empty(0)  # as from `inflation_of`
     ceilings: Floats = np.full(2, np.inf)  # by part, as from `find_ceilings`
+    spanning: Floats = np.array([np.inf, 0.0])  # as from `find_spanning_ceiling`
 
 
 def least_squares_rows(data: Problem, moments: Moments) -> Rows:
     """The rows of least squares, with the problem's own weights."""
+    ceilings = find_ceilings(data)
     return Rows(
         values=data.values,
         sources=np.arange(len(data.values)),
@@ -50,7 +52,8 @@ def least_squares_rows(data: Problem, moments: Moments) -> Rows:
         totals=data.totals,
         dependence=data.dependence or INDEPENDENT,
         inflation=inflation_of(data),
-        ceilings=find_ceilings(data),
+        ceilings=ceilings,
+        spanning=find_spanning_ceiling(data, ceilings),
     )
 
 

@@ -116,7 +116,10 @@ def sandwich_variance(
     variance = (weighted + student / squares) / squares
     if dependence.size and variance > 0:
         grouped = grouped_variance(dependence, sums, squares)
-        return max(variance, min(grouped, rows.ceilings[part] * variance))
+        ceiling = rows.ceilings[part]
+        if part == INTERCEPTS:
+            ceiling = min(ceiling, rows.spanning[0] + steps * rows.spanning[1])
+        return max(variance, min(grouped, ceiling * variance))
     return variance
 
 
