@@ -2,17 +2,18 @@
 
 from collections.abc import Iterable
 from functools import partial
+from typing import Any
 
 import networkx as nx
 import numpy as np
 from sklearn.linear_model import LinearRegression
 
 from benchmarks.common import Jobs, Row, Settings, in_parallel, job, median_time, timed
-from benchmarks.graphs import class_marks, false_marks, marks_of, random_world, true_skeleton
 from benchmarks.peers import SKIPPED, peer
 from invcausal import jci, lcd
 from invcausal.estimators import JCIAdaptationRegressor
 from invcausal.simulate import Scenario, Shift, random_sem, score
+from tests.worlds import class_marks, false_marks, marks_of, random_world, true_skeleton
 
 
 def counts(found: nx.DiGraph, truth: nx.DiGraph) -> tuple[int, int, int]:
@@ -93,6 +94,40 @@ def ancestors(settings: Settings) -> Jobs:
 
     for options in ({}, {"degree": 2}, {"hidden": 1}, {"noise": "lognormal"}, {"kind": "scale"}):
         yield job({"scenario": Scenario(**options).name}, measure, Scenario(9, 6, 1000, **options))
+
+
+def jci_scenarios(settings: Settings) -> Jobs:
+    """Precision / recall of jci's ancestors and definite parents among 9 variables, pooled over 300
+    runs; and the share of runs with a false definite parent, of y and of any variable."""
+
+    def once(seed: list[int], scenario: Scenario, options: dict[str, Any]) -> list[tuple[int, ...]]:
+        data = scenario(seed)
+        result = jci(data.X.join(data.y), data.env, n_jobs=1, progress=False, **options)
+        parents = nx.DiGraph([(a, b) for b in result.variables for a in result.parents(b)])
+        false = score(parents, data.graph).false
+        return [
+            counts(result.ancestors, nx.transitive_closure(data.graph)),
+            counts(parents, data.graph),
+            (any(effect == "y" for _, effect in false), bool(false), 1),
+        ]
+
+    def measure(scenario: Scenario, options: dict[str, Any]) -> Row:
+        totals = in_parallel(once, settings.seeds(300), scenario, options).sum(axis=0)
+        of_y, of_any, runs = totals[2]
+        return {
+            "ancestors": precision_and_recall(totals[0]),
+            "parents": precision_and_recall(totals[1]),
+            "false parent of y": of_y / runs,
+            "of any": of_any / runs,
+        }
+
+    changes: list[dict[str, Any]] = [{}, {"rows": 1000}, {"hidden": 1}, {"rows": 1000, "hidden": 1}]
+    changes += [{"degree": 5}, {"kind": "scale"}, {"noise": "lognormal"}, {"bend": 0.5}]
+    variants: list[dict[str, Any]] = [{"assumptions": 1}, {"assumptions": 0}, {"test": "nonlinear"}]
+    cases = [(Scenario(**own), {}) for own in changes] + [(Scenario(), own) for own in variants]
+    for scenario, options in settings.size(cases, cases[:1]):
+        named = ", ".join(f"{key}={value}" for key, value in options.items())
+        yield job({"scenario": scenario.name, "options": named}, measure, scenario, options)
 
 
 def fci_speed(settings: Settings) -> Jobs:

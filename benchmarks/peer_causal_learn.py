@@ -10,7 +10,7 @@ import numpy as np
 import pandas as pd
 from causallearn.search.ConstraintBased import CDNOD, FCI
 
-from benchmarks.graphs import World
+from tests.worlds import World
 
 _TAIL, _ARROW = -1, 1
 

@@ -6,9 +6,9 @@ import networkx as nx
 import numpy as np
 import pytest
 
-from benchmarks.graphs import World, class_marks, false_marks, marks_of, random_world, true_skeleton
 from invcausal._jci.fci import orientation, rules
 from invcausal._jci.fci.separation import open_walk
+from tests.worlds import World, class_marks, false_marks, marks_of, random_world, true_skeleton
 
 
 def world_of(directed, confounded="", contexts=("c",), assumptions=0):
@@ -21,6 +21,7 @@ def world_of(directed, confounded="", contexts=("c",), assumptions=0):
 
 
 @pytest.mark.parametrize("assumptions", [0, 1, 123])
+@pytest.mark.slow
 def test_every_finding_is_true(assumptions):
     definite = 0
     for seed in range(150):
@@ -41,6 +42,7 @@ def test_every_finding_is_true(assumptions):
 
 
 @pytest.mark.parametrize("assumptions", [0, 123])
+@pytest.mark.slow
 def test_a_search_cut_short_has_extra_edges_but_no_false_mark(assumptions):
     cut = 0
     for seed in range(100):
@@ -55,6 +57,7 @@ def test_a_search_cut_short_has_extra_edges_but_no_false_mark(assumptions):
     assert cut > 30
 
 
+@pytest.mark.slow
 def test_the_marks_are_complete():
     worlds = (random_world([2, seed], 0, 6) for seed in range(60))
     small = [world for world in worlds if len(true_skeleton(world)) <= 6]
@@ -101,6 +104,7 @@ def test_a_pair_that_only_possible_d_sep_separates():
 
 
 @pytest.mark.parametrize("assumptions", [0, 1, 123])
+@pytest.mark.slow
 def test_true_knowledge_adds_only_true_marks(assumptions):
     gained = 0
     for seed in range(80):
@@ -140,6 +144,7 @@ def test_knowledge_that_the_tests_deny_is_reported_and_kept():
     assert "Contradictory evidence on a - b" in result.summary()
 
 
+@pytest.mark.slow
 def test_a_set_with_no_open_walk_separates():
     shown = 0
     for seed in range(150):

@@ -13,10 +13,10 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from scipy import stats
 
-from benchmarks.graphs import marks_of, random_world
 from invcausal import DataWarning, context_variables, draw, jci, lcd, simulate
 from invcausal.estimators import DRIGRegressor
 from invcausal.simulate import Do, LinearSEM, Scale, Shift, random_data, score
+from tests.worlds import marks_of, random_world
 
 
 def system(data):
@@ -41,6 +41,7 @@ def test_any_intervention_orients_a_chain(change):
     assert "y --> b  y causes b directly" in result.summary()
 
 
+@pytest.mark.slow
 def test_precision_and_recall_of_ancestors():
     totals, baselines = np.zeros((2, 3)), 0
     for seed in range(60):
@@ -51,11 +52,12 @@ def test_precision_and_recall_of_ancestors():
             own = score(graph, truth)
             total += len(own.found), len(own.false), len(own.missed)
     found, false, missed = totals.T
-    assert (found / (found + false) > [0.9, 0.8]).all()
-    assert (found / (found + missed) > [0.35, 0.25]).all()
+    assert (found / (found + false) > [0.98, 0.8]).all()
+    assert (found / (found + missed) > [0.65, 0.25]).all()
     assert baselines > 48
 
 
+@pytest.mark.slow
 @settings(max_examples=40)
 @given(st.integers(0, 10**6), st.sampled_from([0, 1, 123]), st.sampled_from([100, [150, 150]]))
 def test_order_labels_and_units_change_nothing(seed, assumptions, sizes):
@@ -75,10 +77,11 @@ def test_order_labels_and_units_change_nothing(seed, assumptions, sizes):
     assert set(lcd(X, env).edges) == set(lcd(other, env.map(labels).iloc[rows]).edges)
 
 
+@pytest.mark.slow
 def test_finite_samples_never_give_a_cycle_or_an_arrowhead_at_an_ancestor():
     contradicted = 0
     for seed in range(40):
-        result = jci(*system(random_data(11, rows=60, degree=4, hidden=2, rng=seed)), alpha=0.05)
+        result = jci(*system(random_data(11, rows=60, degree=4, hidden=2, rng=seed)), alpha=0.25)
         ancestors, contradicted = result.ancestors, contradicted + bool(result.contradictions)
         assert nx.is_directed_acyclic_graph(ancestors)
         marks = marks_of(result.graph)
@@ -223,6 +226,7 @@ def test_a_users_test_gets_columns_in_the_inputs_order():
     assert pickle.loads(pickle.dumps(result)).summary() == result.summary()
 
 
+@pytest.mark.slow
 def test_a_dense_graph_ends_at_the_limit_whatever_the_workers():
     X, env = system(random_data(39, degree=20, rows=1000, rng=0))
     first, second = (jci(X, env, max_tests=500_000, n_jobs=n, progress=False) for n in (1, 2))
@@ -239,7 +243,7 @@ def test_bootstrap_tells_a_strong_edge_from_a_marginal_one():
     for rows in X.groupby(env).groups.values():
         a, y, b = (X.loc[rows, name].to_numpy() for name in "ayb")
         _, _, noise, own = np.linalg.qr(np.column_stack([np.ones(len(a)), a, y, b]))[0].T
-        X.loc[rows, "b"] = own + noise * np.sign(noise @ y) * 4.4 / np.sqrt(len(X))
+        X.loc[rows, "b"] = own + noise * np.sign(noise @ y) * 3.6 / np.sqrt(len(X))
     plain = jci(X, env)
     result = plain.bootstrap(30, rng=0)
     edges = {frozenset(edge[:2]): edge[2] for edge in result.graph.edges(data=True)}
@@ -260,6 +264,7 @@ def test_the_control_may_be_listed_with_no_targets(baseline):
         jci(X, env, baseline=baseline, targets={"typo": []})
 
 
+@pytest.mark.slow
 def test_lcd_is_sound_with_an_oracle():
     found = 0
     for seed in range(100):

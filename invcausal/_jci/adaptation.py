@@ -49,18 +49,17 @@ def adapt(data: Problem, unlabelled: int, baseline: int | None, options: Options
     if baseline is None:
         found = mechanisms(source[1], joint.owners)
         baseline = sources[default_baseline(source[0].sizes, found)]
-    system = System(joint, moments, indicator_contexts("env", data.environments, baseline))
+    system = System(joint, moments, indicator_contexts("env", data.environments, baseline), joint)
     check_system(joint, moments)
     contexts = system.contexts._replace(codes=system.contexts.codes[sources])
-    test = UnlabelledIndependence(
-        system, System(_with_y_as_variable(source[0]), source[1], contexts)
-    )
+    labelled = _with_y_as_variable(source[0])
+    test = UnlabelledIndependence(system, System(labelled, source[1], contexts, labelled))
     floor = math.log(options.alpha)
     nodes = system.variables + system.contexts.codes.argmax(axis=1)
     target = int(nodes[unlabelled])
 
     # What the target changes is no cause of what it leaves alone.
-    knowledge = read_knowledge(system, "123", None, None)
+    knowledge = read_knowledge(system, "123")
     changes = test.log_ps(np.column_stack([np.arange(y), np.full(y, target)]), floor)
     knowledge.forbidden[:y, :y] = np.outer(changes <= floor - math.log(y), changes > floor)
     learnt = learn(test, knowledge, options)

@@ -23,7 +23,13 @@ def jci(
     test: str | Callable[..., Any] | nx.DiGraph = "linear",
     baseline: Hashable | None = None,
     targets: Mapping[Hashable, Any] | None = None,
+    tiers: Iterable[Iterable[Hashable]] | None = None,
     forbidden: Iterable[tuple[Hashable, Hashable]] | None = None,
+    required: Iterable[tuple[Hashable, Hashable]] | None = None,
+    controls: Any = None,
+    cluster: Any = None,
+    time: Any = None,
+    weights: Any = None,
     max_size: int | None = None,
     max_tests: int | Literal["auto"] | None = "auto",
     timeout: float | None = None,
@@ -32,15 +38,16 @@ def jci(
 ) -> JCIResult:
     """Learn one causal graph over the columns of `X` and the contexts that `env` defines.
 
-    This is FCI on the pooled data (Mooij, Magliacane and Claassen 2020). It allows hidden
-    confounders and interventions on unknown targets. It assumes no feedback, no selection bias,
-    and that every causal path shows as a dependence. Unlike `icp`, it has no bound on its errors.
+    This is joint causal inference. It starts from the graph of `discover`'s shift model, removes
+    the edges that a hidden confounder explains, and directs the rest by the rules of FCI. It allows
+    hidden confounders and interventions on unknown targets. It assumes no feedback, no selection
+    bias, and that every causal path shows as a dependence. Its errors have no bound.
 
     Parameters
     ----------
     X : data frame, array or list, of shape (rows, variables)
         The system's variables.
-    env : series, array, list or data frame
+    env : series, array, list, data frame or names of columns
         Each row's label; every environment but the baseline then gets a context of its own. The
         columns of a frame are taken as the contexts; see `context_variables`.
     alpha : float
@@ -48,16 +55,24 @@ def jci(
     assumptions : {123, 1, 0}
         0 assumes nothing of the contexts. 1: no variable causes a context. 123: nor is any
         confounded with one, as when the experimenter sets the contexts.
-    test : "linear", callable or networkx.DiGraph
-        A callable takes two columns and a matrix of those given, and returns a p-value. A graph
-        answers by d-separation, and the data then only supply the names.
+    test : "linear", "nonlinear", callable or networkx.DiGraph
+        "linear" fits lines to numbers, and `icp`'s models to labels and small counts. "nonlinear"
+        fits splines. A callable takes two columns and a matrix of those given, and returns a
+        p-value. A graph answers by d-separation, and the data then only supply the names. With the
+        last two, the search is plain FCI.
     baseline : label, optional
         The environment that the others are compared with. By default, the one that differs from
         the others in the fewest places.
     targets : mapping, optional
         For a context, or its environment's label, columns that it is known to act on directly.
+    tiers : list of lists of columns, optional
+        Groups in order of time. No column causes one of an earlier group.
     forbidden : list of (cause, effect), optional
         Pairs where the first is known not to cause the second, even indirectly.
+    required : list of (cause, effect), optional
+        Pairs of columns where the first is known to be a direct cause of the second.
+    controls, cluster, time, weights
+        As for `icp`. The controls are given in every test, and are no nodes of the graph.
     max_size : int, optional
         The most nodes to give in one test. Under 123 the contexts are always given, and free.
     max_tests : "auto", int or None
@@ -69,6 +84,19 @@ def jci(
     Returns
     -------
     JCIResult
+        Print it for a summary. ``ancestors`` has the definite causal relations, ``targets`` what
+        each context acts on, and ``graph`` or ``to_frame()`` every edge with its marks.
+
+    See Also
+    --------
+    discover : Direct causes, by the shift model alone.
+    lcd : Causal pairs in screens with thousands of experiments.
+    context_variables : Contexts for doses and combined treatments.
+
+    References
+    ----------
+    Mooij, Magliacane and Claassen (2020). Joint causal inference from multiple contexts.
+    Ogarrio, Spirtes and Ramsey (2016). A hybrid causal search algorithm for latent variable models.
 
     Examples
     --------
@@ -85,7 +113,8 @@ def jci(
     options = read_options(alpha, test, max_size, max_tests, timeout, n_jobs, progress, "max_tests")
     assumed = read_assumptions(assumptions)
     acting = [context for context, columns in listed_targets(targets, ()).items() if columns]
-    system = read_with_contexts(X, env, baseline, acting)
-    knowledge = read_knowledge(system, assumed, targets, forbidden)
+    about_rows = {"controls": controls, "cluster": cluster, "time": time, "weights": weights}
+    system = read_with_contexts(X, env, baseline, acting, **about_rows)
+    knowledge = read_knowledge(system, assumed, targets, forbidden, tiers, required)
     independence = choose_independence(system, assumed == "123", test)
     return JCIResult(assumed, independence, options, learn(independence, knowledge, options))

@@ -42,6 +42,14 @@ def context_variables(
     ValueError
         If a context is constant or determined by the others. The message names them.
 
+    See Also
+    --------
+    jci, lcd : Take the frame as their `env`.
+
+    References
+    ----------
+    Mooij, Magliacane and Claassen (2020). Joint causal inference from multiple contexts.
+
     Examples
     --------
     >>> env = ["rest", "rest", "low", "high", "high", "both"]

@@ -9,13 +9,13 @@ from invcausal._data.absorption import without_controls
 from invcausal._data.arrays import Ints
 from invcausal._data.baseline import default_baseline, mechanisms
 from invcausal._data.column import Column
-from invcausal._data.design_effect import independent_moments
 from invcausal._data.labels import encode
 from invcausal._data.messages import listing
 from invcausal._data.moments import Moments
 from invcausal._data.problem import Problem, environment_position
 from invcausal._data.reading import read_arguments
 from invcausal._data.table import Table
+from invcausal._jci.worth import Worth, measure_worth
 
 MOST_CONTEXTS, MOST_VARIABLES = 100, 1000
 
@@ -36,13 +36,35 @@ class Contexts(NamedTuple):
             groups.setdefault(values[e].tobytes(), []).append(e)
         return list(groups.values())
 
+    @property
+    def reference(self) -> int | None:
+        """The environment with no context, if each of the others has one indicator of its own."""
+        marked = self.codes.sum(axis=1)
+        indicators = marked.max() == 1 and len(marked) == len(self.names) + 1
+        return int(marked.argmin()) if indicators else None
+
+    def compared(self) -> list[list[int]]:
+        """For each context, the environments that differ from another in it alone."""
+        everyone = set(range(len(self.names)))
+        return [
+            [e for own in self.strata(everyone - {c}) if len(own) > 1 for e in own]
+            for c in range(len(self.names))
+        ]
+
 
 class System(NamedTuple):
     """Variables and contexts. As nodes of a graph they are numbered in that order."""
 
-    data: Problem
-    moments: Moments
+    data: Problem  # with all levels, and the controls partialled out
+    moments: Moments  # as if from independent rows
     contexts: Contexts
+    given: Problem  # as it was read
+    worth: Worth | None = None  # of each variable, if the rows are dependent
+
+    def on(self, given: Problem) -> "System":
+        """The same contexts on other rows."""
+        data, moments, worth = _prepare(given)
+        return System(data, moments, self.contexts, given, worth)
 
     @property
     def names(self) -> tuple[Hashable, ...]:
@@ -78,8 +100,8 @@ def read_with_contexts(
     The labels or contexts in `acting` are known to intervene, so they make a poor baseline.
     """
     require_env(env)
-    data, tables = read_arguments(X, env=env, **about_rows)
-    table = tables["env"]
+    given, tables = read_arguments(X, env=env, **about_rows)
+    data, table = given, tables["env"]
     if len(data.environments) > MOST_CONTEXTS + 1 and not is_design(table):
         raise ValueError(
             f"env has {len(data.environments):,} labels, and each would need a context; the limit "
@@ -89,9 +111,7 @@ def read_with_contexts(
         raise ValueError(
             f"X must have from 1 to {MOST_VARIABLES:,} columns; it has {len(data.names):,}."
         )
-    # Every level gets its indicator, so that no test depends on which comes first.
-    data = without_controls(data.with_all_levels())
-    moments = independent_moments(data)
+    data, moments, worth = _prepare(given)
     if is_design(table):
         contexts = design_contexts(table, data.environments, baseline)
     else:
@@ -108,7 +128,13 @@ def read_with_contexts(
             f"X has columns named like the contexts {listing(shared)}. Drop them if they are the "
             "contexts, or rename them."
         )
-    return System(data, moments, contexts)
+    return System(data, moments, contexts, given, worth)
+
+
+def _prepare(given: Problem) -> tuple[Problem, Moments, Worth | None]:
+    # Every level gets its indicator, so that no test depends on which comes first.
+    data = without_controls(given.with_all_levels())
+    return data, *measure_worth(data)
 
 
 def indicator_contexts(prefix: Hashable, labels: tuple[Hashable, ...], baseline: int) -> Contexts:

@@ -10,6 +10,7 @@ from invcausal._data.targets import listed_targets
 from invcausal._jci.contexts import System
 from invcausal._jci.fci.ancestry import closure
 from invcausal._jci.fci.pag import Knowledge
+from invcausal._shifts import knowledge as shifts
 
 ASSUMPTIONS = ("0", "1", "123")
 
@@ -21,10 +22,19 @@ def read_assumptions(assumptions: Any) -> str:
     return str(assumptions)
 
 
-def read_knowledge(system: System, assumptions: str, targets: Any, forbidden: Any) -> Knowledge:
+def read_knowledge(
+    system: System,
+    assumptions: str,
+    targets: Any = None,
+    forbidden: Any = None,
+    tiers: Any = None,
+    required: Any = None,
+) -> Knowledge:
     """What the assumptions and the user say of causes."""
     p, names = system.variables, system.names
     direct, barred = np.zeros((2, len(names), len(names)), bool)
+    edges = shifts.read_knowledge(system.data, None, None, tiers, None, required)
+    direct[:p, :p], barred[:p, :p] = edges.required, ~edges.allowed & ~np.eye(p, dtype=bool)
     barred[:p, p:] = assumptions != "0"
     barred[p:, p:] = assumptions == "123"
     for context, columns in listed_targets(targets, system.data.names).items():
@@ -41,7 +51,9 @@ def read_knowledge(system: System, assumptions: str, targets: Any, forbidden: An
         barred[node_of(system, pair[0], "forbidden"), node_of(system, pair[1], "forbidden")] = True
     if clash := np.argwhere(closure(direct) & barred).tolist():
         cause, effect = (names[node] for node in clash[0])
-        raise ValueError(f"targets says that {cause!r} causes {effect!r}, which forbidden denies.")
+        source = "required" if clash[0][0] < p else "targets"
+        denial = "forbidden" if tiers is None else "tiers or forbidden"
+        raise ValueError(f"{source} says that {cause!r} causes {effect!r}, which {denial} denies.")
     return Knowledge(direct, barred, range(p if assumptions == "123" else len(names), len(names)))
 
 

@@ -3,7 +3,7 @@
 import math
 from collections.abc import Callable, Hashable, Iterable, Iterator, Mapping, Sequence
 from functools import partial
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import networkx as nx
 import numpy as np
@@ -29,8 +29,30 @@ from invcausal._jci.triples import screened_off
 from invcausal._linalg.tails import LOG_ZERO
 from invcausal._report.graphs import plain_name
 
+if TYPE_CHECKING:
+    import pandas as pd
+
 _LEVEL, _FALSE_SHARE = 0.01, 0.05
 _MANY_EXPERIMENTS = 30
+
+
+class AncestorGraph(nx.DiGraph):
+    """What `lcd` returns: a networkx graph with an edge from each cause to each of its effects."""
+
+    def to_frame(self) -> "pd.DataFrame":
+        """One row for each edge, the highest score first.
+
+        Returns
+        -------
+        pandas.DataFrame
+            With ``cause``, ``effect``, ``context``, ``score`` and ``qvalue``. The last is NaN for
+            an edge that does not come from a known target.
+        """
+        import pandas as pd
+
+        edges = sorted(self.edges(data=True), key=lambda edge: -edge[2].get("score", 0))
+        rows = [{"cause": a, "effect": b, **figures} for a, b, figures in edges]
+        return pd.DataFrame(rows, columns=["cause", "effect", "context", "score", "qvalue"])
 
 
 def lcd(
@@ -45,7 +67,7 @@ def lcd(
     cluster: Any = None,
     time: Any = None,
     weights: Any = None,
-) -> nx.DiGraph:
+) -> AncestorGraph:
     """Find pairs where one column of `X` causes another, perhaps indirectly. It suits screens.
 
     Where an experiment's target is known, that causes whatever else the experiment moved. Where it
@@ -77,7 +99,8 @@ def lcd(
     networkx.DiGraph
         An edge's ``score`` is minus the logarithm of the p-value for the change in its effect, in
         the ``context`` where that is largest. Low scores are the least reliable. An edge from a
-        known target also has a ``qvalue``, the least `alpha` that would keep it.
+        known target also has a ``qvalue``, the least `alpha` that would keep it. The graph's
+        ``to_frame()`` lists the edges.
 
     See Also
     --------
@@ -156,12 +179,12 @@ def _from_contexts(test: Independence, floor: float) -> Iterator[Edge]:
 
 def _graph(
     variables: Sequence[Hashable], contexts: Sequence[Hashable], edges: Iterable[Edge]
-) -> nx.DiGraph:
+) -> AncestorGraph:
     """Each pair keeps its best evidence. A triple is not believed if anything says the reverse."""
     best: dict[tuple[int, int], Edge] = {}
     for edge in sorted(edges, key=lambda own: (own.qvalue is None, own.log_p)):
         best.setdefault(edge[:2], edge)
-    names, graph = list(map(plain_name, variables)), nx.DiGraph()
+    names, graph = list(map(plain_name, variables)), AncestorGraph()
     graph.add_nodes_from(names)
     for (a, b), edge in sorted(best.items()):
         if edge.qvalue is not None or (b, a) not in best:

@@ -3,24 +3,28 @@
 from collections.abc import Hashable
 from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import networkx as nx
 import numpy as np
 
-from invcausal._budget import Options
+from invcausal._budget import Options, Runner
 from invcausal._data.arrays import Bools
 from invcausal._data.messages import count, listing
 from invcausal._data.validators import read_count, read_jobs
 from invcausal._jci.contexts import System
 from invcausal._jci.fci.ancestry import closure, definite_edges, possible_edges
+from invcausal._jci.fci.backing import backed_edges
 from invcausal._jci.fci.learning import Learnt
 from invcausal._jci.fci.pag import TAIL
 from invcausal._jci.fci.stability import Stability, resampled
 from invcausal._jci.independence.linear import Independence
 from invcausal._jci.knowledge import node_of
-from invcausal._report.pag import describe_edge, pag_graph
+from invcausal._report.pag import MEANINGS, describe_edge, pag_graph
 from invcausal._report.report import Report, Reported
+
+if TYPE_CHECKING:
+    import pandas as pd
 
 Names = tuple[Hashable, ...]
 
@@ -34,7 +38,44 @@ _ASSUMED = {
 
 @dataclass(frozen=True, repr=False, eq=False)
 class JCIResult(Reported):
-    """The graph that `jci` learnt. Print it for a summary. It holds a copy of the data."""
+    """The graph that `jci` learnt. Print it for a summary. It holds a copy of the data.
+
+    Attributes
+    ----------
+    ancestors : networkx.DiGraph
+        An edge from each variable to all that it definitely causes, directly or not.
+    graph : networkx.DiGraph
+        Every edge among variables and contexts, with marks that say what is known of it.
+    targets, possible_targets : dict
+        For each context, the variables that it definitely acts on, and those that it may.
+    contradictions : tuple of pairs
+        The edges on which the evidence disagrees.
+    exact : bool
+        Whether every edge was fully tested.
+    variables, contexts, baseline, assumptions
+        What ran.
+
+    See Also
+    --------
+    jci : Returns it.
+    draw : The picture of the graph.
+
+    References
+    ----------
+    Zhang (2008). On the completeness of orientation rules for causal discovery in the presence of
+    latent confounders and selection bias.
+
+    Examples
+    --------
+    >>> import networkx as nx
+    >>> from invcausal import jci, simulate
+    >>> sem = simulate.LinearSEM(nx.DiGraph([("a", "y")]))
+    >>> data = sem.sample(500, {"rest": {}, "drug": {"a": simulate.Shift(2)}}, rng=0)
+    >>> jci(data.X.join(data.y), data.env, baseline="rest").to_frame().iloc[:, :4]
+         source edge target            meaning
+    0         a  -->      y         a causes y
+    1  env=drug  -->      a  env=drug causes a
+    """
 
     assumptions: str
     _test: Independence
@@ -109,11 +150,33 @@ class JCIResult(Reported):
         return graph
 
     def parents(self, name: Hashable) -> Names:
-        """The variables that definitely cause this one, and not only through other columns."""
+        """The variables that definitely cause this one, and not only through other columns.
+
+        Parameters
+        ----------
+        name : label
+            A column of `X`.
+
+        Returns
+        -------
+        tuple
+            Their names, in column order.
+        """
         return self._named(self._definite[:, node_of(self._system, name, "parents")])
 
     def possible_parents(self, name: Hashable) -> Names:
-        """The other variables that may do so."""
+        """The variables that may cause this one directly, besides its `parents`.
+
+        Parameters
+        ----------
+        name : label
+            A column of `X`.
+
+        Returns
+        -------
+        tuple
+            Their names, in column order.
+        """
         return self._named(self._possible[:, node_of(self._system, name, "possible_parents")])
 
     @property
@@ -126,14 +189,52 @@ class JCIResult(Reported):
         """For each context, the other variables that it may act on directly."""
         return self._by_context(self._possible)
 
+    def to_frame(self) -> "pd.DataFrame":
+        """One row for each edge of `graph`, except those between two contexts.
+
+        Returns
+        -------
+        pandas.DataFrame
+            ``source``, ``edge`` and ``target`` read as in "a --> b", and ``meaning`` says that in
+            words. ``direct`` marks a definite direct cause, and ``context`` an edge with a context
+            at one end. Then come ``contradicted`` and ``unsettled``, and after `bootstrap` also
+            ``stability`` and ``mark_stability``.
+        """
+        import pandas as pd
+
+        flags = ["contradicted", "unsettled"]
+        flags += ["stability", "mark_stability"] * (self._stability is not None)
+        graph, rows = self.graph, []
+        nodes, p = {name: node for node, name in enumerate(graph)}, len(self.variables)
+        for u, v, edge in graph.edges(data=True):
+            if min(a := nodes[u], b := nodes[v]) < p:
+                symbol, meaning = MEANINGS[edge["arrowtail"], edge["arrowhead"]]
+                own = [u, symbol, v, meaning.format(a=u, b=v), self._definite[a, b], max(a, b) >= p]
+                rows.append(own + [edge[flag] for flag in flags])
+        columns = ["source", "edge", "target", "meaning", "direct", "context", *flags]
+        return pd.DataFrame(rows, columns=columns).astype(dict.fromkeys(columns[4:8], bool))
+
     def bootstrap(
         self, resamples: int = 100, *, n_jobs: int | None = None, rng: Any = None
     ) -> "JCIResult":
         """The same result, with the share of resamples in which each finding recurs.
 
-        An edge of `graph` gets ``stability`` for being there and ``mark_stability`` for having the
-        same marks; one of `ancestors` gets ``stability``. Rows are drawn within each environment.
-        `n_jobs` is by default that of `jci`, or of an enclosing ``joblib.parallel_config``, else 1.
+        Rows are drawn within each environment, and dependent rows are drawn together.
+
+        Parameters
+        ----------
+        resamples : int
+            How many times to learn the graph again.
+        n_jobs : int, optional
+            By default that of `jci`, or of an enclosing ``joblib.parallel_config``, else 1.
+        rng : int or numpy.random.Generator, optional
+            The source of the draws.
+
+        Returns
+        -------
+        JCIResult
+            An edge of its `graph` has ``stability`` for being there, and ``mark_stability`` for
+            having the same marks. An edge of its `ancestors` has ``stability``.
         """
         options = replace(self._options, n_jobs=read_jobs(n_jobs) or self._options.n_jobs)
         resamples = read_count("resamples", resamples)
@@ -148,7 +249,12 @@ class JCIResult(Reported):
 
     @cached_property
     def _definite(self) -> Bools:
-        return definite_edges(self._learnt.pag)
+        pag, proposal = self._learnt.pag, self._learnt.proposal
+        if proposal is None:
+            return definite_edges(pag)
+        with Runner(replace(self._options, progress=False), "sets") as runner:
+            backed = backed_edges(pag, proposal, self._test, runner)
+        return definite_edges(pag) & (backed | pag.knowledge.direct)
 
     @cached_property
     def _possible(self) -> Bools:
@@ -165,6 +271,11 @@ class JCIResult(Reported):
         if not self.exact:
             edges = count(int(self._learnt.pag.unsettled.sum()) // 2, "edge")
             sentences.append(f"Search incomplete: {edges} could not be fully tested.")
+        if self._test.guided and self._learnt.proposal is None:
+            sentences.append(
+                "The shift model fits badly, or the data are too large for it. So this is plain "
+                "FCI, which errs far more often."
+            )
         if pairs := [f"{a} - {b}" for a, b in self.contradictions]:
             edges = listing(pairs, 5, quote=False) if named else count(len(pairs), "edge")
             sentences.append(f"Contradictory evidence on {edges}.")
@@ -198,8 +309,10 @@ class JCIResult(Reported):
             len(edges) > _MOST_ROWS
         )
         against = "" if self.baseline is None else f" against the baseline {self.baseline}"
+        start = "" if self._learnt.proposal is None else ", from the shift model's graph"
+        notes += self._system.data.notes
         notes.append(
-            f"FCI with {count(len(self.contexts), 'context')}{against}: "
+            f"FCI with {count(len(self.contexts), 'context')}{against}{start}: "
             f"{count(self._learnt.tests, f'{self._test.name} test')} at alpha = "
             f"{self._options.alpha:g}. It assumes {_ASSUMED[self.assumptions]}, no feedback, and "
             "that every causal path shows as a dependence. Its errors have no bound."

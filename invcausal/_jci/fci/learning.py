@@ -6,13 +6,14 @@ from typing import NamedTuple
 import numpy as np
 
 from invcausal._budget import Options, Runner
-from invcausal._data.arrays import Bools
+from invcausal._jci.fci.guided import GuidedSkeleton
 from invcausal._jci.fci.orientation import orient
 from invcausal._jci.fci.pag import End, Knowledge, Pag
 from invcausal._jci.fci.possible_dsep import possible_dsep_tasks
 from invcausal._jci.fci.skeleton import Skeleton
 from invcausal._jci.fci.triples import Triples
 from invcausal._jci.independence.linear import Independence
+from invcausal._jci.proposal import MOST_GRAM_CELLS, Proposal, propose
 
 
 class Learnt(NamedTuple):
@@ -21,32 +22,47 @@ class Learnt(NamedTuple):
     pag: Pag
     disputed: set[End]
     tests: int
+    proposal: Proposal | None = None  # the graph that the search started from, if any
 
 
-def learn(test: Independence, knowledge: Knowledge, options: Options) -> Learnt:
-    """Find the skeleton and orient it."""
-    variables, fixed = test.system.variables, knowledge.direct | knowledge.direct.T
-    if test.exogenous:
-        fixed[variables:, variables:] = True
-    skeleton = Skeleton(test, options, fixed)
-    triples = Triples(skeleton)
-
-    def oriented(unsettled: Bools) -> Learnt:
-        pag = Pag(skeleton, triples, knowledge, unsettled)
-        return Learnt(pag, orient(pag), skeleton.tests)
-
+def learn(
+    test: Independence, knowledge: Knowledge, options: Options, proposal: Proposal | None = None
+) -> Learnt:
+    """Find the skeleton and orient it. A test on data starts from the shift model's proposal."""
+    system, fixed = test.system, knowledge.direct | knowledge.direct.T
+    if test.exogenous or (test.guided and system.contexts.reference is not None):
+        fixed[system.variables :, system.variables :] = True  # indicators exclude each other
     with Runner(options, "tests") as runner:
-        for size in count():
-            if not skeleton.prune(skeleton.neighbour_tasks(), size, runner):
-                break
-        tasks = []
-        if skeleton.crowded().any():  # too dense to tell which edges Possible-D-SEP could remove
-            skeleton.unsettled |= ~fixed
+        if proposal is None and test.guided and system.moments.grams.size <= MOST_GRAM_CELLS:
+            proposal = propose(system, knowledge.direct, knowledge.forbidden, options, runner)
+        guided = proposal and GuidedSkeleton(test, options, fixed, proposal)
+        if guided and guided.search(runner):
+            skeleton: Skeleton = guided
+            triples = Triples(skeleton)
         else:
-            first = oriented(np.ones_like(fixed)).pag
-            tasks = possible_dsep_tasks(first, fixed, variables if test.exogenous else len(fixed))
-        for size in count(1):
-            tasks = [task for task in tasks if skeleton.adjacent[task.node, task.partners[0]]]
-            if not skeleton.prune(tasks, size, runner):
-                break
-    return oriented(skeleton.unsettled & skeleton.adjacent)
+            proposal, skeleton = None, Skeleton(test, options, fixed)
+            triples = Triples(skeleton)
+            _search_all_sets(skeleton, triples, knowledge, runner)
+    pag = Pag(skeleton, triples, knowledge, skeleton.unsettled & skeleton.adjacent)
+    return Learnt(pag, orient(pag), skeleton.tests, proposal)
+
+
+def _search_all_sets(
+    skeleton: Skeleton, triples: Triples, knowledge: Knowledge, runner: Runner
+) -> None:
+    """Plain FCI: the subsets of each node's neighbours, and then of Possible-D-SEP."""
+    test, fixed = skeleton.test, skeleton.fixed
+    for size in count():
+        if not skeleton.prune(skeleton.neighbour_tasks(), size, runner):
+            break
+    if skeleton.crowded().any():  # too dense to tell which edges Possible-D-SEP could remove
+        skeleton.unsettled |= ~fixed
+        return
+    orient(first := Pag(skeleton, triples, knowledge, np.ones_like(fixed)))
+    tasks = possible_dsep_tasks(
+        first, fixed, test.system.variables if test.exogenous else len(fixed)
+    )
+    for size in count(1):
+        tasks = [task for task in tasks if skeleton.adjacent[task.node, task.partners[0]]]
+        if not skeleton.prune(tasks, size, runner):
+            break

@@ -34,6 +34,8 @@ class Pag:
         ]
         self.unsettled, self.untested = unsettled, skeleton.untested
         self.knowledge, self.role, self.crowded = knowledge, decided.role, skeleton.crowded()
+        calm = ~self.crowded
+        self._to_settle = np.argwhere(skeleton.telling() & calm & calm[:, None]).tolist()
         triples = decided.unshielded(self.crowded)
         self.colliders = [triple for triple, own in triples.items() if own is Role.COLLIDER]
         # For each (a, b), the nodes c not adjacent to a such that b is an ancestor of a or c.
@@ -48,9 +50,7 @@ class Pag:
 
     def circles(self) -> list[End]:
         """The ends that the rules try to settle: circles, unless a node of the edge is crowded."""
-        calm = (~self.crowded).tolist()
-        rows = (own for own in enumerate(self.marks) if calm[own[0]])
-        return [(a, b) for a, row in rows for b, mark in row.items() if mark == CIRCLE and calm[b]]
+        return [(a, b) for a, b in self._to_settle if self.marks[a][b] == CIRCLE]
 
     def matrix(self, mark: str) -> Bools:
         """Entry [b, a] is whether the edge a - b has this mark at b."""

@@ -56,13 +56,15 @@ class Skeleton:
     All removals of one size are made together, so the order of the nodes does not matter.
     """
 
+    strictness = 1.0  # the tests that decide a triple have alpha to this power as their level
+
     def __init__(self, test: Independence, options: Options, fixed: Bools) -> None:
         self.test, self.options, self.fixed = test, options, fixed
         self.floor = math.log(options.alpha)
         self.budget: Budget = options.budget()
         self.adjacent = ~np.eye(len(fixed), dtype=bool)
         self.unsettled = np.zeros_like(fixed)  # edges that could not be fully tested
-        self.untested = np.zeros_like(fixed)  # those with no answer even with nothing given
+        self.untested = np.zeros_like(fixed)  # those not shown to stand for any dependence
         self.stopped = False  # at a limit
         self.tests = 0
         self._found: list[Ints] = []
@@ -72,9 +74,39 @@ class Skeleton:
         sets: dict[Pair, list[list[int]]] = {}
         for rows in self._found:
             for a, b, *given in rows[pairs[rows[:, 0], rows[:, 1]]].tolist():
+                given = [node for node in given if node >= 0]
                 if given not in (known := sets.setdefault((a, b), [])):
                     known.append(given)
         return sets
+
+    def connectors(self, middle: int, given: list[int]) -> Iterator[list[int]]:
+        """The sets that must connect a triple's ends, if `given` separates them."""
+        yield sorted({*given} ^ {middle})
+
+    def doubts(self, cause: int, effect: int) -> bool:
+        """Whether anything but those tests speaks against the one node causing the other."""
+        return False
+
+    def ask(self, questions: Ints, floor: float, runner: Runner) -> Floats:
+        """The log p-values of these questions, whatever the budget has left."""
+        work = self.test.work(len(questions), questions.shape[1] - 2, 0)
+        parts = np.array_split(questions, int(min(work / _BATCH_WORK, len(questions))) + 1)
+        log_ps = runner.run([partial(self.test.log_ps, part, floor) for part in parts], work)
+        runner.advance(len(questions))
+        self.tests += len(questions)
+        return np.concatenate(log_ps)
+
+    def separate(self, questions: Ints, log_ps: Floats) -> None:
+        """Remove the edges of these questions. Each pair keeps its set with the highest p-value."""
+        rows = np.hstack([np.sort(questions[:, :2]), questions[:, 2:]])
+        self._found.append(_best(rows, log_ps, len(self.adjacent))[0])
+        self.adjacent[rows[:, 0], rows[:, 1]] = self.adjacent[rows[:, 1], rows[:, 0]] = False
+
+    def telling(self) -> Bools:
+        """The edges, less those between contexts that the design itself ties together."""
+        edges, p = self.adjacent.copy(), self.test.system.variables
+        edges[p:, p:] &= ~self.fixed[p:, p:]
+        return edges
 
     def crowded(self) -> Bools:
         """The nodes that a stopped search left with too many neighbours to decide their triples."""
@@ -132,8 +164,7 @@ class Skeleton:
                 flags[a, b] = flags[b, a] = True
             runner.advance(tests)
             self.tests, late = self.tests + tests, size > 0 and self.budget.late
-        self._found.append(found)
-        self.adjacent[found[:, 0], found[:, 1]] = self.adjacent[found[:, 1], found[:, 0]] = False
+        self.separate(found, log_ps)
         return not late
 
     def _passing(self, questions: Ints) -> Passed:
@@ -142,6 +173,13 @@ class Skeleton:
         rows = questions[passed]
         rows[:, :2].sort(axis=1)
         return Passed(rows, log_ps[passed], questions[np.isnan(log_ps), :2])
+
+
+def as_questions(rows: list[list[int]]) -> Ints:
+    """Lists of two nodes and those given, padded to one length."""
+    width = max(map(len, rows), default=2)
+    padded = [row + [-1] * (width - len(row)) for row in rows]
+    return np.array(padded, np.int64).reshape(-1, width)
 
 
 def _batches(tasks: Sequence[Task], size: int, most: int) -> Iterator[Ints]:

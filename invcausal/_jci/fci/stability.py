@@ -8,7 +8,6 @@ import numpy as np
 
 from invcausal._budget import Options, Runner, default_jobs
 from invcausal._data.arrays import Floats
-from invcausal._data.moments import compute_moments
 from invcausal._jci.fci.ancestry import closure
 from invcausal._jci.fci.learning import learn
 from invcausal._jci.fci.pag import ARROW, CIRCLE, TAIL, Pag
@@ -42,8 +41,7 @@ def resampled(test: Independence, pag: Pag, options: Options, times: int, rng: A
 
 
 def _once(test: Independence, pag: Pag, options: Options, rng: np.random.Generator) -> Floats:
-    data = test.system.data.resampled(rng)
-    system = test.system._replace(data=data, moments=compute_moments(data))
+    system = test.system.on(test.system.given.resampled(rng))
     other = learn(test.on(system), pag.knowledge, options).pag
     ends = [(other.matrix(mark), pag.matrix(mark)) for mark in (CIRCLE, ARROW, TAIL)]
     same = np.any([theirs & ours for theirs, ours in ends], axis=0)

@@ -2,11 +2,12 @@
 
 from collections.abc import Iterable
 from enum import Enum
+from itertools import compress
 
 import numpy as np
 
 from invcausal._data.arrays import Bools
-from invcausal._jci.fci.skeleton import Skeleton
+from invcausal._jci.fci.skeleton import Skeleton, as_questions
 
 Triple = tuple[int, int, int]
 
@@ -39,9 +40,9 @@ class Triples:
     def unshielded(self, crowded: Bools) -> dict[Triple, Role]:
         """Each a - b - c with a and c not adjacent and b not crowded, in both directions."""
         adjacent, test = self._skeleton.adjacent, self._skeleton.test
-        triples = []
+        triples, telling = [], self._skeleton.telling()
         for b in range(test.system.variables if test.exogenous else len(adjacent)):
-            near = np.flatnonzero(adjacent[b] & ~crowded[b]).tolist()
+            near = np.flatnonzero(telling[b] & ~crowded[b]).tolist()
             triples += [(a, b, c) for a in near for c in near if a < c and not adjacent[a, c]]
         self._decide(triple for triple in triples if triple not in self._roles)
         return {end: self._roles[t] for t in triples for end in (t, t[::-1])}
@@ -52,17 +53,21 @@ class Triples:
         for a, _, c in triples:
             wanted[a, c] = True
         separators = skeleton.separators(wanted)
-        cases = [(t, given) for t in triples for given in separators.get((t[0], t[2]), [])]
-        width = 3 + max((len(given) for _, given in cases), default=0)
-        rows = [
-            [a, c, *sorted({*given} ^ {b}), *[-1] * width][:width] for (a, b, c), given in cases
-        ]
-        log_ps = skeleton.test.log_ps(np.array(rows, np.int64).reshape(-1, width), skeleton.floor)
+        claims: dict[Triple, Role] = {}
+        rows: list[list[int]] = []
+        owners: list[Triple] = []
+        for triple in triples:
+            a, b, c = triple
+            sets = separators.get((a, c), [])
+            inside = {b in given for given in sets}
+            doubted = skeleton.doubts(b, a) or skeleton.doubts(b, c)
+            if inside == {False} or (inside == {True} and not doubted):
+                claims[triple] = Role.ANCESTOR if any(inside) else Role.COLLIDER
+                rows += [[a, c, *own] for given in sets for own in skeleton.connectors(b, given)]
+                owners += [triple] * (len(rows) - len(owners))
+        floor = skeleton.floor * skeleton.strictness
+        log_ps = skeleton.test.log_ps(as_questions(rows), floor)
         skeleton.tests += len(rows)
-        seen: dict[Triple, Role] = {}
-        for (triple, given), connects in zip(
-            cases, (log_ps <= skeleton.floor).tolist(), strict=True
-        ):
-            role = Role.ANCESTOR if triple[1] in given else Role.COLLIDER
-            seen[triple] = role if connects and seen.get(triple, role) is role else Role.UNCLEAR
-        self._roles |= dict.fromkeys(triples, Role.UNCLEAR) | seen
+        failed = compress(owners, ~(log_ps <= floor))
+        self._roles |= dict.fromkeys(triples, Role.UNCLEAR) | claims
+        self._roles |= dict.fromkeys(failed, Role.UNCLEAR)

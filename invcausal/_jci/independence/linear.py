@@ -11,8 +11,8 @@ import numpy as np
 from scipy.special import chdtri
 
 from invcausal._data.arrays import Bools, Floats, Ints
-from invcausal._data.moments import SEPARATE, WITHIN, Moments, merge_moments
-from invcausal._data.problem import offsets
+from invcausal._data.moments import SEPARATE, WITHIN, Moments, counted_as, merge_moments
+from invcausal._data.problem import Problem, offsets
 from invcausal._jci.contexts import System
 from invcausal._jci.independence.kernels import Cells, change_log_ps, correlation_log_ps
 from invcausal._linalg.factor import new_factor
@@ -35,10 +35,15 @@ class Independence(ABC):
     """
 
     name: str
+    guided = False  # whether the search may start from the shift model's graph
 
     def __init__(self, system: System, exogenous: bool) -> None:
         self.system, self.exogenous = system, exogenous
         self._kept: dict[Any, Any] = {}  # whatever spares work on later questions
+
+    def misfits(self, edges: Bools) -> Bools:
+        """The nodes that a linear fit on their parents in this graph does not suit."""
+        return np.zeros(len(self.system.names), bool)
 
     def on(self, system: System) -> Self:
         """The same test on other rows."""
@@ -67,6 +72,15 @@ class Independence(ABC):
         return [c for c in contexts if c not in (a, b) and (self.exogenous or c in listed)]
 
 
+class Columns(NamedTuple):
+    """The columns that stand for the variables. A variable that is given is given with all."""
+
+    data: Problem
+    moments: Moments
+    tested: Ints  # by variable: how many of its first columns are tested
+    bends: Bools  # whether the last of those is a bend, which is never the response
+
+
 class Comparison(NamedTuple):
     """One stratum, split by the values of the context under test."""
 
@@ -83,19 +97,40 @@ class LinearIndependence(Independence):
 
     name = "linear"
 
+    @cached_property
+    def columns(self) -> Columns:
+        data = self.system.data
+        return Columns(data, self.system.moments, data.widths, np.zeros(len(data.names), bool))
+
     def work(self, tests: int, size: int, contexts: int) -> float:
-        fits, columns = len(self.system.data.sizes), self.system.variables
+        fits, columns = len(self.system.data.sizes), len(self.columns.data.values)
         designs = sum(math.comb(contexts, given) for given in range(1, min(size, contexts) + 1))
         setup = (_SETUP_WORK + fits * columns**2) * min(tests, designs * (1 + contexts))
-        return setup + tests * (100 + 20 * size + fits * (10 + size + columns / 10))
+        steps = size * columns / self.system.variables
+        return setup + tests * (
+            100 + 20 * size + fits * (10 + steps + columns * (10 + steps**2) / 100)
+        )
 
     def log_ps(self, questions: Ints, floor: float) -> Floats:
+        if (worth := self.system.worth) is None:
+            return self._log_ps(questions, floor)
+        grades, log_ps = worth.of_pairs(questions[:, :2]), np.empty(len(questions))
+        for grade in np.unique(grades).tolist():
+            if grade not in self._kept:
+                moments = counted_as(self.columns.moments, worth.rows[grade])
+                counted = copy(self)
+                counted.columns = self.columns._replace(moments=moments)
+                self._kept[grade] = counted
+            log_ps[grades == grade] = self._kept[grade]._log_ps(questions[grades == grade], floor)
+        return log_ps
+
+    def _log_ps(self, questions: Ints, floor: float) -> Floats:
         p, log_ps = self.system.variables, np.empty(len(questions))
-        questions = questions.copy()
+        questions, (data, _, tested, bends) = questions.copy(), self.columns
         questions[:, :2].sort(axis=1)
         for rows, (a, b, *listed) in _by_contexts(questions, p):
             strata = self.system.contexts.strata(c - p for c in self.given_contexts(a, b, listed))
-            part, moments, starts = questions[rows], self.system.moments, self.system.data.starts
+            part, moments, starts = questions[rows], self.columns.moments, data.starts
             part[part >= p] = -1
             if a >= p:
                 moments, starts = self._with_indicators([a - p, b - p])
@@ -104,7 +139,8 @@ class LinearIndependence(Independence):
                 test = partial(self._changes, b - p, strata)
             else:
                 test = partial(_correlations, merge_moments(moments, strata), starts)
-            log_ps[rows] = _over_columns(test, starts, part, floor)
+            widths = np.append(tested, np.diff(starts)[p:])
+            log_ps[rows] = _over_columns(test, starts, widths, bends, part, floor)
         # What never varies within an environment depends on nothing that does.
         if self._flat.any():
             log_ps[np.isnan(log_ps) & self._flat[questions[:, :2]].any(axis=1)] = 0.0
@@ -124,10 +160,8 @@ class LinearIndependence(Independence):
         if len(comparisons) > 1:
             floor = -chdtri(2 * len(comparisons), math.exp(floor)) / 2
         for (moments, cells), out in zip(comparisons, log_ps, strict=True):
-            factor = new_factor(
-                moments.grams, moments.freedom, _steps(self.system.data.starts, part)
-            )
-            statistics, starts = new_statistics(1, LOG_SHARES), self.system.data.starts
+            statistics, starts = new_statistics(1, LOG_SHARES), self.columns.data.starts
+            factor = new_factor(moments.grams, moments.freedom, _steps(starts, part))
             change_log_ps(
                 cells,
                 factor,
@@ -139,26 +173,16 @@ class LinearIndependence(Independence):
                 np.empty(len(cells.center)),
                 out,
             )
-        if len(comparisons) == 1:
-            return log_ps[0]
-        totals, counts = (
-            np.nansum(log_ps, axis=0).tolist(),
-            (~np.isnan(log_ps)).sum(axis=0).tolist(),
-        )
-        return np.array(
-            [
-                log_tail(-2 * total, 2.0 * count, CHI_SQUARED) if count else math.nan
-                for total, count in zip(totals, counts, strict=True)
-            ]
-        )
+        return fisher(log_ps)
 
     def _comparison(self, groups: list[list[int]]) -> Comparison:
         key = tuple(map(tuple, groups))
         if key in self._kept:
             return self._kept[key]
-        data, moments = self.system.data, merge_moments(self.system.moments, groups)
+        data, moments = self.columns.data, merge_moments(self.columns.moments, groups)
         sizes, step = moments.freedom[SEPARATE:] + 1, grade_step(len(groups))
-        informative = float(sizes[sizes > 1].sum())
+        rows = np.array([data.sizes[group].sum() for group in groups])
+        informative = float(rows[rows > 1].sum())
         runs = [(*data.edges[e : e + 2], cell) for cell, group in enumerate(groups) for e in group]
         cells = Cells(
             data.values,
@@ -177,7 +201,7 @@ class LinearIndependence(Independence):
 
     @cached_property
     def _by_column(self) -> tuple[np.ndarray, ...]:
-        data, moments = self.system.data, self.system.moments
+        data, moments = self.columns[:2]
         columns = []
         for j, values in enumerate(map(np.unique, data.values)):
             columns.append((*floors(values, moments, j), len(values) > 2))
@@ -185,7 +209,7 @@ class LinearIndependence(Independence):
 
     def _with_indicators(self, contexts: list[int]) -> tuple[Moments, Ints]:
         """The moments and each variable's first column, with these contexts as variables too."""
-        data, moments, design = self.system
+        (data, moments, _, _), design = self.columns, self.system.contexts
         sizes = [len(design.levels[context]) for context in contexts]
         blocks = [
             np.eye(n)[design.codes[:, c], int(n == 2) :]
@@ -200,14 +224,34 @@ class LinearIndependence(Independence):
         return wider, offsets([*data.widths, *(block.shape[1] for block in blocks)])
 
 
+def fisher(log_ps: Floats) -> Floats:
+    """Fisher's combination of each column's independent log p-values, leaving out any NaN."""
+    if len(log_ps) == 1:
+        return log_ps[0]
+    totals, counts = np.nansum(log_ps, axis=0).tolist(), (~np.isnan(log_ps)).sum(axis=0).tolist()
+    return np.array(
+        [
+            log_tail(-2 * total, 2.0 * count, CHI_SQUARED) if count else math.nan
+            for total, count in zip(totals, counts, strict=True)
+        ]
+    )
+
+
 def _over_columns(
-    test: Callable[[Ints, float], Floats], starts: Ints, questions: Ints, floor: float
+    test: Callable[[Ints, float], Floats],
+    starts: Ints,
+    tested: Ints,
+    bends: Bools,
+    questions: Ints,
+    floor: float,
 ) -> Floats:
     """Test each pair of the two variables' columns, and combine them by Bonferroni's rule."""
     if starts[-1] == len(starts) - 1:
         return test(questions, floor)
-    widths = np.append(np.diff(starts), 1)[questions[:, :2]]
-    counts = widths.prod(axis=1)
+    widths = np.append(tested, 1)[questions[:, :2]]
+    bent = np.pad(bends, (0, len(tested) + 1 - len(bends)))[questions[:, :2]]
+    # The last pair is left out if it has no response: two bends, or a bend and a context.
+    counts = widths.prod(axis=1) - (bent[:, 0] & (bent[:, 1] | (questions[:, 1] < 0)))
     firsts, pairs = offsets(counts)[:-1], np.repeat(questions, counts, axis=0)
     place = np.arange(len(pairs)) - np.repeat(firsts, counts)
     pairs[:, :2] = starts[pairs[:, :2]] + np.column_stack(

@@ -9,6 +9,9 @@ import numpy as np
 import pandas as pd
 
 from invcausal import JCIResult, jci
+from invcausal._budget import Options
+from invcausal._jci.fci.learning import learn
+from invcausal._jci.proposal import Proposal
 
 Marks = dict[tuple[Hashable, Hashable], str]  # (a, b): the mark at b
 
@@ -36,6 +39,29 @@ class World(NamedTuple):
         """`jci` with the graph as its oracle."""
         options = {"assumptions": self.assumptions, "max_tests": None, "progress": False} | options
         return jci(*self.placeholders(), test=self.graph, **options)
+
+    def learn_from_proposal(self) -> JCIResult:
+        """The route that data take, from what a perfect shift model would propose.
+
+        That is the smallest graph with no hidden node, the contexts first and then the true order,
+        whose separations all hold.
+        """
+        plain, names, p = self.learn(max_size=0), self.observed, len(self.variables)
+        order = self.contexts + [v for v in nx.topological_sort(self.graph) if v in self.variables]
+        edges = np.zeros((len(names), len(names)), bool)
+        for place, b in list(enumerate(order))[len(self.contexts) :]:
+            for a in order[:place]:
+                separated = nx.is_d_separator(self.graph, a, b, set(order[:place]) - {a})
+                edges[names.index(a), names.index(b)] = not separated
+        ranks = np.array([order.index(name) for name in names[:p]] + [-1] * len(self.contexts))
+        proposal, options = (
+            Proposal(
+                edges, ranks, np.zeros_like(edges), np.zeros(len(names), bool), self.assumptions > 0
+            ),
+            Options(0.01, max_nodes=None),
+        )
+        learnt = learn(plain._test, plain._learnt.pag.knowledge, options, proposal)
+        return JCIResult(plain.assumptions, plain._test, options, learnt)
 
 
 def random_world(seed: Any, assumptions: int, most_nodes: int = 9) -> World:

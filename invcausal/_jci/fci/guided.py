@@ -1,0 +1,239 @@
+"""A skeleton that starts from the shift model's graph, as GFCI starts from a scored one.
+
+Plain FCI deletes an edge as soon as any set makes its ends look independent, and on real data some
+set usually does. But a hidden cause adds an edge to the model's graph in only one way: by making it
+condition on a collider. So an edge a -> c goes only if it vanishes without such parents of c.
+"""
+
+import math
+from collections.abc import Iterator
+from itertools import combinations, compress
+
+import numpy as np
+
+from invcausal._budget import Options, Runner
+from invcausal._data.arrays import Bools, Floats, Ints
+from invcausal._jci.fci.ancestry import closure
+from invcausal._jci.fci.skeleton import Pair, Skeleton, Task, as_questions
+from invcausal._jci.independence.linear import Independence
+from invcausal._jci.proposal import LIKELY, Proposal
+from invcausal._shifts.mechanisms import list_parents
+
+_ALL_SUBSETS = 6  # of more nodes than this, only one, two or all are tried
+_MOST_MISSED = 0.25  # of the proposal's separations
+
+
+class GuidedSkeleton(Skeleton):
+    """The proposal's edges, less those that a hidden cause or a misfit explains."""
+
+    # Where effects are barely seen, a missing edge is as likely to be one that was barely missed.
+    strictness = 2.0
+
+    def __init__(
+        self, test: Independence, options: Options, fixed: Bools, proposal: Proposal
+    ) -> None:
+        super().__init__(test, options, fixed)
+        p = test.system.variables
+        self.proposal, self._p = proposal, p
+        self._edges = proposal.edges.copy()
+        self._reach = closure(self._edges)
+        self.adjacent[:p] = (self._edges | self._edges.T)[:p]
+        self.adjacent[:, :p] = self.adjacent[:p].T
+        self._parents = [np.flatnonzero(own).tolist() for own in self._edges[:p, :p].T]
+        self._screens = np.zeros_like(fixed)  # [a, c]: c's parents separate a from c
+        self._odds = np.full(fixed.shape, np.inf)  # of an edge against a hidden common cause
+        self._weighed = np.zeros(len(fixed), bool)  # the effects for which those decide removals
+        # The nodes that the model does not fit; and those that it may have put in the wrong order:
+        # the same, their neighbours, and contexts that need not come first.
+        self._misfits, self._rough = np.zeros((2, len(fixed)), bool)
+        self._linked = self.adjacent.copy()  # before any removal
+        self._indicators = test.system.contexts.reference is not None
+        self._contexts = [] if test.exogenous else list(range(p, len(fixed)))
+
+    def search(self, runner: Runner) -> bool:
+        """Check the proposal's separations, and then its edges. False if it is too poor to use."""
+        if not self._restore_missed(runner):
+            return False
+        self._linked, tangled = self.adjacent.copy(), self.proposal.tangled
+        self.unsettled |= (tangled | tangled[:, None]) & ~self.fixed
+        self._edges &= ~tangled
+        self._remove_explained(runner)
+        self._add_look_alikes(runner)
+        # The model says nothing of edges between contexts.
+        open_, size = self.adjacent & ~self.fixed, 0
+        while self.prune(self._context_tasks(open_ & self.adjacent), size, runner):
+            size += 1
+        return True
+
+    def separators(self, pairs: Bools) -> dict[Pair, list[list[int]]]:
+        sets = super().separators(pairs)
+        for a, c in np.argwhere(self._screens & (pairs | pairs.T)).tolist():
+            given = self._parents[c] + self._others(a)
+            sets.setdefault((min(a, c), max(a, c)), []).append(given)
+        return sets
+
+    def crowded(self) -> Bools:
+        return super().crowded() | self.proposal.tangled
+
+    def connectors(self, middle: int, given: list[int]) -> Iterator[list[int]]:
+        """Without the middle node, the ends must be dependent whichever colliders are left out."""
+        (rest,) = super().connectors(middle, given)
+        variables = [v for v in rest if v < self._p]
+        for dropped in _subsets(self._suspects(middle, variables) if middle in given else []):
+            yield [v for v in rest if v not in dropped]
+
+    def doubts(self, cause: int, effect: int) -> bool:
+        """Whether the model's edge between them may well be a hidden common cause instead."""
+        return bool(self._edges[cause, effect] and self._odds[cause, effect] < LIKELY)
+
+    def _restore_missed(self, runner: Runner) -> bool:
+        """Test each variable, given its parents, against the nodes that do not descend from it.
+
+        An edge comes back if the test finds a clear dependence, or has no answer. Returns whether
+        few enough did for the rest of the proposal to be believed.
+        """
+        p, test, design = self._p, self.test, self.test.system.contexts
+        c, a = np.nonzero(
+            (~self.adjacent & ~self._reach & ~np.eye(len(self.fixed), dtype=bool))[:p]
+        )
+        table, counts = list_parents(self._edges[:p, :p])
+        given = np.where(np.arange(table.shape[1]) < counts[:, None], table, -1)[c]
+        contexts = np.array(self._contexts, np.int64)
+        others = np.where(contexts == a[:, None], -1, contexts)
+        floor = self.floor - math.log(len(self.fixed))
+        log_ps = self.ask(np.column_stack([a, c, given, others]), floor, runner)
+
+        self._screens[a, c] = log_ps > floor
+        missed = ~(self._screens[a, c] | self._screens[c, a])
+        self._restore(a[missed & (a < p)], c[missed & (a < p)], log_ps[missed & (a < p)])
+        self._misfits = test.misfits(self._edges)
+        self._rough = self._misfits | self.adjacent[:, :p] @ self._misfits[:p]
+        self._rough[p:] = not self.proposal.contexts_first
+
+        # Where it fits, the model is the better judge of a context, as it allows for drift. But a
+        # context with many comparisons can show in their sum, and in no one of them.
+        simple = np.append(np.zeros(p, bool), [len(own) == 2 for own in design.compared()])
+        trusted = ((simple[a] & ~self._rough[c]) | self.proposal.excused[a, c]) & ~np.isnan(log_ps)
+        self._screens[a[trusted], c[trusted]] = True
+        changed = missed & ~trusted & (a >= p)
+        self._restore(a[changed], c[changed], log_ps[changed])
+        wrong = (missed & ~np.isnan(log_ps))[(a < p) & ~self.proposal.tangled[c]]
+        return bool(wrong.sum() <= max(_MOST_MISSED * len(wrong), p))
+
+    def _restore(self, a: Ints, c: Ints, log_ps: Floats) -> None:
+        _mark(self.adjacent, a, c)
+        for pairs in (self.unsettled, self.untested):
+            _mark(pairs, a[np.isnan(log_ps)], c[np.isnan(log_ps)])
+        ranks = self.proposal.ranks
+        self._edges |= self.adjacent & ~self.unsettled & (ranks[:, None] < ranks)
+        self._reach = closure(self._edges)
+
+    def _remove_explained(self, runner: Runner) -> None:
+        """Remove an edge if a test finds it needless, and the parents left out are no causes."""
+        pairs = np.argwhere(self._edges & ~self.fixed).tolist()
+        cases = [(a, c, *own) for a, c in pairs for own in self._explanations(a, c)]
+        questions = as_questions([[a, c, *given] for a, c, given, _ in cases])
+        sizes = ((questions[:, 2:] >= 0) & (questions[:, 2:] < self._p)).sum(axis=1)
+        allowed = sizes <= self.options.largest(self._p)
+        work = self.test.work(len(cases), int(sizes.sum()) // (len(cases) + 1), 0)
+        if self.budget.late or not self.budget.covers(work, len(cases)):
+            allowed[:], self.stopped = False, True
+        log_ps = np.full(len(cases), np.nan)
+        log_ps[allowed] = self.ask(questions[allowed], self.floor, runner)
+        _mark(self.unsettled, *questions[np.isnan(log_ps), :2].T)
+
+        passed = np.flatnonzero(log_ps > self.floor).tolist()
+        _mark(self.untested, *questions[passed, :2].T)
+        self._weigh([cases[i][1] for i in passed if cases[i][3]], runner)
+        agreed = [i for i in passed if not self._has_direct_cause(cases[i][1], cases[i][3])]
+        self.separate(questions[agreed], log_ps[agreed])
+
+    def _add_look_alikes(self, runner: Runner) -> None:
+        """If a target's neighbour explains its change as well as the other way round, the two are
+        too alike to tell which one the context acts on. Both get an edge that claims nothing."""
+        p, new = self._p, np.argwhere((self.adjacent & ~self.fixed)[self._p :, : self._p]).tolist()
+        while new:
+            cases = [
+                (p + k, b, a)
+                for k, b in new
+                for a in np.flatnonzero(self.adjacent[b, :p] & ~self.adjacent[p + k, :p]).tolist()
+                if a not in self._parents[b]
+            ]
+            rows = [
+                [
+                    c,
+                    b,
+                    a,
+                    *(v for v in self._parents[b] if not self.untested[c, v]),
+                    *self._others(c),
+                ]
+                for c, b, a in cases
+            ]
+            passed = self.ask(as_questions(rows), self.floor, runner) > self.floor
+            alike = list(compress(cases, passed))
+            for c, b, a in alike:
+                self.adjacent[c, a] = self.adjacent[a, c] = True
+                _mark(self.untested, np.array([a, b]), np.array([c, c]))
+            new = [[c - p, a] for c, _, a in alike]
+
+    def _explanations(self, a: int, c: int) -> Iterator[tuple[list[int], list[int]]]:
+        """The sets that might show a -> c to be needless, and the parents that each lacks.
+
+        Where the order may be wrong, common neighbours are tried as well.
+        """
+        parents = [v for v in np.flatnonzero(self._edges[:, c]).tolist() if v != a]
+        variables = [v for v in parents if v < self._p]
+        rest = variables + self._others(a)
+        choices = self._suspects(a, parents if self._contexts else variables)
+        if self._rough[a] or self._rough[c]:
+            common = self._linked[a] & self._linked[c] & ~self._edges[:, c]
+            choices += np.flatnonzero(common[: self._p]).tolist()
+        for changed in _subsets(choices):
+            lacking = [v for v in variables if v in changed]
+            yield sorted({*rest} ^ {*changed}), lacking
+
+    def _suspects(self, node: int, given: list[int]) -> list[int]:
+        """The given nodes that may lie on a path of colliders from this one, or descend from it."""
+        # To leave out an indicator is to merge its environment with the baseline. That is worth
+        # trying only for one that this variable itself is linked to.
+        path, p = [node], self._p
+        for u in path:
+            any_kind = u == node < p or not self._indicators
+            near = (v for v in given if self._linked[u, v] and (v < p or any_kind))
+            path += [v for v in near if v not in path]
+        return [v for v in given if v in path or any(self._reach[u, v] for u in path)]
+
+    def _weigh(self, effects: list[int], runner: Runner) -> None:
+        """Weigh these variables' parents against hidden common causes."""
+        p = self._p
+        wanted = np.isin(range(p), effects)
+        wanted = (wanted | self._edges[:p, :p][wanted].any(axis=0)) & ~self._misfits[:p]
+        if self.proposal.rivals is not None and wanted.any():
+            self._odds[:p, :p] = self.proposal.rivals.weigh(wanted, runner)[0]
+            self._odds[:, self._misfits] = np.inf
+            self._weighed[:p] = wanted
+
+    def _has_direct_cause(self, effect: int, nodes: list[int]) -> bool:
+        """If so, leaving it out shows only that two effects cancel."""
+        return bool(self._weighed[effect]) and any(self._odds[v, effect] > 0 for v in nodes)
+
+    def _others(self, node: int) -> list[int]:
+        """The contexts that a question about this node lists as given."""
+        return [v for v in self._contexts if v != node]
+
+    def _context_tasks(self, open_: Bools) -> list[Task]:
+        p = self._p
+        return [
+            Task(c, p + np.flatnonzero(open_[c, p:]), np.flatnonzero(self.adjacent[c]))
+            for c in self._contexts
+        ]
+
+
+def _subsets(nodes: list[int]) -> Iterator[tuple[int, ...]]:
+    sizes = range(len(nodes) + 1) if len(nodes) <= _ALL_SUBSETS else (0, 1, 2, len(nodes))
+    for size in sizes:
+        yield from combinations(nodes, size)
+
+
+def _mark(pairs: Bools, a: Ints, b: Ints) -> None:
+    pairs[a, b] = pairs[b, a] = True
