@@ -16,7 +16,7 @@ from invcausal._jci.triples import screened_off
 
 FEW_ROWS = 5  # an experiment with fewer is judged by how it stands out from the others
 _FEWEST_RUNS = 10
-_STAYED = 2.5  # in standard errors
+_STAYED, _MOVED = 2.5, 4.0  # in standard errors
 _MOST_CAUSES = 30  # a cause moves further than its effects, so only the furthest moved are tried
 
 
@@ -94,17 +94,15 @@ def _from_triples(screen: Screen, moves: Moves, unknown: list[int], alpha: float
         nodes = np.arange(len(changed))
         found = screened_off(test, len(nodes), nodes, normal_log_p(scores), causes, math.log(alpha))
         for a, b in changed[np.argwhere(found)].tolist():
-            foreseen = shifts[:, a] * shifts[e, b] / shifts[e, a]
+            pushes = shifts[:, a] * (np.abs(shifts[:, a]) > _MOVED)
+            foreseen = pushes * shifts[e, b] / shifts[e, a]
             if a in screen.targets.get(e, [a]) and not _refuted(foreseen, shifts[:, b]):
                 yield Edge(a, b, e, float(moves.log_ps[e, b]))
 
 
 def _refuted(foreseen: Floats, seen: Floats) -> bool:
-    """Whether some experiment moved the cause, and the effect stayed put though it should show."""
-    stayed = np.abs(seen) < _STAYED
-    return bool(
-        (stayed & (np.abs(foreseen - seen) > _STAYED + math.sqrt(math.log(len(seen))))).any()
-    )
+    """Whether some experiment moved the cause, and the effect stayed put rather than follow."""
+    return bool((np.abs(seen) < np.minimum(_STAYED, np.abs(foreseen - seen))).any())
 
 
 def _linear_log_ps(shifts: Floats, correlations: Floats, rows: int, questions: Ints) -> Floats:
