@@ -1,8 +1,10 @@
 """Each notebook runs in a kernel without a warning, and tells the story that its text does."""
 
+import gzip
 from pathlib import Path
 
 import nbformat
+import numpy as np
 import pandas as pd
 import pytest
 from nbclient import NotebookClient
@@ -17,6 +19,10 @@ assert broken.diagnose().environment == 3
 assert (result.parents, result.likely_parents) == (("score", "fcollege"),) * 2
 assert rejected.model_rejected and rejected.diagnose().kind == "level"
 assert "autocorrelation" in rejected.diagnose().summary()
+""",
+    "colored_mnist": """
+assert accuracy.test.iloc[0] < 0.2 and accuracy.iloc[1:].min(axis=None) > 0.55
+assert accuracy.iloc[2].mean() > accuracy.iloc[1].mean()
 """,
     "light_tunnel": """
 assert len(outcome.found) >= 28 and not outcome.false
@@ -45,11 +51,23 @@ def published_tunnel(shared_data, tmp_path):
     return tmp_path
 
 
+@pytest.fixture
+def published_digits(shared_data, tmp_path):
+    """MNIST's two files, with the pixels that the task keeps, and blank headers."""
+    pytest.importorskip("torch", reason="install the torch extra")
+    images, labels = np.load(shared_data / "mnist_14x14.npz").values()
+    images = images.repeat(2, axis=1).repeat(2, axis=2)
+    for name, header, values in [("images-idx3", 16, images), ("labels-idx1", 8, labels)]:
+        raw = bytes(header) + values.astype(np.uint8).tobytes()
+        (tmp_path / f"train-{name}-ubyte.gz").write_bytes(gzip.compress(raw, 0))
+    return tmp_path
+
+
 @pytest.mark.slow
 @pytest.mark.parametrize("path", sorted(ROOT.glob("notebooks/*.ipynb")), ids=lambda path: path.stem)
 def test_notebook(path, monkeypatch, request):
-    if path.stem == "light_tunnel":
-        monkeypatch.setenv("INVCAUSAL_DATA", str(request.getfixturevalue("published_tunnel")))
+    if files := {"light_tunnel": "tunnel", "colored_mnist": "digits"}.get(path.stem):
+        monkeypatch.setenv("INVCAUSAL_DATA", str(request.getfixturevalue(f"published_{files}")))
     notebook = nbformat.read(path, 4)
     assert all(cell.execution_count for cell in notebook.cells if cell.cell_type == "code")
     notebook.cells.append(nbformat.v4.new_code_cell(STORIES[path.stem]))
