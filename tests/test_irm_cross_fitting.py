@@ -46,6 +46,13 @@ def test_the_colour_is_dropped(options, flips, classes):
     assert np.shape(model.ridge_) == np.shape(model.penalty_) == model.coef_.shape[:-1]
 
 
+def test_the_colour_is_dropped_without_an_intercept():
+    (X, y, env), (new, truth, _) = tinted(1), tinted(2, [0.9])
+    model = IRMClassifier(fit_intercept=False).fit(X - X.mean(axis=0), y, env)
+    assert model.intercept_ == 0
+    assert model.score(new - X.mean(axis=0), truth) > 0.75
+
+
 @pytest.mark.filterwarnings("ignore:No penalty")  # in one run of twenty
 @pytest.mark.parametrize(("rows", "columns"), [(500, 30), (40, 120)])
 def test_nothing_is_lost_where_nothing_shifts(rows, columns):

@@ -88,11 +88,14 @@ def _holds_up(data: Problem, moments: Moments, intercept: bool) -> bool:
 def _cross_fitted(data: Problem, intercept: bool, logistic: bool) -> Fit:
     columns, scaling = rescaled(data, centred=intercept)
     grid = RidgeGrid(columns, slice(None), data.weights, intercept)
-    mixture = cross_fit(data, [grid], intercept)
+    target = with_columns(data, columns[:0])
+    if logistic:  # so that a prediction of zero means even odds, also without an intercept
+        target.y[:] -= 0.5
+    mixture = cross_fit(target, [grid], intercept)
     ridge = float(grid.ridges[mixture.ridge])
     if logistic and mixture.ordinary:
         # Logistic loss curves p(1 - p) / 2 times as much, and p(1 - p) is the mean squared error.
-        error = np.mean((data.y - _held_out_predictions(mixture)) ** 2)
+        error = np.mean((target.y - _held_out_predictions(mixture)) ** 2)
         return _logistic(data, columns, intercept, ridge * error / 2, mixture.point, scaling)
     fit = as_log_odds(data, mixture, intercept) if logistic else least_squares_fit(mixture)
     assert fit.scores is not None
