@@ -28,7 +28,6 @@ PUBLIC = [
     ("ISLR", "Auto", "mpg", "origin", "cylinders displacement horsepower weight acceleration year"),
     ("palmerpenguins", "penguins", "body_mass_g", "species",
      "bill_length_mm bill_depth_mm flipper_length_mm sex"),
-    # These three were added once the rule was fixed.
     ("AER", "CPS1985", "wage", "occupation", "education experience gender union region married"),
     ("ISLR", "Wage", "wage", "education", "year age race jobclass health health_ins"),
     ("ggplot2", "mpg", "hwy", "drv", "displ year cyl cty"),

@@ -150,7 +150,7 @@ class _InvariantSubset(SelectorMixin, LinearEstimator):
             accepted = accepted and not always_loses(model, options, subset, errors)
         if not accepted:
             quick = least_squares_errors(self._targets(data.select(positions)), fold_of_rows(data))
-            subset = fallback(choice.source, options, subset, quick, errors or quick)
+            subset = fallback(choice.source, options, quick, errors or quick)
         self._chosen, self.pvalue_ = in_x(subset), model.pvalue(sorted(subset))
         self.exact_ = found.exact and listed is None
 

@@ -13,17 +13,17 @@ _LEAST_GAIN = 0.25
 _MOST_LOSS = 0.05
 
 
-def fallback(model: Model, options: Options, closest: Subset, quick: Errors, own: Errors) -> Subset:
+def fallback(model: Model, options: Options, quick: Errors, own: Errors) -> Subset:
     """The full set, unless another does clearly better in the worst environment left out.
 
-    The others are the shift model's parents of y, the parents with whichever other variables
-    help, and the set `closest` to invariance. `quick` gives the errors of least squares, which
-    propose sets. `own` gives those of the model that will be fitted, which decide.
+    The others are the shift model's parents of y, alone and with whichever other variables help.
+    `quick` gives the errors of least squares, which propose sets. `own` gives those of the model
+    that will be fitted, which decide.
     """
     full = _full_set(model, options)
     shifts = explain_target(model.data, model.moments, options, options.budget())
     parents = frozenset(j for j in full if shifts.probabilities[j] > 0.5)
-    candidates = [full, _pruned(full, shifts.considered - parents, quick), parents, closest]
+    candidates = [full, _pruned(full, shifts.considered - parents, quick), parents]
 
     def cost(subset: Subset) -> float:
         return own(subset).max() * (1 - _LEAST_GAIN if subset == full else 1)
