@@ -29,6 +29,10 @@ assert len(outcome.found) >= 28 and not outcome.false
 assert all(cause in leds for cause, _ in outcome.missed) and len(truth.edges) == 39
 assert result.model_rejected and result.likely_parents == ("red", "green", "blue")
 """,
+    "panel_and_survival": """
+assert growth.parents == ("Feed",) and careless.model_rejected
+assert relapse.parents == ("histol",) and 4 < low < high < 6.5
+""",
     "three_methods": """
 false, recall = (table.pivot(index="scenario", columns="method", values=v).loc[list(scenarios)]
                  for v in ("false_parent_rate", "recall"))

@@ -67,12 +67,20 @@ def find_tiers(choice: Choice, options: Options, screen: ScreenOption, checked: 
     contested = {
         j: shifts.doubts[j] for j in sorted(answer.certified) if checked and j in shifts.doubts
     }
-    probable = members(shifts.probabilities > 0.5)
-    if set(shifts.shifted) - set(shifts.undisturbed) and answer.accepts(probable):
-        # The test allows for a link, or for noise that depends on the parents. The shift model does
-        # not, so what it saw where the parents moved was no change.
+    if shifts.shifted and _explained_by_test(choice.model, answer, shifts):
         shifts = shifts._replace(shifted=[e for e in shifts.shifted if e in shifts.undisturbed])
     return Tiers(answer, contested, None if screen is None else shifts)
+
+
+def _explained_by_test(model: Model, answer: Answer, shifts: TargetShifts) -> bool:
+    """Whether the changes that the shift model saw, where the parents moved, were no changes.
+
+    The test allows for a link, or for noise that depends on the parents. The shift model does not.
+    """
+    if answer.found and not model.family.additive:
+        return True
+    disturbed = set(shifts.shifted) - set(shifts.undisturbed)
+    return bool(disturbed) and answer.accepts(members(shifts.probabilities > 0.5))
 
 
 def _linear_view(model: Model, kept: list[int]) -> tuple[Problem, Moments]:
