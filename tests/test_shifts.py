@@ -294,3 +294,9 @@ def test_the_light_tunnel(shared_data):
     assert icp(X.drop(columns="l_11"), X["l_11"], rows["env"], max_nodes=10).shifted == (
         "l_11_mid",
     )
+
+
+def test_the_one_shift_of_a_small_system_is_no_drift():
+    sem = LinearSEM(nx.DiGraph([("a", "y")]))
+    samples = [sem.sample(500, [{}, {"a": Shift(1)}], rng=seed) for seed in range(12)]
+    assert [list(discover(table(d), d.env).edges) for d in samples] == [[("a", "y")]] * 12

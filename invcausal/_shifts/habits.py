@@ -13,6 +13,8 @@ from invcausal._shifts.score import Habits
 # A drift of a twentieth of the noise's standard deviation is no change, however many rows show it.
 FIRST_HABITS = Habits(change=0.15, misfit=0.1, level_drift=0.05, spread_drift=0.05)
 _DRIFTS = np.sqrt(2) ** np.arange(7)  # times the first; anything larger is a change
+# The log prior against each step of drift. Without it, the one shift of a small system is a drift.
+_STEP_COST = 2.0
 
 
 def measure_habits(found: Mechanisms, habits: Habits) -> Habits:
@@ -49,4 +51,4 @@ def _drift(values: Floats, errors: Floats, rates: Floats, least: float) -> float
     variances = errors + 2 * (least * _DRIFTS[:, None]) ** 2  # the common value has drifted too
     kept = np.exp(-(values**2) / (2 * variances)) / np.sqrt(2 * np.pi * variances)
     evidence = np.log((1 - rates) * kept + rates / (np.pi * (1 + values**2))).sum(axis=1)
-    return float(least * _DRIFTS[evidence.argmax()])
+    return float(least * _DRIFTS[(evidence - _STEP_COST * np.arange(len(_DRIFTS))).argmax()])
