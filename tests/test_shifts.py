@@ -300,3 +300,11 @@ def test_the_one_shift_of_a_small_system_is_no_drift():
     sem = LinearSEM(nx.DiGraph([("a", "y")]))
     samples = [sem.sample(500, [{}, {"a": Shift(1)}], rng=seed) for seed in range(12)]
     assert [list(discover(table(d), d.env).edges) for d in samples] == [[("a", "y")]] * 12
+
+
+def test_a_tie_in_the_shift_model_contests_no_parent():
+    env, contested = np.repeat(range(3), 2000), []
+    for rng in map(np.random.default_rng, range(20)):
+        cause = rng.normal(0.15 * (env == 1))  # plain in so many rows, but near the usual drift
+        contested.append(bool(icp({"cause": cause}, rng.normal(cause), env).contested))
+    assert np.mean(contested) <= 0.15

@@ -17,7 +17,7 @@ from invcausal._shifts.rivals import HIDDEN_ODDS
 from invcausal._shifts.score import SPARED
 
 _MOST_VARIABLES = 24
-_LIKELY = 2 / 3
+_LIKELY = 2 / 3  # between this and its complement the model has no opinion
 _NEAR = 0.1  # of `Shifts.parents_moved`: a third of a standard deviation
 
 
@@ -94,10 +94,10 @@ def explain_target(
 
 
 def _doubt(fitted: Shifts, j: int) -> str:
-    """Why variable j may be no parent; empty if it is likely to be one."""
+    """Why variable j may be no parent; empty unless the model speaks against it."""
     if fitted.tangled[[j, -1]].any():
         return ""  # the model has no opinion
-    if fitted.with_all[j, -1] > _LIKELY:
+    if fitted.with_all[j, -1] >= 1 - _LIKELY:
         tied = fitted.direct[j, -1] <= _LIKELY and fitted.confounded[-1]
         return "the target has a hidden cause, which may explain this link too" if tied else ""
     if fitted.with_all[-1, j] > 1 - _LIKELY:
