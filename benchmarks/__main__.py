@@ -19,6 +19,7 @@ from benchmarks import (
     real,
     recovery,
     scaling,
+    screens,
     search,
     shifts,
     speed,
@@ -63,7 +64,8 @@ SUITES = {
     ],
     "irm": [irm.chain, irm.unit_tests, irm.colored, irm.colored_nets, irm.group_dro],
     "prediction": [prediction.left_out, prediction.new_shift],
-    "jci": [jci.oracle, jci.ancestors, jci.fci_speed, jci.adaptation],
+    "jci": [jci.oracle, jci.ancestors, jci.jci_scenarios, jci.fci_speed, jci.adaptation],
+    "screens": [screens.knock_outs, screens.screen_speed],
     "real": [tables.tables, real.college, real.sachs_speed, real.sachs_graph, real.bike],
 }
 TABLES = {table.__name__.replace("_", "-"): table for own in SUITES.values() for table in own}

@@ -4,13 +4,13 @@ from unittest.mock import patch
 
 import numpy as np
 
-from benchmarks.awkward import awkward_problem
 from benchmarks.common import Jobs, Row, Settings, found_and_false, in_parallel, job, pair
-from benchmarks.laws import LAWS, right_mean
-from benchmarks.targets import FAMILY, confounded, sample
 from invcausal import hidden_icp, icp, invariance_test
 from invcausal._icp.search.enumeration import Plan
 from invcausal.simulate import random_data
+from tests.awkward import awkward_problem
+from tests.laws import LAWS, right_mean
+from tests.targets import FAMILY, confounded, sample
 
 NOISES = ("gaussian", "uniform", "laplace", "t5", "t3", "lognormal")
 SIZES = {

@@ -19,8 +19,8 @@ from benchmarks.common import (
     pair,
     timed,
 )
-from benchmarks.targets import FAMILY, sample
 from invcausal import icp, invariance_test
+from tests.targets import FAMILY, sample
 
 FAMILIES = ("binomial", "poisson", "multinomial", "ordinal", "cox")
 PARENTS = ["dose", "age"]

@@ -1,8 +1,10 @@
 """How much a search may do, and how it runs."""
 
 import math
+import sys
 import time
 from collections.abc import Callable, Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
 from functools import cached_property
@@ -18,6 +20,7 @@ from invcausal._data.validators import (
 )
 
 Outcome = TypeVar("Outcome")
+Other = TypeVar("Other")
 
 # Work is counted in nanoseconds of a typical core, by formula.
 DEFAULT_WORK = 1e10
@@ -127,12 +130,28 @@ def read_options(
 def default_jobs(alone: int) -> int:
     """The workers that joblib is configured for. Failing that, one inside a joblib worker, whose
     siblings have the other cores, and `alone` elsewhere."""
+    if "joblib" not in sys.modules:  # then neither is the case, and a brief call need not load it
+        return alone
     from joblib.parallel import get_active_backend
 
     backend, n_jobs = get_active_backend()
     if n_jobs or backend.default_n_jobs != 1:
         return n_jobs or backend.default_n_jobs
     return 1 if backend.nesting_level else alone
+
+
+def side_by_side(
+    first: Callable[[], Outcome], second: Callable[[], Other], options: Options
+) -> tuple[Outcome, Other]:
+    """Two results, the second from another thread unless the call is to use one worker.
+
+    joblib is no use here: it polls every ten milliseconds, and these may take no longer.
+    """
+    if (options.n_jobs or default_jobs(alone=-1)) == 1:
+        return first(), second()
+    with ThreadPoolExecutor(1) as pool:
+        later = pool.submit(second)
+        return first(), later.result()
 
 
 class Runner(ExitStack):

@@ -5,8 +5,6 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from benchmarks.awkward import FLAWS, awkward_problem
-from benchmarks.targets import sample
 from invcausal import icp, simulate
 from invcausal._budget import Budget, Options
 from invcausal._data.reading import read_problem
@@ -18,6 +16,8 @@ from invcausal._models.cells import FREE, IN, OUT
 from invcausal._models.choice import choose_model
 from invcausal._models.nested.branch import new_path
 from tests import reference
+from tests.awkward import FLAWS, awkward_problem
+from tests.targets import sample
 
 pytestmark = pytest.mark.filterwarnings("ignore::invcausal.DataWarning")
 

@@ -4,8 +4,8 @@ import numpy as np
 import pytest
 from scipy import stats
 
-from benchmarks.laws import LAWS, right_mean
 from invcausal import icp, invariance_test, simulate
+from tests.laws import LAWS, right_mean
 
 NOISES = ["gaussian", "uniform", "laplace", "t5", "t3", "lognormal"]
 

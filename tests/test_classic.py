@@ -8,8 +8,8 @@ import numpy as np
 import pandas as pd
 import pytest
 
-from benchmarks.real import as_indicators, college_distance
 from invcausal import icp, simulate
+from tests.college import as_indicators, college_distance
 
 FIXTURES = json.loads((Path(__file__).parent / "fixtures" / "r_icp.json").read_text())
 

@@ -6,13 +6,13 @@ import pytest
 import statsmodels.api as sm
 from scipy import stats
 
-from benchmarks.awkward import FLAWS, awkward_problem
 from invcausal import icp, invariance_test, simulate
 from invcausal._icp.search import enumeration
 from invcausal._models.linear import model as linear
 from invcausal._models.mean import model as mean
 from invcausal._models.nested.model import NestedModel
 from tests import reference
+from tests.awkward import FLAWS, awkward_problem
 
 pytestmark = pytest.mark.filterwarnings("ignore::invcausal.DataWarning")
 

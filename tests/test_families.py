@@ -7,11 +7,11 @@ import pytest
 import statsmodels.api as sm
 from scipy import stats
 
-from benchmarks.targets import FAMILY, sample
 from invcausal import icp, invariance_test, simulate
 from invcausal._linalg import vectors
 from invcausal._models.mean import intervals
 from tests import reference
+from tests.targets import FAMILY, sample
 from tests.test_calibration import assert_at_most
 
 KINDS = ["logistic", "poisson", "overdispersed"]

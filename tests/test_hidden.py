@@ -7,9 +7,9 @@ import networkx as nx
 import numpy as np
 import pytest
 
-from benchmarks.targets import confounded
 from invcausal import hidden_icp, simulate
 from invcausal.simulate import LinearSEM, Scale, Shift
+from tests.targets import confounded
 from tests.test_calibration import assert_at_most
 
 SEM = LinearSEM(

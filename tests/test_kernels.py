@@ -12,7 +12,6 @@ from hypothesis import strategies as st
 from scipy import stats
 
 import invcausal
-from benchmarks.awkward import awkward_problem
 from invcausal._data.reading import read_problem
 from invcausal._icp.search.subsets import next_subsets
 from invcausal._linalg.cholesky import cholesky, solve
@@ -26,6 +25,7 @@ from invcausal._models.linear.model import LinearModel
 from invcausal._models.mean.fourth_moments import new_terms, variance_bound
 from invcausal._models.mean.model import MeanModel
 from tests import reference as naive
+from tests.awkward import awkward_problem
 
 DF = [1, 2, 3, 7.5, 40, 999, 25_000, 1e6]
 TAILS = [1e-250, 1e-30, 1e-5, 0.017, 0.3, 0.5, 0.8, 0.9999]

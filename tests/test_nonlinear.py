@@ -9,11 +9,11 @@ from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import PolynomialFeatures
 from sklearn.tree import ExtraTreeRegressor
 
-from benchmarks.targets import sample
 from invcausal import icp, invariance_test, simulate
 from invcausal._data.reading import read_problem
 from invcausal._data.splines import with_splines
 from tests import reference
+from tests.targets import sample
 from tests.test_calibration import assert_at_most
 
 QUADRATIC = make_pipeline(PolynomialFeatures(2), LinearRegression())

@@ -3,12 +3,12 @@ import numpy as np
 import pandas as pd
 import pytest
 
-from benchmarks.awkward import awkward_problem
 from invcausal import icp, simulate
 from invcausal._data.moments import compute_moments
 from invcausal._data.reading import read_problem
 from invcausal._icp.search.ranking import Ranker, shortlist
 from tests import reference
+from tests.awkward import awkward_problem
 from tests.test_calibration import assert_at_most
 
 

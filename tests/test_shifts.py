@@ -10,7 +10,6 @@ import pandas as pd
 import pytest
 from scipy.special import logsumexp
 
-from benchmarks.awkward import awkward_problem
 from invcausal import discover, icp, irm, simulate
 from invcausal._budget import Budget, Options, Runner
 from invcausal._data.environments import environment_table
@@ -23,6 +22,7 @@ from invcausal._shifts.knowledge import no_knowledge
 from invcausal._shifts.mechanisms import describe_mechanisms, list_parents
 from invcausal._shifts.orders import edge_probabilities
 from invcausal.simulate import Do, LinearSEM, Scale, Scenario, Shift
+from tests.awkward import awkward_problem
 from tests.test_calibration import assert_at_most
 
 pytestmark = pytest.mark.filterwarnings("ignore::invcausal.DataWarning")

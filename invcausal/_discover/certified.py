@@ -13,7 +13,7 @@ from invcausal._data.problem import Problem
 from invcausal._data.subsets import members
 from invcausal._icp.search.answer import Answer
 from invcausal._icp.search.enumeration import MOST_SETS
-from invcausal._icp.search.solver import search_all
+from invcausal._icp.search.solver import check_and_narrow, search_all
 from invcausal._icp.search.width import MOST_COLUMNS, too_wide
 from invcausal._models.choice import TestOption, choose_model
 from invcausal._shifts.knowledge import Knowledge
@@ -86,7 +86,7 @@ def _explain(
     known = select_moments(moments, columns, kept) if data.controls is None else None
     choice = choose_model(data, test, "auto", rng, known)
     try:
-        return search_all(choice, options, options.budget())[0]
+        return search_all(choice, *check_and_narrow(choice), options, options.budget())
     except NoNoiseError:
         return None
 

@@ -1,19 +1,20 @@
 """Both tiers of an answer: what ICP certifies, and what the shift model adds or takes away."""
 
 from collections.abc import Sequence
+from functools import partial
 from typing import Literal, NamedTuple
 
-from invcausal._budget import Budget, Options
+from invcausal._budget import Budget, Options, side_by_side
 from invcausal._data.absorption import without_controls
 from invcausal._data.moments import Moments, compute_moments
 from invcausal._data.problem import Problem
 from invcausal._data.subsets import Subset, members
 from invcausal._icp.search.answer import Answer
-from invcausal._icp.search.solver import search_all
-from invcausal._icp.search.width import MOST_COLUMNS, too_wide
+from invcausal._icp.search.solver import check_and_narrow, search_all
+from invcausal._icp.search.width import MOST_COLUMNS
 from invcausal._models.choice import Choice
 from invcausal._models.protocol import Model
-from invcausal._shifts.target import TargetShifts, explain_target
+from invcausal._shifts.target import MOST_VARIABLES, TargetShifts, explain_target
 
 ScreenOption = Sequence[int] | Literal["auto"] | None
 
@@ -46,24 +47,30 @@ def find_tiers(choice: Choice, options: Options, screen: ScreenOption, checked: 
     listed = [] if screen is None or screen == "auto" else list(screen)
     if len(data.columns(listed)) > MOST_COLUMNS:
         raise ValueError(f"screen has more than {MOST_COLUMNS} columns. Pass a smaller one.")
-    answer, narrow, kept = search_all(choice, options, budget)
-    if screen is None and not (checked and answer.certified):
-        return Tiers(answer, {}, None)
+    narrow, kept = check_and_narrow(choice)
+    search = partial(search_all, choice, narrow, kept, options, budget)
 
-    needed = sorted({*listed, *answer.certified})
-    if too_wide(data) or narrow is not choice:
-        kept = sorted({*kept, *needed})
-    own, moments = _linear_view(choice.source, kept)
-    inner = [kept.index(j) for j in needed]
-    shifts = explain_target(
-        own,
-        moments,
-        options,
-        Budget(_SHIFT_WORK, deadline=budget.deadline + 1),
-        keep=inner,
-        candidates=None if screen is None or screen == "auto" else inner,
-        among=len(data.names),
-    ).renumbered(kept, len(data.names))
+    def explain(certified: Subset) -> TargetShifts:
+        needed = sorted({*listed, *certified})
+        taken = sorted({*kept, *needed})
+        inner = [taken.index(j) for j in needed]
+        return explain_target(
+            *_linear_view(choice.source, taken),
+            options,
+            Budget(_SHIFT_WORK, deadline=budget.deadline + 1),
+            keep=inner,
+            candidates=None if screen is None or screen == "auto" else inner,
+            among=len(data.names),
+        ).renumbered(taken, len(data.names))
+
+    if screen == "auto" and narrow is choice and len(data.names) <= MOST_VARIABLES:
+        # The shift model takes in every variable, so it need not wait for the certified ones.
+        answer, shifts = side_by_side(search, partial(explain, frozenset()), options)
+    else:
+        answer = search()
+        if screen is None and not (checked and answer.certified):
+            return Tiers(answer, {}, None)
+        shifts = explain(answer.certified)
     contested = {
         j: shifts.doubts[j] for j in sorted(answer.certified) if checked and j in shifts.doubts
     }

@@ -25,8 +25,6 @@ MOST_GRAM_CELLS = 60_000_000
 LIKELY = 3.0  # as log odds, about 20 to 1
 _MOST_WORK = 10 * DEFAULT_WORK
 _CANDIDATES = 7  # for the parents of each variable, until it needs more
-# In fewer comparisons of a variable with the baseline, a real shift passes for drift.
-_ENOUGH_FOR_DRIFT = 30
 _MISFIT = 0.25  # of a variable's move: if its parents explain the rest, this much may be misfit
 
 
@@ -74,11 +72,6 @@ def propose(
     known = known._replace(allowed=known.allowed[inward], required=known.required[inward])
     workers = Workers(runner, Budget(_MOST_WORK, math.inf, options.budget().deadline))
     searched = search_graphs(evidence, known, affinity, workers, _CANDIDATES)
-    learnt, first = searched.evidence.habits, evidence.habits
-    drifting = learnt.level_drift > first.level_drift or learnt.spread_drift > first.spread_drift
-    if drifting and p * (len(environments) - 1) < _ENOUGH_FOR_DRIFT:
-        # A budget of nothing allows one round, in which no habits are learnt.
-        searched = search_graphs(evidence, known, affinity, Workers(runner, Budget(0)))
     among_variables, ranks = _without_cycles(searched.probabilities)
 
     edges, excused = direct.copy(), np.zeros_like(direct)

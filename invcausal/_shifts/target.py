@@ -16,7 +16,7 @@ from invcausal._shifts.knowledge import no_knowledge
 from invcausal._shifts.rivals import HIDDEN_ODDS
 from invcausal._shifts.score import SPARED
 
-_MOST_VARIABLES = 24
+MOST_VARIABLES = 24
 _LIKELY = 2 / 3  # between this and its complement the model has no opinion
 _NEAR = 0.1  # of `Shifts.parents_moved`: a third of a standard deviation
 
@@ -60,8 +60,8 @@ def explain_target(
     """
     variables, environments = len(data.names), len(data.sizes)
     kept = list(range(variables))
-    if variables > _MOST_VARIABLES:
-        kept = sorted({*keep, *np.argsort(-_nearness(data, moments))[:_MOST_VARIABLES].tolist()})
+    if variables > MOST_VARIABLES:
+        kept = sorted({*keep, *np.argsort(-_nearness(data, moments))[:MOST_VARIABLES].tolist()})
         columns = [*data.columns(kept), *range(data.starts[-1], len(data.values))]
         moments = select_moments(moments, columns, range(environments))
         data = data.select(kept)

@@ -18,21 +18,26 @@ _QUICK_WORK = 6e7
 _WITNESS_WORK = 1e9
 
 
-def search_all(
-    choice: Choice, options: Options, budget: Budget
-) -> tuple[Answer, Choice, list[int]]:
-    """Check the columns, and search all the variables.
+def check_and_narrow(choice: Choice) -> tuple[Choice, list[int]]:
+    """Check the columns, and return the models on a shortlist of the variables, with that list.
 
-    Also returns the models on the shortlist that stands in for very many, and that list.
+    Unless there are very many, it holds them all.
     """
-    model, data = choice.model, choice.model.data
     narrow, listed = narrowed(choice)
     if not too_wide(choice.source.data):
         check_columns(choice.source.data, choice.source.moments)
-    if listed is not None:
-        # Among so many columns, only the shortlist can show that a few determine the target.
-        check_columns(narrow.source.data, narrow.source.moments)
-    kept = list(range(len(data.names))) if listed is None else listed
+    if listed is None:
+        return narrow, list(range(len(choice.model.data.names)))
+    # Among so many columns, only the shortlist can show that a few determine the target.
+    check_columns(narrow.source.data, narrow.source.moments)
+    return narrow, listed
+
+
+def search_all(
+    choice: Choice, narrow: Choice, kept: list[int], options: Options, budget: Budget
+) -> Answer:
+    """Search all the variables. `narrow` and `kept` come from `check_and_narrow`."""
+    model, data = choice.model, choice.model.data
     answer: Answer = Partial(model, options, frozenset(range(len(data.names))))
     if not too_wide(data):
         order, size = Ranker(data, model.moments).rank()
@@ -43,7 +48,7 @@ def search_all(
         pool = affordable(narrow.model, order, options, min(_WITNESS_WORK, budget.work))
         inner = solve(narrow.model, pool, frozenset(pool), options, budget)
         answer.witnesses.extend(frozenset(kept[j] for j in own) for own in inner.witnesses)
-    return answer, narrow, kept
+    return answer
 
 
 def solve(
