@@ -138,7 +138,7 @@ def startup(settings: Settings) -> Jobs:
                 for _ in settings.seeds(7)
             ]
         return dict(zip(["warm s", "causalicp s"], np.median(both, axis=0), strict=True)) | {
-            "first ever s": first
+            "empty cache s": first
         }
 
     yield job({"process": "call"}, measure, call)

@@ -1,4 +1,4 @@
-"""Make the common calls on a tiny problem, so that numba compiles and caches their kernels.
+"""Make the common calls on a small problem, so that numba compiles and caches their kernels.
 
 setup.py runs this during installation. numba ignores a cache that was made for another processor
 or by another version of it, and then compiles at first use.
@@ -12,14 +12,14 @@ from invcausal._data.arrays import Floats, Ints
 
 
 def _problem(variables: int) -> tuple[Floats, Floats, Ints]:
-    rng, env = np.random.default_rng(0), np.repeat([0, 1, 2], 60)
+    rng, env = np.random.default_rng(0), np.repeat([0, 1, 2], 500)
     X = rng.normal(size=(len(env), variables))
     X[:, 0] += 3 * env
     return X, X[:, 0] + rng.normal(size=len(env)), env
 
 
 def _numeric_target() -> None:
-    X, y, env = _problem(3)
+    X, y, env = _problem(8)
     icp(X, y, env).summary()
     for method in (discover, jci):
         method(np.column_stack([X, y]), env)

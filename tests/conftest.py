@@ -6,8 +6,6 @@ from hypothesis import HealthCheck, settings
 
 ROOT = Path(__file__).parent.parent
 
-os.environ["MPLBACKEND"] = "Agg"
-
 settings.register_profile(
     "seeded",
     derandomize=True,

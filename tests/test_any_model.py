@@ -55,6 +55,7 @@ def quadratic():
     return make_pipeline(PolynomialFeatures(), LinearRegression())
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("form", [lambda X: X, pl.from_pandas, np.array, sparse.csr_array])
 def test_a_wrapped_model_keeps_what_only_it_can_use(form):
     (X, y, env), (new, truth, _) = curved(0), curved(1, [8])
@@ -75,6 +76,7 @@ def test_selection_in_a_pipeline():
     assert pipeline.predict(X) == pytest.approx(pipeline[0].predict(X))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("estimator", [None, LinearSVC(), DecisionTreeClassifier(max_depth=3)])
 def test_three_classes_lose_their_shifted_effect(estimator):
     rng, env = np.random.default_rng(0), np.repeat(range(3), 500)
@@ -184,6 +186,7 @@ def test_each_of_many_classes_is_fitted_against_the_rest(kind):
     assert odds[:, 2] == pytest.approx(model.fit(X, y == 2, groups).decision_function(X))
 
 
+@pytest.mark.slow
 @pytest.mark.filterwarnings("ignore::invcausal.DataWarning")
 @pytest.mark.parametrize("kind", CLASSES)
 def test_sparse_input_and_mixed_names(kind):

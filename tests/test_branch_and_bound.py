@@ -47,6 +47,7 @@ def prover_for(X, y, env, alpha=0.05, test="linear"):
     return Prover(model, Options(alpha), frozenset(range(X.shape[1])), frozenset())
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("seed", range(200))
 def test_equals_enumeration(seed, both_routes):
     options = {"alpha": [0.05, 0.01, 0.2][seed % 3], "max_size": 3 if seed % 7 == 0 else None}
@@ -55,6 +56,7 @@ def test_equals_enumeration(seed, both_routes):
     assert (searched.parents, searched.model_rejected) == (listed.parents, listed.model_rejected)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("seed", range(25))
 def test_figures_err_on_the_safe_side_and_statements_are_exact(seed, both_routes, test):
     listed, searched = both_routes(*awkward_problem(1000 + seed, 8))
@@ -79,6 +81,7 @@ def test_figures_err_on_the_safe_side_and_statements_are_exact(seed, both_routes
         assert searched.min_parents_among(group) == listed.min_parents_among(group) == fewest
 
 
+@pytest.mark.slow
 @settings(max_examples=120)
 @given(
     st.integers(0, 10**6),
@@ -92,6 +95,7 @@ def test_no_bound_exceeds_the_least_in_its_cell(seed, states, log_p):
     assert_bounds_hold(X, y, env, cell, bound_cell(prover_for(X, y, env), cell, log_p))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("seed", range(6))
 def test_weighted_bounds_hold_and_are_tighter(seed):
     data = simulate.random_data(12, environments=10, rows=60, rng=seed)
@@ -123,6 +127,7 @@ def assert_bounds_hold(X, y, env, cell, node):
             assert least <= value * (1 + 1e-7) + 1e-9 or fewest_df2 <= 0
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("seed", range(60))
 def test_rounding_never_prunes_a_set_that_is_only_just_accepted(seed, test):
     X, y, env = awkward_problem(2000 + seed, 10)
@@ -137,6 +142,7 @@ def test_rounding_never_prunes_a_set_that_is_only_just_accepted(seed, test):
     assert (finding.witness is not None) == (best > alpha)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("seed", range(30))
 def test_a_smaller_sets_residuals_prune_no_set_that_its_own_accept(seed):
     X, y, env, *_ = sample("heteroscedastic", seed, p=10, rows=400)

@@ -45,6 +45,7 @@ def small_tasks(monkeypatch):
     monkeypatch.setattr(enumeration, "_CHUNK_WORK", 1e6)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "limit", [{"max_nodes": 1}, {"max_nodes": 300}, {"max_nodes": 3000}, {"timeout": 1e-9}]
 )
@@ -60,6 +61,7 @@ def test_a_cut_off_search_brackets_the_exact_answer(hard, limit):
     assert "max_nodes" in result.summary()
 
 
+@pytest.mark.slow
 def test_figures_out_of_reach_are_marked(hard):
     data, result = hard
     result = pickle.loads(pickle.dumps(result))
@@ -85,6 +87,7 @@ def test_figures_in_reach_are_exact_even_after_branch_and_bound():
     assert result.parents == tuple(name for name, p in result.pvalues.items() if p <= 0.05)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("test", ["ks", "classic", lambda X, y, env: 0.5])
 def test_a_test_without_bounds_gives_a_valid_partial_answer(test):
     data = simulate.random_data(40, rows=300, rng=0)
@@ -126,6 +129,7 @@ def test_a_scan_gives_up_once_its_spare_work_is_done(test, monkeypatch):
     assert (part.accepted <= whole.accepted).all()
 
 
+@pytest.mark.slow
 def test_a_chunk_that_overruns_its_share_goes_again(monkeypatch):
     monkeypatch.setattr(enumeration, "_CHUNK_WORK", 1)
     (model, plan), options, shares = planned("mean"), budget.Options(0.05), []
@@ -207,6 +211,7 @@ def cluster():
         yield client
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("backend", ["threading", "loky", "dask"])
 def test_the_answer_is_the_same_on_any_workers(hard, backend, small_tasks, request):
     small = simulate.random_data(17, rng=0)
@@ -265,6 +270,7 @@ def test_progress_shows_only_when_asked_or_long(capsys):
     assert "256/256" in capsys.readouterr().err
 
 
+@pytest.mark.slow
 @pytest.mark.skipif(sys.platform == "win32", reason="sends a POSIX signal")
 @pytest.mark.parametrize("n_jobs", [1, 2])
 def test_ctrl_c_ends_a_search_that_would_take_hours(n_jobs):

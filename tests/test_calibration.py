@@ -26,12 +26,14 @@ def true_set_rejections(runs, test, **family):
     ]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("noise", NOISES)
 @pytest.mark.parametrize("rows", [[200] * 2, [200] * 5, [400] + [10] * 25])
 def test_size_of_the_default(noise, rows):
     assert_at_most(true_set_rejections(400, "auto", noise=noise, environments=len(rows), rows=rows))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("law", LAWS)
 @pytest.mark.parametrize("rows", [[300] * 2, [15] * 6, [600, 100, 40, 20]])
 def test_size_of_the_default_whenever_the_mean_is_right(law, rows):
@@ -50,6 +52,7 @@ def test_a_large_change_in_one_of_many_small_environments_is_seen(environments, 
     assert invariance_test(X, noise + 100 * (env == 0) * change, env).pvalue < 0.02
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("noise", NOISES)
 def test_size_of_the_linear_test(noise):
     assert_at_most(
@@ -57,10 +60,12 @@ def test_size_of_the_linear_test(noise):
     )
 
 
+@pytest.mark.slow
 def test_the_linear_test_uses_its_whole_level_under_gaussian_noise():
     assert 0.03 < np.mean(true_set_rejections(1500, "linear")) < 0.07
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("test", "noise"),
     [
@@ -102,6 +107,7 @@ def test_ties_in_tiny_environments_are_not_taken_for_a_change_of_spread():
     )
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("noise", ["gaussian", "lognormal"])
 def test_few_false_parents_many_true_ones_and_intervals_that_cover(noise):
     false, likely_false, missed, recall, likely_recall = [], [], [], [], []

@@ -14,6 +14,7 @@ from tests.college import as_indicators, college_distance
 FIXTURES = json.loads((Path(__file__).parent / "fixtures" / "r_icp.json").read_text())
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("seed", range(100))
 def test_agrees_with_causalicp(seed):
     rng = np.random.default_rng(seed)
@@ -96,6 +97,7 @@ def test_sachs_parents(sachs, target, condition, best, parents):
         assert found == pytest.approx(figures, rel=1e-5)
 
 
+@pytest.mark.slow
 def test_college_distance():
     X, y, env = college_distance()
     result = icp(as_indicators(X), y, env, alpha=0.1, test="classic")

@@ -61,6 +61,7 @@ def run(script, **variables):
     return subprocess.check_output(command, cwd=ROOT, env=os.environ | variables, text=True)
 
 
+@pytest.mark.slow
 def test_each_kernel_has_one_signature():
     """With an empty cache, this sees the routines that kernels call too."""
     counts = dict(line.split() for line in run(EVERY_CALL).splitlines())
@@ -68,6 +69,7 @@ def test_each_kernel_has_one_signature():
     assert [name for name, count in counts.items() if int(count) > 1] == []
 
 
+@pytest.mark.slow
 def test_compiling_is_announced_once_and_only_when_it_happens(tmp_path):
     script = (
         "from invcausal._linalg.tails import log_tail; log_tail(4.0, 2.0, 9.0); log_tail(4, 2, 9)"
@@ -84,12 +86,14 @@ def test_compiling_is_announced_once_and_only_when_it_happens(tmp_path):
         assert ran.stderr.count(b"is compiling") == times
 
 
+@pytest.mark.slow
 def test_plain_python_gives_the_same_answer():
     compiled, plain = (run(ONE_CALL, NUMBA_DISABLE_JIT=flag).split() for flag in "01")
     assert len(plain) == 3
     np.testing.assert_allclose(np.array(plain, float), np.array(compiled, float), rtol=1e-8)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("suffix", "kept"), [("nbi", 0), ("nbi", 40), ("nbc", 0), ("nbc", 900)])
 def test_a_damaged_cache_file_is_replaced(tmp_path, suffix, kept):
     script = (

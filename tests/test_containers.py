@@ -118,6 +118,7 @@ def test_a_declared_order_gives_the_sign_of_statsmodels(form):
     assert AnchorRegressor(1).fit(table, frame["y"], ENV).coef_ == pytest.approx([expected])
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("form", TEXT_COLUMNS)
 def test_a_declared_order_of_the_target_chooses_the_event(form):
     event = np.random.default_rng(1).logistic(A) > 2
@@ -143,6 +144,7 @@ def test_a_classifier_sorts_its_classes_as_the_metrics_expect():
     assert get_scorer("roc_auc")(model, X, y) > 0.9
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("form", COLUMNS)
 @pytest.mark.parametrize("levels", [[10, 20], [20, 10], [30, 10, 20]])
 def test_a_regressor_reads_categories_of_numbers_as_numbers(form, levels):

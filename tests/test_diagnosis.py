@@ -28,6 +28,7 @@ def parts():
     return X, X["a"].to_numpy() + 0.1 * X["b"].to_numpy(), rng.normal(size=2400)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("kind", ["level", "slope", "spread"])
 def test_names_the_environment_and_the_kind(kind):
     test = "linear" if kind == "spread" else "auto"
@@ -106,6 +107,7 @@ def test_each_check_raises_its_own_flag(parts, check):
         assert "test='nonlinear'" in diagnosis.advice
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "fault",
     ["leave out", "trend", "free levels", "curves", "products", "logarithm", "default test"],
@@ -145,6 +147,7 @@ def test_wages_follow_the_year_and_the_advice_works():
     assert not followed.model_rejected
 
 
+@pytest.mark.slow
 def test_the_polarisers_interact_with_the_colours(shared_data):
     tunnel = pd.read_csv(shared_data / "light_tunnel.csv.gz")
     X = tunnel[["red", "green", "blue", "pol_1", "pol_2"]]
@@ -153,6 +156,7 @@ def test_the_polarisers_interact_with_the_colours(shared_data):
     assert {"red", "pol_1", "pol_2"} <= set(check["variables"])
 
 
+@pytest.mark.slow
 def test_bike_demand_is_autocorrelated(shared_data):
     bikes = pd.read_csv(shared_data / "bike_hour.csv")
     for env in ("env", "season"):
@@ -163,6 +167,7 @@ def test_bike_demand_is_autocorrelated(shared_data):
         assert "result.diagnose()" in result.summary()
 
 
+@pytest.mark.slow
 @pytest.mark.filterwarnings("ignore::invcausal.DataWarning")
 @pytest.mark.parametrize("seed", range(60))
 def test_awkward_data_get_a_diagnosis_without_nan(seed):

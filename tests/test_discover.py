@@ -21,6 +21,7 @@ def experiment(seed, rows=300):
     return data.X.join(data.y), data.env, {f"on {name}": name for name in sem.graph}, sem.graph
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("test", ["auto", "classic", "mean"])
 def test_equals_icp_on_each_column(test):
     X, env, targets, _ = experiment(0)
@@ -45,6 +46,7 @@ def test_equals_icp_on_each_column(test):
             )
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("baseline", [None, "rest"])
 def test_false_edges_are_rare_in_the_whole_graph(baseline):
     scores = []

@@ -126,6 +126,7 @@ def test_a_rejected_model_says_so():
     assert drawn_edges(ax) == {}
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("layout", ["none", "constrained"])
 def test_subplots_stay_tidy_when_resized(layout):
     figure, axes = plt.subplots(2, 2, figsize=(9, 7), dpi=200, layout=layout)
@@ -145,6 +146,7 @@ def test_any_resolution_is_tidy(dpi):
     assert_tidy(ax)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("kind", "magic"), [("png", b"\x89PNG"), ("pdf", b"%PDF"), ("svg", b"<?xml")]
 )
@@ -224,6 +226,7 @@ def test_bad_input_is_named_and_opens_no_figure(graph, truth, error, message):
     assert not plt.get_fignums()
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("size", "edges", "cyclic"), [(12, 20, 0), (12, 24, 1), (50, 75, 0)])
 def test_general_graphs_are_tidy_and_faithful(size, edges, cyclic):
     graph = random_graph(size, edges, cyclic=cyclic)
@@ -284,6 +287,7 @@ def test_forest_plot():
         plot_with_intervals(graph, {"weight": (0, 1)}, alpha=0.05)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("names", "scale"), [(LONG, 1e-9), (range(500), 1e9)], ids=["50", "500"])
 def test_long_forest_plots_are_tidy(names, scale):
     intervals = dict.fromkeys(names, (-scale, 2 * scale))

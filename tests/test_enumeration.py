@@ -34,6 +34,7 @@ def assert_matches(result, pvalues):
         assert result.pvalues[name] == pytest.approx(best if accepted else 1, rel=1e-6, abs=1e-300)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("test", "seed"),
     [
@@ -55,6 +56,7 @@ def test_awkward_problems(test, seed, monkeypatch):
     assert_matches(result, reference.all_pvalues(X, y, env, test, max_size))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("test", ["linear", "mean"])
 @pytest.mark.parametrize("noise", ["gaussian", "t5", "lognormal"])
 def test_bounds_in_place_of_the_rows_change_no_decision(noise, test):
@@ -83,6 +85,7 @@ def test_rank_test_is_scipys_without_ties():
     assert result.pvalue == pytest.approx(2 * stats.ansari(a, b).pvalue)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("seed", range(12))
 def test_intervals_are_the_union_of_statsmodels(seed, monkeypatch):
     monkeypatch.setattr(NestedModel, "most_varying", seed % 6)

@@ -37,6 +37,7 @@ OPTION = {
 without_env = pytest.mark.filterwarnings("ignore::invcausal.DataWarning")
 
 
+@pytest.mark.slow
 @without_env
 @pytest.mark.filterwarnings("ignore::sklearn.exceptions.SkipTestWarning")  # the array API's
 @pytest.mark.parametrize("kind", CLASSES)

@@ -23,6 +23,7 @@ def test_the_vector_exponential_and_logarithm():
         assert both(x) == pytest.approx((np.exp(x), x), rel=1e-12, abs=1e-15 * (abs(x) < 1))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("kind", [*KINDS, "heteroscedastic"])
 @pytest.mark.parametrize("seed", range(4))
 def test_pvalues_and_intervals_follow_statsmodels(kind, seed, monkeypatch):
@@ -58,6 +59,7 @@ def test_pvalues_and_intervals_follow_statsmodels(kind, seed, monkeypatch):
         assert result.confidence_intervals[name] == pytest.approx((min(ends), max(ends)), abs=error)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("kind", [*KINDS, "heteroscedastic"])
 def test_size_false_parents_and_power(kind):
     family, rejected, false, lost, recall = FAMILY.get(kind, "auto"), [], [], [], []
@@ -83,6 +85,7 @@ def test_the_default_allows_noise_that_depends_on_a_parent():
     assert result.refit().cov_type == "HC1"
 
 
+@pytest.mark.slow
 def test_only_the_linear_test_rejects_a_change_of_spread():
     samples = [sample("spread", seed)[:3] for seed in range(40)]
     assert_at_most([icp(*data).model_rejected for data in samples])

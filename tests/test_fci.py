@@ -66,6 +66,7 @@ def test_the_marks_are_complete():
         assert marks_of(world.learn().graph) == class_marks(world)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("rule", "world"),
     [

@@ -25,6 +25,7 @@ def test_estimates_are_those_of_r():
     np.testing.assert_allclose(hidden_icp(*data).coef, case["centred"], atol=1e-8)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("environments", [2, 5, 20])
 def test_intervals_cover_and_parents_are_true(environments):
     missed, false, recall = [], [], []

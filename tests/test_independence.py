@@ -65,6 +65,7 @@ def chain(rng, noise, change=None):
     return np.column_stack([x0, x1, x1 + LAWS[noise](rng, 600)]), env
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("noise", ["gaussian", "t3", "lognormal"])
 @pytest.mark.parametrize("question", [[1, 3, 0], [2, 3, 1], [0, 2, 1]])
 def test_size(noise, question):
@@ -87,6 +88,7 @@ def test_a_correlation_that_changes_sign_is_seen():
     assert pvalue(np.column_stack([x, (env - 0.5) * x + noise]), env, [0, 1]) < 1e-6
 
 
+@pytest.mark.slow
 def test_independent_contexts_meet_in_their_common_effect():
     rng, rejected = np.random.default_rng(4), []
     for _ in range(200):
@@ -104,6 +106,7 @@ def test_a_variable_that_the_given_ones_determine_has_no_answer():
     assert np.isnan(pvalue(X, env, [3, 4, 0, 1]))
 
 
+@pytest.mark.slow
 def test_a_categorical_variable_is_tested_whatever_its_first_level():
     rng, rejected = np.random.default_rng(6), []
     for _ in range(200):

@@ -253,6 +253,7 @@ def test_colored_mnist():
         colored_mnist(images, labels[1:])
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("columns", [20, 28, 50])
 def test_noise_gives_no_parents_however_many_the_columns(columns):
     rngs = map(np.random.default_rng, range(20))

@@ -53,6 +53,7 @@ def test_the_colour_is_dropped_without_an_intercept():
     assert model.score(new - X.mean(axis=0), truth) > 0.75
 
 
+@pytest.mark.slow
 @pytest.mark.filterwarnings("ignore:No penalty")  # in one run of twenty
 @pytest.mark.parametrize(("rows", "columns"), [(500, 30), (40, 120)])
 def test_nothing_is_lost_where_nothing_shifts(rows, columns):

@@ -37,6 +37,7 @@ def chain(kind, seed, rows=1000):
     return pd.DataFrame({"a": a, "m": m, "z": rng.normal(push / push.std())}), env
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("assumptions", [1, 123])
 def test_from_a_perfect_proposal_the_graph_is_that_of_plain_fci(assumptions):
     removed = 0
@@ -87,6 +88,7 @@ def test_two_paths_that_cancel_keep_their_edge():
     assert {("m", "y"), ("a", "y")} <= set(jci(data.X.join(data.y), data.env).ancestors.edges)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("kind", CHILDREN)
 def test_a_child_of_any_kind_is_no_target(kind):
     results = [jci(*chain(kind, seed), baseline="rest", test=TESTS[kind]) for seed in range(8)]
@@ -95,6 +97,7 @@ def test_a_child_of_any_kind_is_no_target(kind):
     assert sum(len(own.ancestors.edges) for own in results) >= 18
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("kind", CHILDREN)
 def test_size_and_power_for_each_kind(kind):
     true, false = [], []

@@ -81,6 +81,7 @@ def bracket(rows, references, reference, weights, squares):
     return grades_near(rows, references, slot, angle), measure(rows, references, weights)
 
 
+@pytest.mark.slow
 @settings(max_examples=150)
 @given(st.integers(0, 10**6), st.floats(-3, 0.5), st.booleans())
 def test_kurtosis_brackets_hold_the_true_grade(seed, distance, tight):
@@ -110,6 +111,7 @@ def bound_variance(spaces, fourth, terms, factor, starts, variables, part):
     return variance_bound(spaces, fourth, terms, factor, place(factor, starts, variables), part)
 
 
+@pytest.mark.slow
 @settings(max_examples=60)
 @given(st.integers(0, 10**6), st.booleans())
 def test_fourth_moments_bound_the_sandwich_closely(seed, awkward):
@@ -131,6 +133,7 @@ def test_fourth_moments_bound_the_sandwich_closely(seed, awkward):
             assert bound < 1.5 * sandwich
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("columns", range(1, 11))
 def test_products_cholesky_and_solve_agree_with_numpy(columns):
     @numba.njit
@@ -150,6 +153,7 @@ def test_products_cholesky_and_solve_agree_with_numpy(columns):
     assert product == pytest.approx(right @ np.linalg.pinv(expected, 1e-10) @ right)
 
 
+@pytest.mark.slow
 def test_the_cache_is_renewed_when_a_routine_in_another_file_changes(tmp_path):
     shutil.copytree(
         invcausal.__path__[0], tmp_path / "invcausal", ignore=shutil.ignore_patterns("__pycache__")

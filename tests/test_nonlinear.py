@@ -37,6 +37,7 @@ def test_the_basis_spans_cubic_splines_and_keeps_few_values_apart():
     np.testing.assert_allclose(residuals, y - make_lsq_spline(x, y, knots)(x), atol=1e-9)
 
 
+@pytest.mark.slow
 def test_size_and_power_on_additive_sems():
     rejected, false, found, found_by_linear = [], [], 0, 0
     for seed in range(120):
@@ -72,6 +73,7 @@ def test_a_binary_target():
     assert icp(X[["cause"]], y > 2, env).model_rejected
 
 
+@pytest.mark.slow
 def test_size_of_a_regressor_that_can_fit_the_truth():
     problems = map(parabola, range(150))
     assert_at_most(

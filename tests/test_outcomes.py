@@ -29,6 +29,7 @@ def dose_effect(family, fitted):
     return np.asarray(fitted.params)[place], np.asarray(fitted.bse)[place]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("family", ["ordinal", "cox"])
 def test_intervals_and_refit_follow_statsmodels(family):
     X, y, env = study(family, 0)
@@ -41,6 +42,7 @@ def test_intervals_and_refit_follow_statsmodels(family):
     assert dose_effect(family, result.refit()) == pytest.approx((slope, error), rel=1e-4)
 
 
+@pytest.mark.slow
 def test_each_class_is_set_against_the_average_class():
     X, y, env = study("multinomial", 0)
     result = only_dose("multinomial", X, np.array(["bus", "car", "foot"])[y], env)
@@ -56,6 +58,7 @@ def test_each_class_is_set_against_the_average_class():
     np.testing.assert_allclose(result.refit().params.loc["dose"], fitted.params.loc["dose"], 1e-6)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("family", ["binomial", "poisson", "ordinal", "cox"])
 def test_clustered_intervals_follow_statsmodels(family):
     X, y, env = study(family, 0, rows=1500, cluster=10)
@@ -90,6 +93,7 @@ def cox_sandwich(X, y, groups):
     return np.sum(np.square(pulls)) / score(slope + 1e-6, ones) ** 2
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("family", FAMILIES)
 def test_a_weight_counts_as_so_many_rows_in_the_estimate(family):
     X, y, env = study(family, 1, rows=300)
@@ -103,6 +107,7 @@ def test_a_weight_counts_as_so_many_rows_in_the_estimate(family):
     assert result.refit(["dose"]).params.iloc[-1] == pytest.approx(expected, rel=1e-5)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("family", ["binomial", "poisson", "cox"])
 def test_a_control_of_many_levels_follows_statsmodels(family):
     person = np.arange(600) % 100
@@ -202,6 +207,7 @@ def test_order_units_and_labels_do_not_matter(family, seed):
     assert other.pvalues == pytest.approx(icp(X, y, env, family=family, **options).pvalues, 1e-4)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("family", NEW)
 @pytest.mark.parametrize("sampling", ["plain", "weights", "cluster", "controls"])
 def test_the_diagnosis_names_the_site(family, sampling):

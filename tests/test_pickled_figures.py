@@ -24,6 +24,7 @@ FIGURES = {
 }
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("kind", FIGURES)
 def test_a_pickled_figure_looks_the_same(kind):
     figure = FIGURES[kind]()

@@ -23,6 +23,7 @@ def model_of(family, X, y, env):
     return choose_model(read_problem(X, y, env, family=family), "auto", family).model
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("family", FAMILIES)
 def test_the_ratio_follows_statsmodels(family):
     # Changes for which the p-value lies in the range that the test reports.

@@ -188,6 +188,7 @@ def test_public_names():
         invcausal.icq  # noqa: B018
 
 
+@pytest.mark.slow
 def test_a_plain_call_loads_no_heavy_library():
     script = """
 import sys, numpy as np, invcausal
@@ -199,6 +200,7 @@ print([name for name in heavy if name in sys.modules])
     assert subprocess.check_output([sys.executable, "-c", script], text=True).strip() == "[]"
 
 
+@pytest.mark.slow
 def test_demo(tmp_path):
     command = [sys.executable, "-W", "error", "-m", "invcausal"]
     output = subprocess.check_output(command, cwd=tmp_path, text=True)
@@ -207,6 +209,7 @@ def test_demo(tmp_path):
     assert plt.imread(tmp_path / "invcausal_demo.png").std() > 0
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("shift", [0, 3])
 def test_printing_starts_no_search_and_no_figure_changes_the_answer(shift, monkeypatch):
     data = simulate.random_data(17, rows=300, rng=3)

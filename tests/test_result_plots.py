@@ -25,6 +25,7 @@ def test_a_variables_unit_does_not_move_its_bar():
     np.testing.assert_allclose(bars(in_grams), bars(result), rtol=1e-5)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("family", "scale"),
     [("binomial", "odds ratio"), ("poisson", "ratio of means"), ("cox", "hazard ratio")],

@@ -50,6 +50,7 @@ def test_shortlist_is_forward_selection():
     assert 3 < len(listed) <= 10
 
 
+@pytest.mark.slow
 @pytest.mark.filterwarnings("ignore::invcausal.DataWarning")
 @pytest.mark.parametrize("seed", range(60))
 def test_the_tiers_are_consistent_on_awkward_problems(seed):
@@ -93,6 +94,7 @@ def test_a_cause_that_varies_only_between_environments_passes(others):
     assert result.likely_parents == ("rain",)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("p", [150, 1500])
 def test_more_columns_than_rows(p):
     scores = []

@@ -111,6 +111,7 @@ def test_a_cause_that_nothing_moves_needs_the_assumption_that_nothing_is_hidden(
     assert set(discover(table(data), data.env, evidence="all").edges) == set(sem.graph.edges)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("scenario", "precision", "recall"),
     [
@@ -135,6 +136,7 @@ def test_precision_and_recall(scenario, precision, recall):
     assert true >= recall * possible
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("noise", ["gaussian", "t5", "lognormal"])
 def test_shuffled_labels_give_no_claim(noise):
     claims = []
@@ -261,6 +263,7 @@ def test_a_rejected_model_still_gets_an_answer():
     assert "seems to change in 1 environment: Y" in " ".join(result.summary().split())
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("broken", [{"target_shift": 1}, {"hidden": 1}, {"bend": 1}])
 def test_contested_variables_end_most_false_parents(broken):
     plain, checked = [], []
@@ -281,6 +284,7 @@ def test_irm_keeps_only_the_parents_that_the_shift_model_supports():
     assert np.mean([score.recall for score in scores]) > 0.1
 
 
+@pytest.mark.slow
 def test_the_light_tunnel(shared_data):
     rows = pd.read_csv(shared_data / "light_tunnel.csv.gz")
     truth = pd.read_csv(shared_data / "light_tunnel_graph.csv")

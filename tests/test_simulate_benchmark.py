@@ -46,6 +46,7 @@ def test_the_summary_is_that_of_the_runs():
     assert (table.failed.icp, table.runs.icp) == (0, 30)
 
 
+@pytest.mark.slow
 def test_the_data_depend_only_on_the_seed_and_the_scenario():
     def recalls(scenarios, **options):
         runs = benchmark(first, scenarios, runs=12, by_run=True, progress=False, **options)

@@ -84,6 +84,7 @@ def test_noise_that_changes_leaves_the_mean_test_to_choose():
     plt.close(ax.figure)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("example", ["2", "3"])
 def test_the_classification_unit_tests(example):
     task = unit_test_data(example, rows=1500, rng=0)
@@ -152,6 +153,7 @@ def test_adaptation_needs_one_target():
         )
 
 
+@pytest.mark.slow
 @pytest.mark.filterwarnings("ignore:JCIAdaptationRegressor abstains")
 def test_adaptation_beats_pooled_least_squares():
     errors = []

@@ -57,6 +57,7 @@ def test_the_penalty_and_its_gradient_are_the_papers(seed, kind, unbiased):
     assert again.item() == pytest.approx(ours.item())
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("classes", [2, 3])
 def test_the_defaults_drop_the_colour(classes):
     train, (X, y, _) = tinted(1, classes=classes), tinted(2, [0.9], classes=classes)
@@ -71,6 +72,7 @@ def test_the_regressor_drops_the_colour_in_any_units():
     assert np.mean((model.predict(1e6 * new) > 5 + 5e-5) == truth) > 0.72
 
 
+@pytest.mark.slow
 def test_a_harmless_colour_is_kept():
     model = IRMNetClassifier(**SMALL).fit(*tinted(1, (0.05, 0.05)))
     assert model.penalty_ == 0

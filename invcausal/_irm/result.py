@@ -50,7 +50,14 @@ class IRMResult(Reported):
 
     See Also
     --------
-    irm : The call that returns this, with an example.
+    irm : The call that returns this, and its references.
+
+    Examples
+    --------
+    >>> from invcausal import irm, simulate
+    >>> data = simulate.chain_data("FOU", rng=0)
+    >>> irm(data.X, data.y, data.env).selected
+    ('x1', 'x2', 'x3', 'x4', 'x5')
     """
 
     target: Hashable

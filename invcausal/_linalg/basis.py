@@ -25,13 +25,15 @@ class Basis(NamedTuple):
     unit: float
     whitener: Floats  # (columns + 1, dimensions); the last row is the constant's
     ridge: Floats  # (dimensions, dimensions): the ridge penalty as a quadratic form
+    has_intercept: bool
 
     def linear(self, v: Floats, link: bool = False) -> Linear:
         """Back to the data's units. A predictor on the scale of a `link` has none of y's."""
         scale = self.moments.scale
         weights = v @ self.whitener.T * (1 if link else self.unit / scale[-1])
         coef, zero = weights[..., :-1] * scale[:-1], self.moments.center + self.origin / scale
-        return Linear(coef, weights[..., -1] + (0 if link else zero[-1]) - coef @ zero[:-1])
+        intercept = weights[..., -1] + (0 if link else zero[-1]) - coef @ zero[:-1]
+        return Linear(coef, intercept * self.has_intercept)  # else it is only rounding error
 
     def design(self, data: Problem) -> Floats:
         """The whitened rows, as (dimensions, rows)."""
@@ -76,5 +78,5 @@ def whitened(
     second[:, -1] = second[:, :, -1] = means * (intercept and free)
     penalty = np.diag(np.append((np.sqrt(ridge) * moments.scale[:-1]) ** 2, 0.0))
     whitener, unit = whitening(second.mean(axis=0) + penalty), float(np.sqrt(s.mean()))
-    basis = Basis(moments, origin, unit, whitener, whitener.T @ penalty @ whitener)
+    basis = Basis(moments, origin, unit, whitener, whitener.T @ penalty @ whitener, intercept)
     return basis, Risks(whitener.T @ second @ whitener, c @ whitener / unit, s / unit**2)
