@@ -28,14 +28,12 @@ from invcausal.simulate import random_data
 
 
 def enumeration(settings: Settings) -> Jobs:
-    """Five environments of 1,000 rows, with p-values and intervals. The peers are timed on the
-    smaller problems."""
+    """Five environments of 1,000 rows, with p-values and intervals. The peers are timed on two
+    of the smaller problems."""
     small, large = settings.size((12, 24), (8, 16))
 
     def problems(p: int) -> list[tuple]:
-        samples = (
-            random_data(p, rows=1000, rng=s) for s in settings.seeds(3 if p == small else 15, p)
-        )
+        samples = (random_data(p, rows=1000, rng=s) for s in settings.seeds(15, p))
         return [(data.X, data.y, data.env) for data in samples]
 
     @cache
@@ -46,7 +44,7 @@ def enumeration(settings: Settings) -> Jobs:
         }
         return {
             f"{name} ms a subset": 1e3
-            * np.median([timed(call, *d)[0] for d in problems(small)])
+            * np.median([timed(call, *d)[0] for d in problems(small)[:2]])
             / 2**small
             if peer(name)
             else SKIPPED

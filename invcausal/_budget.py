@@ -2,13 +2,16 @@
 
 import math
 import sys
+import threading
 import time
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cache, cached_property
 from typing import Any, Literal, TypeVar
+
+from threadpoolctl import ThreadpoolController
 
 from invcausal._data.validators import (
     is_auto,
@@ -143,15 +146,22 @@ def default_jobs(alone: int) -> int:
 def side_by_side(
     first: Callable[[], Outcome], second: Callable[[], Other], options: Options
 ) -> tuple[Outcome, Other]:
-    """Two results, the second from another thread unless the call is to use one worker.
+    """Two results, the second from another thread unless the caller manages the threads.
 
     joblib is no use here: it polls every ten milliseconds, and these may take no longer.
     """
-    if (options.n_jobs or default_jobs(alone=-1)) == 1:
+    nested = threading.current_thread() is not threading.main_thread()
+    if nested or (options.n_jobs or default_jobs(alone=-1)) == 1:
         return first(), second()
-    with ThreadPoolExecutor(1) as pool:
+    # After each product, BLAS's own threads would spin on the core that the second one needs.
+    with _libraries().limit(limits=1, user_api="blas"), ThreadPoolExecutor(1) as pool:
         later = pool.submit(second)
         return first(), later.result()
+
+
+@cache
+def _libraries() -> ThreadpoolController:
+    return ThreadpoolController()
 
 
 class Runner(ExitStack):
