@@ -62,7 +62,7 @@ def chain(settings: Settings) -> Jobs:
         seconds, result = timed(irm, data.X, data.y, data.env)
         plain, least_squares = timed(LinearRegression().fit, data.X, data.y)
         errors = *data.errors(result.coef), *data.errors(least_squares.coef_)
-        return [*errors, score(result, data.parents).f1, seconds, plain]
+        return [*errors, score(result.selected, data.parents).f1, seconds, plain]
 
     def measure(setup: str) -> Row:
         runs = np.array([once(seed, setup) for seed in settings.seeds(200)])
@@ -70,7 +70,7 @@ def chain(settings: Settings) -> Jobs:
         errors = {"irm": means[:2], "reference IRM": REFERENCE[setup], "least squares": means[2:4]}
         return {name: "{:.2g} / {:.2g}".format(*own) for name, own in errors.items()} | {
             "worse ratio": max(means[:2] / REFERENCE[setup]),
-            "F1 of parents": means[4] if setup.endswith("U") else "",
+            "F1 of selected": means[4] if setup.endswith("U") else "",
             "ms": 1e3 * seconds,
             "times LinearRegression": seconds / plain,
         }

@@ -6,6 +6,7 @@ import pytest
 
 from invcausal import discover, icp
 from invcausal._data.baseline import Mechanisms, default_baseline
+from tests.targets import sample
 from tests.test_calibration import assert_at_most
 
 SITES = np.repeat(range(5), 400)
@@ -71,3 +72,15 @@ def test_the_baseline_among_very_many_environments_whatever_their_order():
     for order in (np.arange(3000), rng.permutation(3000)):
         found = Mechanisms(levels[order], np.zeros_like(levels), np.zeros(3000, int))
         assert order[default_baseline(np.full(3000, 50), found)] == 1234
+
+
+@pytest.mark.slow
+def test_a_nonlinear_test_overrules_the_linear_shift_model():
+    for seed in range(30):
+        data = sample("nonlinear", seed, p=6, rows=300)
+        result = icp(data.X, data.y, data.env, test="nonlinear")
+        probable = {name for name, chance in result.probabilities.items() if chance > 0.5}
+        if not result.model_rejected and probable not in result.accepted_sets:
+            assert result.likely_parents == result.parents
+            return
+    pytest.fail("the two never disagreed")

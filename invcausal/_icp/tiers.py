@@ -74,6 +74,10 @@ def find_tiers(choice: Choice, options: Options, screen: ScreenOption, checked: 
     contested = {
         j: shifts.doubts[j] for j in sorted(answer.certified) if checked and j in shifts.doubts
     }
+    exact_fit = choice.model.linear and choice.model.family.additive
+    if not exact_fit and shifts.supported and answer.found and not _accepts(answer, shifts):
+        # The shift model only approximates this test's model, which rejects its choice of parents.
+        shifts = shifts._replace(supported=frozenset())
     if shifts.shifted and _explained_by_test(choice.model, answer, shifts):
         shifts = shifts._replace(shifted=[e for e in shifts.shifted if e in shifts.undisturbed])
     return Tiers(answer, contested, None if screen is None else shifts)
@@ -87,7 +91,12 @@ def _explained_by_test(model: Model, answer: Answer, shifts: TargetShifts) -> bo
     if answer.found and not model.family.additive:
         return True
     disturbed = set(shifts.shifted) - set(shifts.undisturbed)
-    return bool(disturbed) and answer.accepts(members(shifts.probabilities > 0.5))
+    return bool(disturbed) and _accepts(answer, shifts)
+
+
+def _accepts(answer: Answer, shifts: TargetShifts) -> bool:
+    """Whether the test accepts the parents that the shift model finds more likely than not."""
+    return answer.accepts(members(shifts.probabilities > 0.5))
 
 
 def _linear_view(model: Model, kept: list[int]) -> tuple[Problem, Moments]:
