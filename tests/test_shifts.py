@@ -246,7 +246,7 @@ def test_bad_knowledge_is_named(options, message):
 def test_workers_and_the_budget(monkeypatch):
     data = Scenario(12)(0)
     alone = discover(table(data), data.env, n_jobs=1)
-    monkeypatch.setattr(tasks, "_TASK_WORK", 1e6)
+    monkeypatch.setattr(tasks, "_ROUND_WORK", 2.4e7)
     monkeypatch.setattr("invcausal._budget._BRIEF_WORK", 0)
     with joblib.parallel_config(backend="threading", n_jobs=2):
         assert nx.utils.graphs_equal(discover(table(data), data.env), alone)

@@ -12,7 +12,7 @@ from invcausal._shifts.score import Evidence
 
 Outcome = TypeVar("Outcome")
 
-_TASK_WORK = 1e8
+_ROUND_WORK = 2.4e9
 
 
 class Workers(NamedTuple):
@@ -28,9 +28,11 @@ class Workers(NamedTuple):
 
         A share is the task's last argument.
         """
-        cuts = np.unique(np.searchsorted(np.cumsum(works), np.arange(0, works.sum(), _TASK_WORK)))
+        width = 2 * self.runner.width()  # the more workers, the smaller the shares
+        starts = np.arange(0, works.sum(), _ROUND_WORK / width)
+        cuts = np.unique(np.searchsorted(np.cumsum(works), starts))
         shares, outcomes = np.split(np.arange(len(numbers)), cuts[1:]), list[Outcome]()
-        while round_ := shares[len(outcomes) : len(outcomes) + 2 * self.runner.width()]:
+        while round_ := shares[len(outcomes) : len(outcomes) + width]:
             own = np.concatenate(round_)
             work, scored = float(works[own].sum()), int(sets[own].sum())
             tasks = [partial(_call, task.func, numbers[share]) for share in round_]
