@@ -75,6 +75,7 @@ def plot_benchmark(table: pd.DataFrame, *, alpha: float | None = 0.05) -> "Figur
     axes[1].set_xlim(0, 1)
     if (table["seconds"] > 0).any():
         axes[2].set(xscale="log", xlim=(table["seconds"].min() / 4, table["seconds"].max() * 4))
+        axes[2].tick_params(which="minor", labelbottom=False)  # within a decade they would overlap
     legend = figure.legend(
         *zip(*keys, strict=True), loc="outside upper center", ncols=min(len(keys), 5), frameon=False
     )
