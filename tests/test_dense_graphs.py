@@ -53,3 +53,10 @@ def test_a_graph_too_dense_to_search_gives_no_false_edges(p, degree):
     graph = discover(table(data), data.env, evidence="all")
     assert score(graph, data.graph).precision >= 0.97
     assert "too dense" in graph.graph["note"]
+
+
+@pytest.mark.slow
+def test_the_restart_of_a_dense_search_keeps_to_max_size():
+    data = random_data(39, degree=12, rows=500, rng=0)
+    graph = discover(table(data), data.env, max_size=3, evidence="all")
+    assert max(parents for _, parents in graph.in_degree) <= 3

@@ -31,7 +31,7 @@ from invcausal._shifts.mechanisms import (
     try_additions,
 )
 from invcausal._shifts.orders import edge_probabilities
-from invcausal._shifts.score import Evidence, new_work
+from invcausal._shifts.score import IMPOSSIBLE, Evidence, new_work
 from invcausal._shifts.sparse_order import sparsest_graph
 from invcausal._shifts.tables import Tables, fill_tables
 from invcausal._shifts.tasks import Workers, highest, room_for, set_work
@@ -76,6 +76,8 @@ def search_graphs(
         if not restarted and crowded(edges > 0.5):
             sparsest, tangled = sparsest_graph(evidence, workers.budget)
             tangled |= too_dense(sparsest)
+            # Surplus parents would be held fixed, so none may exceed the user's limit.
+            sparsest = highest(sparsest.astype(float), (evidence.size_prior[1:] > IMPOSSIBLE).sum())
             new, restarted = np.zeros_like(sparsest), True
             candidates = next_candidates(sparsest.astype(float), new, knowledge, most_candidates)
             continue
