@@ -101,6 +101,10 @@ class Options:
             nodes=math.inf if self.max_nodes is None else self.max_nodes, deadline=deadline
         )
 
+    def jobs(self) -> int:
+        """The workers to use, as joblib counts them: -1 is all cores."""
+        return self.n_jobs or default_jobs(alone=-1)
+
     def largest(self, variables: int) -> int:
         """The size of the largest set allowed."""
         return variables if self.max_size is None else min(self.max_size, variables)
@@ -151,7 +155,7 @@ def side_by_side(
     joblib is no use here: it polls every ten milliseconds, and these may take no longer.
     """
     nested = threading.current_thread() is not threading.main_thread()
-    if nested or (options.n_jobs or default_jobs(alone=-1)) == 1:
+    if nested or options.jobs() == 1:
         return first(), second()
     # After each product, BLAS's own threads would spin on the core that the second one needs.
     with _libraries().limit(limits=1, user_api="blas"), ThreadPoolExecutor(1) as pool:
@@ -177,7 +181,7 @@ class Runner(ExitStack):
     def _jobs(self) -> int:
         from joblib import effective_n_jobs
 
-        return effective_n_jobs(self._options.n_jobs or default_jobs(alone=-1))
+        return effective_n_jobs(self._options.jobs())
 
     def width(self, budget: Budget | None = None) -> int:
         """How many tasks a round should have: enough to keep every worker busy.
@@ -193,7 +197,7 @@ class Runner(ExitStack):
     def _parallel(self) -> Any:
         from joblib import Parallel
 
-        n_jobs = self._options.n_jobs or default_jobs(alone=-1)
+        n_jobs = self._options.jobs()
         # A read-only array, as processes get by default, would make numba compile all over again.
         return self.enter_context(Parallel(n_jobs, prefer="threads", batch_size=1, mmap_mode="c"))
 

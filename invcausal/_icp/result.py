@@ -279,7 +279,7 @@ class ICPResult(Reported):
         several = self._data.named(np.flatnonzero(effect_counts(self._data) > 1))
         probabilities = self.probabilities
         model = self._answer.model
-        if not (model.linear and model.family.additive):
+        if not model.linear_gaussian:
             # The shift model is linear, so it cannot speak for what any other model certifies.
             probabilities = {v: p for v, p in probabilities.items() if v not in self.parents}
         graph = parent_graph(

@@ -74,8 +74,8 @@ def find_tiers(choice: Choice, options: Options, screen: ScreenOption, checked: 
     contested = {
         j: shifts.doubts[j] for j in sorted(answer.certified) if checked and j in shifts.doubts
     }
-    exact_fit = choice.model.linear and choice.model.family.additive
-    if not exact_fit and shifts.supported and answer.found and not _accepts(answer, shifts):
+    approximate = not choice.model.linear_gaussian
+    if approximate and shifts.supported and answer.found and not _accepts(answer, shifts):
         # The shift model only approximates this test's model, which rejects its choice of parents.
         shifts = shifts._replace(supported=frozenset())
     if shifts.shifted and _explained_by_test(choice.model, answer, shifts):

@@ -131,6 +131,11 @@ class Model(ABC):
         return None
 
     @property
+    def linear_gaussian(self) -> bool:
+        """Whether y is a linear function of the variables plus noise, as in the shift model."""
+        return self.linear and self.family.additive
+
+    @property
     def comparisons(self) -> int:
         """How many partial tests a log p-value is the lowest of, for Bonferroni's rule."""
         return 1
