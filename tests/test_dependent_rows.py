@@ -229,9 +229,10 @@ def test_a_long_table_is_judged_by_a_sample_first(monkeypatch):
 
 def test_a_drift_that_mixed_environments_share_leaves_many_independent_parts():
     table, env, _, time = chain(7, 3000, spanning=True)
-    X, y = table[["u"]], table.u.to_numpy() + np.random.default_rng(0).normal(3 * (time > 1000))
+    drift = 3 * (abs(time - 1500) < 500)
+    X, y = table[["u"]], table.u.to_numpy() + np.random.default_rng(0).normal(drift)
     assert 0 < read_problem(X, y, env).dependence.lags <= 30
-    assert read_problem(X, y, time // 750).dependence.lags > 30
+    assert read_problem(X, y, time // 750).dependence.span > 31
 
 
 def test_dependence_does_not_hang_on_how_classes_are_named():

@@ -42,31 +42,46 @@ def independent_moments(data: Problem, moments: Moments | None = None) -> Moment
     moments = compute_moments(data) if moments is None else moments
     if data.weights is None and data.dependence is None and data.absorbed is None:
         return moments
-    worth = 1.0 * data.sizes
+    # Any one column can feign a change. The slopes are judged together, in one likelihood, for
+    # which their mean effect is the right divisor (Rao and Scott 1981).
+    levels, slopes = design_effects(data)
+    effect = max(levels.max(initial=1), slopes.sum() / max(len(slopes), 1))
+    return counted_as(moments, effective_rows(data, moments, np.array([effect]))[0])
+
+
+def effective_rows(data: Problem, moments: Moments, effects: Floats) -> Ints:
+    """What each environment's rows are worth at each design effect, as (effects, environments)."""
+    worth, shares = 1.0 * data.sizes, np.ones(len(data.sizes))
     if data.weights is not None:  # Kish's effective size
         worth = data.totals**2 / np.add.reduceat(data.weights**2, data.edges[:-1])
     if data.dependence is not None:
-        sizes = Cells.of(data, data.dependence.stretches).usual_sizes(data)
-        # An environment of larger groups than the others loses more.
-        larger = np.maximum(sizes / np.average(sizes, weights=data.totals), 1)
-        worth /= 1 + (design_effects(data).max(initial=1) - 1) * larger
-    return counted_as(moments, np.minimum(np.maximum(worth.round(), 2), moments.rows).astype(int))
+        # An environment loses the more, the more of its own rows share a group. It loses nothing
+        # for the others' dependence if its rows share theirs with none.
+        groups = data.dependence.stretches
+        cells = Cells.of(data, groups).usual_sizes(data)
+        others = np.add.reduceat(np.bincount(groups)[groups] - 1, data.edges[:-1]) / data.sizes
+        shares = np.maximum(
+            (cells - 1) / max(np.average(cells - 1, weights=data.totals), 1),
+            np.minimum(others / (np.average(others, weights=data.totals) or 1), 1),
+        )
+    worth = worth / (1 + np.outer(effects - 1, shares))
+    return np.minimum(np.maximum(worth.round(), 2), moments.rows).astype(np.int64)
 
 
 def design_effects(data: Problem) -> Floats:
     """How many times dependence multiplies a variance: for the target, or else for each column.
 
-    It is the larger of that for a difference between environments, and that for a slope. With few
-    groups it is raised, to do the work of Student's t.
+    The first row is for a difference between environments, and the second for a slope. With few
+    groups both are raised, to do the work of Student's t.
     """
     if (dependence := data.dependence) is None:
-        return np.ones(len(data.values) - data.starts[-1] or len(data.values))
+        return np.ones((2, len(data.values) - data.starts[-1] or len(data.values)))
     residuals, targets = find_noise(data)
     cells = Cells.of(data, dependence.stretches)
     # This share of the groups' effects went with the environments' means.
     lost = cells.usual_sizes(data).sum() / data.rows
     if lost > _MOST_LOST:
-        return np.full(len(targets), float(dependence.span))
+        return np.full((2, len(targets)), float(dependence.span))
 
     levels = np.array([_of_differences(data, cells, own) for own in (residuals, targets)])
     levels /= 1 - dependence.absorbed
@@ -74,8 +89,13 @@ def design_effects(data: Problem) -> Floats:
     slopes = (independent_sums(dependence, scores) ** 2).sum(axis=1)
     slopes /= (scores**2).sum(axis=1) + 1e-300
     freedom = max(min(dependence.freedom, len(cells.sizes) * (1 - lost)), 1)
-    student = (1 + 2 / freedom) ** 2
-    return np.maximum(np.maximum(levels.max(axis=0), slopes) / (1 - lost) * student, 1.0)
+    raised = (1 + 2 / freedom) ** 2 / (1 - lost)
+    effects = np.maximum(np.array([levels.max(axis=0), slopes]) * raised, 1.0)
+    # What a group's rows of different environments have in common cancels from a difference. So
+    # that can suffer only from a row's companions in its own environment.
+    companions = np.bincount(cells.of_row)[cells.of_row].mean() - 1
+    effects[0] = np.minimum(effects[0], 1 + companions * raised)
+    return effects
 
 
 def _of_differences(data: Problem, cells: Cells, columns: Floats) -> list[float]:

@@ -34,6 +34,7 @@ class Problem:
     mean_weight: float = 1.0  # as they were given
     dependence: Dependence | None = None
     detected: bool = False  # the dependence was seen in the rows, and not declared
+    doubted_lags: int = 0  # the rows seem only sorted, but might be dependent this far apart
     controls: Controls | None = None  # None once they are partialled out of `values`
     absorbed: Floats | None = None  # after that, each row's leverage in the fit on them
     blocks_of_time: bool = False  # the environments only cut one series into stretches
@@ -156,6 +157,16 @@ class Problem:
         firsts = [1 - self.values[self.columns([j])].sum(axis=0) for j in wide]
         values = np.insert(self.values, self.starts[wide], firsts, axis=0)
         return replace(self, values=values, starts=offsets(self.widths + (self.widths > 1)))
+
+    def other_reading(self) -> "Problem | None":
+        """Where the order of the rows decided whether they are dependent: as if it had not."""
+        if self.detected and self.dependence is not None:
+            return replace(self, dependence=None, detected=False)
+        if not self.doubted_lags:
+            return None
+        places = np.argsort(np.argsort(self.source_rows))
+        dependence = Dependence(places, self.rows, min(self.doubted_lags, self.rows - 1))
+        return replace(self, dependence=dependence, detected=True, doubted_lags=0)
 
     def pooled(self) -> "Problem":
         """The same rows as one environment."""

@@ -9,7 +9,8 @@ from invcausal._data.dependence import Dependence
 from invcausal._data.noise import centre
 from invcausal._data.problem import Problem
 
-_SIGN = 1.9  # a normal deviate: enough of a sign of dependence where it is expected anyway
+SIGN = 1.9  # a normal deviate: enough of a sign of dependence where it is expected anyway
+FEW_PARTS = 10  # independent ones: fewer tell little of a variance
 _WINDOWS = (2, 8, 32)
 _LEAST_RATIO = 1.1  # dependence that adds less to a variance does no harm
 _MOST_REACH = 20  # lags, for each unit of the design effect: a faint drift does not get them all
@@ -59,7 +60,7 @@ def choose_lags(series: Floats, likeness: float = 1.0) -> int:
     the environments' rows are mixed.
     """
     length, lags = series.shape[1], 0.0
-    for own in series[evidence_of_dependence(series) > threshold(_SIGN, len(series))]:
+    for own in series[evidence_of_dependence(series) > threshold(SIGN, len(series))]:
         spectrum = np.abs(np.fft.rfft(own, 2 << length.bit_length())) ** 2
         covariances = np.fft.irfft(spectrum)[: length // 2]
         correlations = _leading(covariances[1:] / covariances[0])
@@ -83,6 +84,6 @@ def _leading(correlations: Floats) -> Floats:
 def caution(dependence: Dependence) -> str:
     """A warning if the independent parts of the data are very few."""
     parts = round(dependence.size / (dependence.lags + 1))
-    if parts >= 10:
+    if parts >= FEW_PARTS:
         return ""
     return f"That leaves about {parts} independent parts, so the tests have little power."

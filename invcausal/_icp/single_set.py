@@ -6,11 +6,15 @@ from typing import TYPE_CHECKING, Any
 
 from invcausal._data.degeneracy import check_columns
 from invcausal._data.reading import read_problem
+from invcausal._icp.diagnosis.row_order import AMBIGUOUS, explain_ambiguity, with_other_reading
 from invcausal._models.choice import TestOption, choose_model
 from invcausal._models.resolutions import across_resolutions
+from invcausal._report.report import format_pvalue
 
 if TYPE_CHECKING:
     import pandas as pd
+
+_USUAL_LEVELS = (0.001, 0.01, 0.05)
 
 
 @dataclass(frozen=True)
@@ -26,7 +30,8 @@ class InvarianceResult:
     variables : tuple
         The set that was tested.
     notes : tuple of str
-        How the rows were treated, if not as independent and of equal weight.
+        How the rows were treated, if not as independent and of equal weight. If their order is
+        ambiguous and matters, the first says so, with the p-value under the other reading.
 
     See Also
     --------
@@ -105,5 +110,10 @@ def invariance_test(
     choice = across_resolutions(choose_model(data, test, family, rng))
     check_columns(choice.source.data, choice.source.moments)
     model = choice.model
-    pvalue = model.pvalue(range(len(data.names)))
-    return InvarianceResult(pvalue, model.name, model.family.name, data.names, model.data.notes)
+    pvalue, notes = model.pvalue(range(len(data.names))), model.data.notes
+    if (other := with_other_reading(model)) is not None:
+        low, high = sorted([pvalue, otherwise := other.pvalue(range(len(data.names)))])
+        if any(low <= level < high for level in _USUAL_LEVELS):
+            outcome = f"the p-value is then about {format_pvalue(otherwise)}"
+            notes = (f"{AMBIGUOUS} {explain_ambiguity(data, outcome)}", *notes)
+    return InvarianceResult(pvalue, model.name, model.family.name, data.names, notes)

@@ -7,6 +7,12 @@ import numpy as np
 from invcausal._data.messages import count, listing
 from invcausal._data.problem import Problem
 from invcausal._data.subsets import Subset
+from invcausal._icp.diagnosis.row_order import (
+    AMBIGUOUS,
+    differs_plainly,
+    explain_ambiguity,
+    hangs_on_order,
+)
 from invcausal._icp.search.answer import Answer, Listed
 from invcausal._icp.search.width import too_wide
 from invcausal._icp.tiers import Tiers
@@ -18,7 +24,12 @@ _MOST_ROWS = 15
 
 
 def headline(data: Problem, tiers: Tiers) -> str:
-    """Which of the four outcomes it is."""
+    """Which of the four outcomes it is; after a warning, if the order of the rows decided that."""
+    outcome = _outcome(data, tiers)
+    return f"{AMBIGUOUS} {outcome}" if hangs_on_order(tiers.answer) else outcome
+
+
+def _outcome(data: Problem, tiers: Tiers) -> str:
     answer = tiers.answer
     if answer.rejected:
         return "Model rejected: no set of variables is invariant"
@@ -34,6 +45,8 @@ def summarise(data: Problem, tiers: Tiers) -> Report:
     """The finding, a table of the variables, and how it was obtained."""
     answer = tiers.answer
     lead = [headline(data, tiers) + "."]
+    if lead[0].startswith(AMBIGUOUS):
+        lead.append(explain_ambiguity(answer.model.given, "the answer may then be another"))
     if not answer.exact:
         lead.append(_incomplete(data, tiers))
     lead += _from_shifts(data, tiers)
@@ -88,7 +101,12 @@ def _from_shifts(data: Problem, tiers: Tiers) -> list[str]:
 
 def _from_sets(data: Problem, answer: Answer) -> list[str]:
     sentences = []
-    if answer.accepts(frozenset()):
+    if answer.accepts(frozenset()) and differs_plainly(answer):
+        sentences.append(
+            f"The empty set is accepted: {data.target} differs between environments, but by no "
+            "more than dependent rows could by chance."
+        )
+    elif answer.accepts(frozenset()):
         sentences.append(
             f"The empty set is accepted: {data.target} looks the same in all environments, so "
             "they reveal nothing of its causes."
