@@ -110,7 +110,9 @@ def test_absorbing_controls_equals_regressing_on_their_indicators(seed, weighted
     data = read_problem(table, "y", env, controls=controls, weights=weights, cluster=False)
     design, roots = pd.get_dummies(controls).to_numpy(float), np.sqrt(weights)[:, None]
     left = table - design @ np.linalg.lstsq(design * roots, table * roots)[0]
-    expected = left + np.average(table, axis=0, weights=weights)
+    used = data.source_rows
+    assert np.abs(left.drop(used).to_numpy()).max(initial=0) < 1e-9
+    expected = left.iloc[used] + np.average(table.iloc[used], axis=0, weights=weights[used])
     assert pytest.approx(expected.to_numpy(), abs=1e-6) == without_controls(data).values.T
 
 

@@ -278,3 +278,10 @@ def test_a_large_table_is_diagnosed_from_a_sample_and_judged_on_all_rows():
     assert (diagnosis.environment, diagnosis.kind, diagnosis.rescued) == (1, "level", True)
     names, pvalue = next(iter(diagnosis.sets.items()))
     assert pvalue == pytest.approx(invariance_test(X[list(names)], y, env).pvalue, rel=1e-3)
+
+
+def test_scikit_survivals_outcome_has_the_event_first():
+    X, y, env = study("cox", 0)
+    records = np.rec.fromarrays([y[:, 1] > 0, y[:, 0]], names=["status", "days"])
+    result = icp(X, records, env, family="cox")
+    assert (result.target, result.pvalues) == ("days", icp(X, y, env, family="cox").pvalues)

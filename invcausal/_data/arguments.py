@@ -1,6 +1,9 @@
-"""The arguments of a call as tables of one length. Each may be data, or name columns of X."""
+"""The arguments of a call as tables of one length. Each may be data, or name columns of X.
 
-from collections.abc import Hashable
+A level of a pandas index can be named like a column.
+"""
+
+from collections.abc import Collection, Hashable, Iterable
 from typing import Any
 
 import numpy as np
@@ -23,8 +26,9 @@ def gather(X: Any, **arguments: Any) -> Tables:
     for role, value in arguments.items():
         if value is None or (role == "controls" and isinstance(value, list | tuple) and not value):
             continue
-        if (names := _names_in(whole, value, role)) is not None:
-            tables[role] = _named_columns(whole, names, role, _is_name(whole, value))
+        named = with_index_levels(whole, _possible_names(value, whole.rows))
+        if (names := _names_in(named, value, role)) is not None:
+            tables[role] = _named_columns(named, names, role, _is_name(named, value))
         elif role in ("env", "cluster"):
             tables[role] = environment_table(value, role)
         else:
@@ -39,6 +43,24 @@ def gather(X: Any, **arguments: Any) -> Tables:
     tables = {"X": predictors} | tables
     require_aligned(tables)
     return tables
+
+
+def with_index_levels(table: Table, names: Iterable[Hashable]) -> Table:
+    """With a column for each level of a pandas index that has one of these names, and no column."""
+    index = table.pandas_index
+    wanted = {name for name in names if name is not None} - set(table.names)
+    levels = [
+        read_table(index.get_level_values(k).to_series(), "X").columns[0]._replace(name=name)
+        for k, name in enumerate([] if index is None else index.names)
+        if name in wanted
+    ]
+    return table._replace(columns=[*table.columns, *levels]) if levels else table
+
+
+def _possible_names(value: Any, rows: int) -> list[Hashable]:
+    listed = not isinstance(value, str | Table) and isinstance(value, Collection)
+    items = value if listed and getattr(value, "ndim", 1) == 1 and len(value) != rows else [value]
+    return [item for item in items if isinstance(item, str)]
 
 
 def _is_name(table: Table, value: Any) -> bool:

@@ -1,5 +1,6 @@
 """What weighted or dependent rows are worth, in independent rows of equal weight."""
 
+from dataclasses import replace
 from typing import NamedTuple
 
 import numpy as np
@@ -46,7 +47,19 @@ def independent_moments(data: Problem, moments: Moments | None = None) -> Moment
     # which their mean effect is the right divisor (Rao and Scott 1981).
     levels, slopes = design_effects(data)
     effect = max(levels.max(initial=1), slopes.sum() / max(len(slopes), 1))
-    return counted_as(moments, effective_rows(data, moments, np.array([effect]))[0])
+    return recounted(data, moments, effective_rows(data, moments, np.array([effect]))[0])
+
+
+def recounted(data: Problem, moments: Moments, rows: Ints) -> Moments:
+    """The data's own moments, as if from so many independent rows.
+
+    Controls take more of the noise where their levels have fewer rows. That is evened out, or it
+    would pass for a change of spread.
+    """
+    if data.absorbed is not None:
+        kept = moments.rows / data.sizes * data.rows / moments.rows.sum()
+        moments = replace(moments, weights=moments.totals * kept)
+    return counted_as(moments, rows)
 
 
 def effective_rows(data: Problem, moments: Moments, effects: Floats) -> Ints:

@@ -112,6 +112,8 @@ def _read_survival(response: Table, predictors: Table) -> tuple[Outcome, list[np
             f"censored), but y has {count(len(response.names), 'column')}."
         )
     time, event = response.columns
+    if time.entries.dtype == bool:  # as scikit-survival has them; no time is True or False
+        time, event = event, time
     target = time.name if response.named else "y"
     _require_apart(response.names if response.named else [target], predictors)
     times, events = _read_times(time), _read_events(event)

@@ -1,7 +1,7 @@
 """The checked copy of the user's data that every method works on."""
 
-from collections.abc import Hashable, Iterable, Iterator, Sequence
-from dataclasses import dataclass, replace
+from collections.abc import Callable, Hashable, Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Any
 
@@ -39,6 +39,8 @@ class Problem:
     absorbed: Floats | None = None  # after that, each row's leverage in the fit on them
     blocks_of_time: bool = False  # the environments only cut one series into stretches
     persistence: float = np.inf  # then, the most that dependence multiplies any set's variance by
+    index: Any = None  # the labels of the input's rows, if pandas gave it any
+    bases: Mapping[Hashable, Callable[[Floats], Floats]] = field(default_factory=dict)  # of splines
     notes: tuple[str, ...] = ()  # what a summary must say of how the rows were treated
 
     def __post_init__(self) -> None:

@@ -1,13 +1,14 @@
 """From the arguments of a call to a Problem."""
 
+from collections.abc import Container, Hashable
 from dataclasses import replace
 from typing import Any
 
 import numpy as np
 
 from invcausal._data.arguments import Tables, gather
-from invcausal._data.arrays import Floats, Ints
-from invcausal._data.controls import read_controls
+from invcausal._data.arrays import Bools, Floats, Ints
+from invcausal._data.controls import holds_codes, informative_rows, read_controls
 from invcausal._data.declared import in_clusters, in_time_or_input_order
 from invcausal._data.environments import read_environments
 from invcausal._data.labels import Labels, encode
@@ -73,25 +74,24 @@ def read_arguments(
         raise TypeError("cluster must be each row's cluster, a column's name, or False; got True.")
     independent = cluster is False or cluster is np.False_
     tables = gather(X, **arguments, cluster=None if independent else cluster)
+    index = next((t.pandas_index for t in tables.values() if t.pandas_index is not None), None)
     with naming_missing(tables):
         weights = read_weights(tables["weights"]) if "weights" in tables else None
-    kept = None if weights is None or weights.all() else weights > 0
-    if weights is not None and kept is not None:
-        tables = {role: table.take(kept) for role, table in tables.items()}
-        weights = weights[kept]
-    with naming_missing(tables):
-        outcome = read_outcome(tables["y"], tables["X"], family) if "y" in tables else None
-        environments = _environments(tables)
-        clusters = read_clusters(tables["cluster"]) if "cluster" in tables else None
-        times = read_times(tables["time"]) if "time" in tables else None
-        order = order_rows(environments, clusters, times)
-        data = _assemble(tables, environments, order, *(outcome or (Outcome(None, ()), [])))
-        data = _with_controls(data, tables)
-    if outcome and data.y.min() == data.y.max():
-        where = "" if kept is None else " (one value or class) in the rows of positive weight"
+    rows, where = np.arange(tables["X"].rows), ""
+    if weights is not None and not weights.all():
+        tables, rows = _take(tables, weights > 0), rows[weights > 0]
+        where = " (one value or class) in the rows of positive weight"
+    data, clusters, times = _read_rows(tables, family)
+    if data.controls is not None:
+        kept = informative_rows(data.controls.codes)[np.argsort(data.source_rows)]
+        # With no row left, absorbing the controls says what is wrong.
+        if kept.any() and not kept.all():
+            tables, rows = _take(tables, kept), rows[kept]
+            data, clusters, times = _without_lone_rows(data, tables, family)
+    if "y" in tables and data.y.min() == data.y.max():
         raise ValueError(f"y ({data.target!r}) is constant{where}, so there is nothing to explain.")
     if weights is not None:
-        data = _with_weights(data, weights[order])
+        data = _with_weights(data, weights[rows[data.source_rows]])
     if times is not None and "env" not in tables:
         data = cut_into_blocks(data, times)
     if clusters is not None:
@@ -100,9 +100,44 @@ def read_arguments(
         data = in_time_or_input_order(data, times.codes, tables)
     elif not independent:
         data = with_detected_dependence(data, tables)
-    if kept is not None:
-        data = replace(data, source_rows=np.flatnonzero(kept)[data.source_rows])
-    return data, tables
+    return replace(data, source_rows=rows[data.source_rows], index=index), tables
+
+
+def _take(tables: Tables, kept: Bools) -> Tables:
+    return {role: table.take(kept) for role, table in tables.items()}
+
+
+def _read_rows(
+    tables: Tables, family: str | None, as_labels: Container[Hashable] | None = None
+) -> tuple[Problem, Labels | None, Labels | None]:
+    """The problem with its controls, and each input row's cluster and time."""
+    with naming_missing(tables):
+        outcome = read_outcome(tables["y"], tables["X"], family) if "y" in tables else None
+        environments = _environments(tables)
+        clusters = read_clusters(tables["cluster"]) if "cluster" in tables else None
+        times = read_times(tables["time"]) if "time" in tables else None
+        order = order_rows(environments, clusters, times)
+        data = _assemble(tables, environments, order, *(outcome or (Outcome(None, ()), [])))
+        return _with_controls(data, tables, clusters, as_labels), clusters, times
+
+
+def _without_lone_rows(
+    whole: Problem, tables: Tables, family: str | None
+) -> tuple[Problem, Labels | None, Labels | None]:
+    """Read the rows again, now that those alone in a level of a control have left the tables."""
+    assert whole.controls is not None
+    factors = whole.controls.names[len(whole.controls.numeric) :]
+    note = (
+        f"Left out as the only one in its level of {listing(factors, quote=False)}, whose effect "
+        f"fits it exactly: {count(whole.rows - tables['X'].rows, 'row')}."
+    )
+    try:
+        data, clusters, times = _read_rows(tables, family, factors)
+    except ValueError as error:
+        raise ValueError(f"{note} Without those, {error}") from None
+    if lost := [label for label in whole.environments if label not in set(data.environments)]:
+        warn(f"{note} That leaves no row of the environments {listing(lost)}.")
+    return replace(data, notes=(*whole.notes, note)), clusters, times
 
 
 def _environments(tables: Tables) -> Labels:
@@ -124,19 +159,32 @@ def _with_weights(data: Problem, weights: Floats) -> Problem:
     return replace(data, weights=shares / shares.mean(), notes=(*data.notes, note))
 
 
-def _with_controls(data: Problem, tables: Tables) -> Problem:
-    """A control that is also the environment or the cluster is categorical, whatever it holds."""
+def _with_controls(
+    data: Problem, tables: Tables, clusters: Labels | None, as_labels: Container[Hashable] | None
+) -> Problem:
+    """Unless `as_labels` settles it, a control of numbers is categorical if they are codes, or if
+    it is also the environment or the cluster."""
     if "controls" not in tables or not (table := tables["controls"]).columns:
         return data
-    labels = [c for role in ("env", "cluster") if role in tables for c in tables[role].columns]
-    as_labels = [
-        control.name
-        for control in table.columns
-        if any(np.array_equal(control.values, column.values) for column in labels)
-    ]
-    controls = read_controls(table, as_labels).take(data.source_rows)
     what = listing(table.names, quote=False) if table.named else count(len(table.names), "column")
-    return replace(data, controls=controls, notes=(*data.notes, f"Every set controls for {what}."))
+    note, codes = f"Every set controls for {what}.", []
+    if as_labels is None:
+        labels = [c for role in ("env", "cluster") if role in tables for c in tables[role].columns]
+        same = [
+            control.name
+            for control in table.columns
+            if any(np.array_equal(control.values, column.values) for column in labels)
+        ]
+        given = read_controls(table, same).take(data.source_rows)
+        groups = None if clusters is None else clusters.codes[data.source_rows]
+        numeric = zip(given.names, given.numeric, strict=False)
+        codes = [name for name, own in numeric if holds_codes(own, data.values, data.codes, groups)]
+        as_labels = [*same, *codes]
+    if codes:
+        which = listing(codes, quote=False) if table.named else "the whole numbers"
+        note += f" Each value of {which} has an effect of its own, as a line does not fit."
+    controls = read_controls(table, as_labels).take(data.source_rows)
+    return replace(data, controls=controls, notes=(*data.notes, note))
 
 
 def _assemble(

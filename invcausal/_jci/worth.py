@@ -10,8 +10,13 @@ from typing import NamedTuple
 import numpy as np
 
 from invcausal._data.arrays import Ints
-from invcausal._data.design_effect import design_effects, effective_rows, independent_moments
-from invcausal._data.moments import Moments, compute_moments, counted_as
+from invcausal._data.design_effect import (
+    design_effects,
+    effective_rows,
+    independent_moments,
+    recounted,
+)
+from invcausal._data.moments import Moments, compute_moments
 from invcausal._data.problem import Problem
 
 _GRADES_TO_DOUBLE = 4
@@ -46,4 +51,4 @@ def measure_worth(data: Problem) -> tuple[Moments, Worth | None]:
     grades = grades.reshape(effects.shape)
     rows = effective_rows(data, moments, 2 ** (steps / _GRADES_TO_DOUBLE))
     middle = np.sort(grades[0])[len(data.names) // 2]
-    return counted_as(moments, rows[middle]), Worth(grades, rows)
+    return recounted(data, moments, rows[middle]), Worth(grades, rows)

@@ -1,6 +1,5 @@
 """Regressing the outcome on some variables, with the controls, weights and dependence."""
 
-from collections.abc import Hashable
 from typing import Any
 
 import numpy as np
@@ -11,44 +10,66 @@ from invcausal._data.problem import Problem
 from invcausal._models.factors import absorbed_factor, fit_controls
 from invcausal._models.glm.invariance import ScoreModel
 from invcausal._models.protocol import Model
+from invcausal._models.refit.freedom import sandwich_freedom
 from invcausal._models.refit.native import FITS, Regression
+from invcausal._models.refit.prediction import (
+    AbsorbedEffects,
+    HazardPrediction,
+    Prediction,
+    design_labels,
+)
 from invcausal._models.refit.slopes import Slopes
 
 
 def refit(model: Model, variables: list[int]) -> Any:
-    """By statsmodels where it has the model, with the rows in the input's order."""
-    data, family = model.given.select(variables), model.family
-    if family.additive and absorbed_factor(data, family.stratifies) is not None:
-        data = without_controls(data)
+    """By statsmodels where it has the model, with the input's rows in their order and labels."""
+    given, family = model.given.select(variables), model.family
+    partialled = family.additive and absorbed_factor(given, family.stratifies) is not None
+    data = without_controls(given) if partialled else given
     controls = fit_controls(data, absorbed_factor(data, family.stratifies))
-    labels = _column_labels(data)
+    labels = [label for j in range(len(data.names)) for label in design_labels(data, j)]
     order = np.argsort(data.source_rows)
     columns = np.vstack([np.ones(data.rows), data.values[:-1], controls.columns]).T
     regression = Regression(
         outcome=data.outcome,
         y=family.as_given(data)[order],
-        design=pd.DataFrame(columns[order], columns=["Intercept", *labels, *controls.labels]),
+        design=pd.DataFrame(columns[order], _index(data), ["Intercept", *labels, *controls.labels]),
         weights=None if data.weights is None else data.weights[order],
         dependence=data.dependence and data.dependence.take(order),
         groups=None if controls.groups is None else controls.groups[order],
         absorbed=0 if data.absorbed is None else round(data.absorbed.sum()),
         robust=not model.sees_spread,
     )
-    if (results := FITS[family.name](regression)) is not None:
-        return results
-    if not labels:
-        raise ValueError(
-            f"This {family.name} model has only slopes to show, and there is no variable to refit "
-            "on. Name some, as in refit(result.likely_parents)."
-        )
-    if classes := data.outcome.classes:
-        labels = [f"{label}: {own} against {classes[0]}" for own in classes[1:] for label in labels]
-    return Slopes(ScoreModel(data, family), labels)
+    if (results := FITS[family.name](regression)) is None:
+        if not labels:
+            raise ValueError(
+                f"This {family.name} model has only slopes to show, and there is no variable to "
+                "refit on. Name some, as in refit(result.likely_parents)."
+            )
+        return Slopes(ScoreModel(data, family), labels, model.given.names)
+
+    # The wrapper only labels the figures of the results within it.
+    inner, fitted_labels = getattr(results, "_results", results), results.model.exog_names
+    if (dependence := regression.dependence) is not None:
+        inner.cov_params_default = inner.cov_params_default / (1 - dependence.absorbed)
+        slopes = range(1, len(labels) + 1) or [0]
+        design = regression.design.to_numpy()
+        inner.df_resid_inference = sandwich_freedom(design, regression.weights, dependence, slopes)
+        inner.use_t = True
+
+    absorbed = None
+    if partialled:
+        results.fittedvalues = given.y[order] - results.resid  # with the effects of the controls
+        absorbed = AbsorbedEffects(given, np.asarray(results.params), results.fittedvalues)
+    names = regression.design.columns[int("Intercept" not in fitted_labels) :]
+    kind = HazardPrediction if family.stratifies else Prediction
+    results.predict = kind(results.predict, names, given, model.given.names, absorbed)
+    if family.name in ("gaussian", "binomial", "poisson") and not partialled:
+        results.get_prediction = kind(results.get_prediction, names, given, model.given.names)
+    return results
 
 
-def _column_labels(data: Problem) -> list[Hashable]:
-    labels: list[Hashable] = []
-    for name, levels, width in zip(data.names, data.levels, data.widths, strict=True):
-        parts = levels[1:] or (range(1, width + 1) if width > 1 else ())
-        labels += [f"{name}[{part}]" for part in parts] or [name]
-    return labels
+def _index(data: Problem) -> pd.Index:
+    """The labels of the rows that are used: those of a pandas input, or else their positions."""
+    rows = np.sort(data.source_rows)
+    return pd.Index(rows) if data.index is None else data.index[rows]

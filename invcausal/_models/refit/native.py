@@ -38,7 +38,7 @@ class Regression(NamedTuple):
     robust: bool  # the noise may have any variance
 
     def series(self, values: Any) -> pd.Series:
-        return pd.Series(values, name=str(self.outcome.name))
+        return pd.Series(values, self.design.index, name=str(self.outcome.name))
 
     def labels(self) -> pd.Series:
         """`y` as its classes, in order."""
@@ -63,7 +63,9 @@ def _least_squares(regression: Regression) -> Any:
     if regression.absorbed:
         model.df_resid -= regression.absorbed
     robust = regression.robust or weights is not None
-    return model.fit(**covariance_options(regression.dependence, "HC1" if robust else "nonrobust"))
+    return model.fit(
+        **covariance_options(regression.dependence, "HC1" if robust else "nonrobust"), use_t=True
+    )
 
 
 def _generalised(regression: Regression, y: Floats, law: Any, otherwise: str) -> Any:
