@@ -4,7 +4,7 @@ import numpy as np
 import pandas as pd
 import pytest
 
-from invcausal import icp, invariance_test, jci
+from invcausal import hidden_icp, icp, invariance_test, jci
 from invcausal._data.design_effect import independent_moments
 from invcausal._data.reading import read_problem, read_system
 from tests.test_calibration import assert_at_most
@@ -97,6 +97,8 @@ def test_the_first_line_says_if_the_order_decides():
     table = trial(0).sort_values(["env", "age"])
     result = icp({"x": x}, table.y.to_numpy(), table.env.to_numpy())
     assert result.summary().startswith("Row order is ambiguous. Model rejected")
+    hidden = hidden_icp(x, table.y.to_numpy(), table.env.to_numpy())
+    assert hidden.summary().startswith("Row order is ambiguous.")
     test = invariance_test(table[[]], table.y, table.env)
     assert test.notes[0].startswith("Row order is ambiguous.")
 

@@ -1,7 +1,7 @@
 """Causal effects under hidden confounding."""
 
 from collections.abc import Hashable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from itertools import pairwise
 from typing import TYPE_CHECKING, Any
 
@@ -17,6 +17,7 @@ from invcausal._data.problem import offsets
 from invcausal._data.reading import read_problem
 from invcausal._data.validators import read_alpha
 from invcausal._icp.dantzig import Estimate, causal_dantzig
+from invcausal._icp.diagnosis.row_order import AMBIGUOUS, explain_ambiguity
 from invcausal._report.numbers import format_interval, format_number
 from invcausal._report.report import Report, Reported, format_pvalue
 
@@ -52,6 +53,7 @@ class HiddenICPResult(Reported):
     _levels: tuple[tuple[Hashable, ...], ...]
     _estimate: Estimate
     _notes: tuple[str, ...] = ()
+    _doubt: str = ""  # how the order of the rows decided the answer, if it did
 
     @property
     def coef(self) -> Floats:
@@ -194,6 +196,8 @@ class HiddenICPResult(Reported):
 
     def _report(self) -> Report:
         lead, errors = [self._headline() + "."], self._by_variable(self._estimate.errors.tolist())
+        if self._doubt:
+            lead = [f"{AMBIGUOUS} {lead[0]}", self._doubt]
         unknown = [n for n, own in zip(self.variables, errors, strict=True) if min(own) == np.inf]
         if unknown and not self.model_rejected:
             lead.append(
@@ -287,9 +291,8 @@ def hidden_icp(
     array([2.])
     """
     alpha = read_alpha(alpha)
-    data = without_controls(
-        read_problem(X, y, env, controls=controls, cluster=cluster, time=time, weights=weights)
-    )
+    given = read_problem(X, y, env, controls=controls, cluster=cluster, time=time, weights=weights)
+    data = without_controls(given)
     if data.absorbed is not None and not intercept:
         raise ValueError("controls come with a constant, so intercept must be True.")
     columns = len(data.owners)
@@ -301,4 +304,10 @@ def hidden_icp(
     moments = compute_moments(data)
     check_columns(data, moments)
     estimate = causal_dantzig(data, moments, intercept)
-    return HiddenICPResult(data.names, data.target, alpha, data.levels, estimate, data.notes)
+    result = HiddenICPResult(data.names, data.target, alpha, data.levels, estimate, data.notes)
+    if (other := given.other_reading()) is None:
+        return result
+    rival = replace(result, _estimate=causal_dantzig(without_controls(other), moments, intercept))
+    if (outcome := rival._headline()) == result._headline():
+        return result
+    return replace(result, _doubt=explain_ambiguity(given, f'the answer is then "{outcome}"'))
