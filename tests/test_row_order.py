@@ -39,6 +39,19 @@ def test_one_sorted_environment_changes_nothing(key):
     assert default == plain < 0.01
 
 
+def test_one_environment_sorted_by_a_missing_column_and_then_the_target():
+    table = trial(0, arms=4).assign(old=lambda own: own.age > 0)
+    parts = [own.sort_values(["old", "y"]) if e == 0 else own for e, own in table.groupby("env")]
+    default, plain = pvalues(pd.concat(parts))
+    assert default == plain < 0.01
+
+
+def test_a_score_in_a_few_long_runs_keeps_its_effect_beside_measurements():
+    table = trial(0).assign(y=lambda own: np.digitize(own.y, [0, 2]), x=np.sin(np.arange(600)))
+    default, plain = pvalues(table.sort_values(["env", "site", "y"]), ["x"])
+    assert default == plain < 0.01
+
+
 def test_one_dependent_environment_leaves_the_others_their_rows():
     def table(seed, shift):
         rng, env = np.random.default_rng(seed), np.repeat(range(4), 300)

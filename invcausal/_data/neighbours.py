@@ -103,21 +103,35 @@ class Order(NamedTuple):
 
     pieces: Ints  # by row: a number that changes with the environment, and with a sorted category
     sorted: Bools  # by environment: its rows are in the order of some column
-    split: Bools  # by environment: it holds counts, but of more columns than are here
-    telling: Bools  # (series, environments): neither expanded from counts, nor sorted by the series
+    # The next two are (series, environments).
+    telling: Bools  # the order is neither that of counts, nor that of this series itself
+    guessed: Bools  # it is so only if the table was also sorted by columns that are not here
 
 
 def _read_order(data: Problem, tables: Tables) -> Order:
     roles = [role for role in ("X", "y", "controls", "weights") if role in tables]
     ranks = np.array([_ranks(column) for role in roles for column in tables[role].columns])
-    ranks = ranks[:, data.source_rows]
+    ranks, codes = ranks[:, data.source_rows], data.codes
     keys, pieces = _find_keys(data, ranks)
-    if "y" in tables:
-        own = keys[len(tables["X"].columns) :][: len(tables["y"].columns)].max(0, keepdims=True)
-    else:
-        own = keys[data.owners]
-    counted, split = _find_counts(ranks, data.codes)
-    return Order(pieces, keys.max(axis=0), split, ~own & ~counted)
+    counted, split = _find_counts(ranks, codes, most_runs=data.rows)
+    owners = [len(tables["X"].columns)] if "y" in tables else list(range(len(data.names)))
+    inner = np.array([_is_inner_key(data, own) for own in ranks[owners]])
+    certain = keys[owners] | (counted & ~split)
+    guessed = (inner | counted) & ~certain
+    series = slice(None) if "y" in tables else data.owners
+    return Order(pieces, keys.max(axis=0), ~(certain | guessed)[series], guessed[series])
+
+
+def _is_inner_key(data: Problem, ranks: Floats) -> Bools:
+    """By environment, whether this column is in order but for a few fresh starts."""
+    steps = np.diff(ranks, prepend=0) * (np.diff(data.codes, prepend=-1) == 0)
+    fewer, more = np.sort(np.add.reduceat([steps > 0, steps < 0], data.edges[:-1], 1, int), axis=0)
+    rare = (2 * fewer < FEW_PARTS) & (_STRETCH * fewer < data.sizes)
+    inner = rare & (more > FEW_PARTS * np.maximum(fewer, 1))
+    # A category shows it by its runs. So would people's traits, if the environments were mixed.
+    if _is_stacked(data):
+        inner |= _find_counts(ranks[None], data.codes, most_runs=FEW_PARTS)[0]
+    return inner
 
 
 def _ranks(column: Column) -> Floats:
@@ -154,8 +168,8 @@ def _find_keys(data: Problem, ranks: Floats) -> tuple[Bools, Ints]:
         tied = tied & ~breaks
 
 
-def _find_counts(ranks: Floats, environments: Ints) -> tuple[Bools, Bools]:
-    """By environment, whether it was expanded from counts, and whether those are `split`."""
+def _find_counts(ranks: Floats, environments: Ints, most_runs: int) -> tuple[Bools, Bools]:
+    """By environment, whether it was expanded from counts, and whether any has several runs."""
     table, sizes = np.vstack([ranks, environments]), np.bincount(environments)
     firsts = np.flatnonzero(np.append(True, (table[:, 1:] != table[:, :-1]).any(axis=0)))
     lengths, none = np.diff(firsts, append=len(environments)), np.zeros(len(sizes), bool)
@@ -175,7 +189,7 @@ def _find_counts(ranks: Floats, environments: Ints) -> tuple[Bools, Bools]:
     kinds = np.unique(table[:, firsts], axis=1, return_inverse=True)[1].ravel()
     runs, rows = np.bincount(kinds)[kinds], np.bincount(kinds, lengths)[kinds]
     # A row is a count if its runs are longer than they are many. A series keeps coming back to it.
-    counts = (rows > runs**2) & ((runs < FEW_PARTS) | (rows > 2 * runs**2))
+    counts = (rows > runs**2) & ((runs < FEW_PARTS) | (rows > 2 * runs**2)) & (runs < most_runs)
     recurs = ~counts & (runs >= FEW_PARTS) & (rows > 3 * runs)
     counted = (2 * total(lengths * counts) > sizes) & (total(recurs) == 0)
     return counted, counted & (total(runs > 1) > 0)
@@ -184,7 +198,7 @@ def _find_counts(ranks: Floats, environments: Ints) -> tuple[Bools, Bools]:
 def _judge(data: Problem, noise: Floats, order: Order) -> tuple[Bools, bool]:
     """Which series are dependent; and, for the case that none is, whether that is in doubt."""
     codes, stacked = data.codes, _is_stacked(data)
-    doubtful = _alike(data, noise * (order.split & ~order.sorted)[codes], _PLAIN).any()
+    doubtful = _alike(data, noise * (order.guessed & ~order.sorted)[:, codes], _PLAIN).any()
     noise = noise * order.telling[:, codes]
     noise[1] *= ~order.sorted[codes]  # only the residuals are free of the keys' effects
     if stacked or order.sorted.any():
@@ -288,6 +302,7 @@ def _allow_for(data: Problem, noise: Floats, dependent: Bools, order: Order) -> 
         lags = choose_lags(series, _likeness(contrasts, data.source_rows // (lags + 1)))
         dependence, where = Dependence(data.source_rows, data.rows, lags), ""
     else:
+        lags = min(lags, int(data.sizes[data.codes[affected]].min()) // 4)
         starts = ~affected | ((np.arange(data.rows) - data.edges[data.codes]) % (lags + 1) == 0)
         dependence = Dependence(np.cumsum(starts) - 1, int(starts.sum()), 0)
         labels = [data.environments[e] for e in np.unique(data.codes[affected])]
