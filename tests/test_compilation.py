@@ -106,3 +106,28 @@ def test_a_damaged_cache_file_is_replaced(tmp_path, suffix, kept):
     for hits in (0, 1):
         printed = run(script, NUMBA_CACHE_DIR=str(tmp_path)).split()
         assert list(map(float, printed)) == pytest.approx([-2, hits])
+
+
+def test_other_numba_code_is_left_alone():
+    script = """
+import numba
+from numba.core import event
+from invcausal import icp
+assert not event._registered["numba:compile"]
+space = {}
+exec("def f(x): return x", space)  # a function of no module
+print(numba.njit(space["f"])(7))
+"""
+    assert run(script).split() == ["7"]
+
+
+@pytest.mark.slow
+def test_an_entry_with_the_code_of_another_signature_is_a_miss(tmp_path):
+    script = (
+        "from invcausal._linalg.tails import log_tail;"
+        "print(log_tail(4, 2, 9), log_tail(4.5, 2.0, 9.0))"
+    )
+    right = run(script, NUMBA_CACHE_DIR=str(tmp_path))
+    whole, fractional = sorted(tmp_path.rglob("*.nbc"))
+    fractional.write_bytes(whole.read_bytes())
+    assert run(script, NUMBA_CACHE_DIR=str(tmp_path)) == right

@@ -17,8 +17,8 @@ from typing import Any, TypeVar, cast
 
 import numpy as np
 from numba import config, njit
-from numba.core import event
-from numba.core.caching import FunctionCache
+from numba.core.caching import FunctionCache, NullCache
+from numba.core.sigutils import normalize_signature
 from numba.extending import overload
 
 Function = TypeVar("Function", bound=Callable[..., Any])
@@ -49,25 +49,36 @@ _CHECKSUM = zlib.crc32(b"".join(text for text in _SOURCES if any(m in text for m
 
 
 class _Cache(FunctionCache):
-    """numba's cache of one function, for which a damaged file counts as a miss."""
+    """numba's cache of one kernel. A damaged file counts as a miss, and a miss is announced."""
+
+    def __init__(self, function: Any) -> None:
+        super().__init__(function)
+        # Before 0.68 the stamp is the source's time, which installing resets.
+        self._cache_file._source_stamp = _CHECKSUM
 
     def load_overload(self, sig: Any, target_context: Any) -> Any:
+        # Unpickling a damaged file can raise anything.
         try:
-            return super().load_overload(sig, target_context)
-        except Exception:  # unpickling a damaged file can raise anything
-            self.flush()  # or saving would stumble on the same index
-            return None
+            found = super().load_overload(sig, target_context)
+            # The index is written before the data, so an entry may hold another signature's code.
+            if found is not None and found.signature.args == normalize_signature(sig)[0]:
+                return found
+        except Exception:
+            with suppress(OSError):
+                self.flush()  # or saving would stumble on the same index
+        _announce()
+        return None
+
+    def save_overload(self, sig: Any, data: Any) -> None:
+        with suppress(OSError):  # a full disk only costs the next process a compilation
+            super().save_overload(sig, data)
 
 
-class _Announcer(event.Listener):
-    """Explains the wait, when numba compiles one of this package's kernels."""
+class _NoCache(NullCache):
+    """For when no folder is writable."""
 
-    def on_start(self, started: event.Event) -> None:
-        if started.data["dispatcher"].py_func.__module__.startswith("invcausal."):
-            _announce()
-
-    def on_end(self, ended: event.Event) -> None:
-        pass
+    def load_overload(self, sig: Any, target_context: Any) -> None:
+        _announce()
 
 
 @cache  # once in a process
@@ -75,9 +86,6 @@ def _announce() -> None:
     logging.getLogger("invcausal").warning(
         "invcausal is compiling code for this machine. That can take a minute, and is done once."
     )
-
-
-event.register("numba:compile", _Announcer())
 
 
 def _jit(function: Any, **options: Any) -> Any:
@@ -93,8 +101,10 @@ def kernel(function: Function) -> Function:
         return _jit(function)
     function.__qualname__ += f"_{_CHECKSUM:08x}"
     compiled = _jit(function)
-    with suppress(RuntimeError):  # numba's word that no folder is writable
+    try:
         compiled._cache = _Cache(function)
+    except RuntimeError:  # numba's word that no folder is writable
+        compiled._cache = _NoCache()
     return compiled
 
 
