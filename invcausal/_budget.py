@@ -7,6 +7,7 @@ import time
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack, contextmanager
+from contextvars import copy_context
 from dataclasses import dataclass
 from functools import cache, cached_property
 from typing import Any, Literal, TypeVar
@@ -147,19 +148,31 @@ def default_jobs(alone: int) -> int:
     return 1 if backend.nesting_level else alone
 
 
+def _joblib_is_configured() -> bool:
+    """Whether this thread is inside a `joblib.parallel_config`."""
+    if "joblib" not in sys.modules:
+        return False
+    from joblib.parallel import default_parallel_config, parallel_config
+
+    with parallel_config() as settings:
+        return settings != default_parallel_config
+
+
 def side_by_side(
     first: Callable[[], Outcome], second: Callable[[], Other], options: Options
 ) -> tuple[Outcome, Other]:
     """Two results, the second from another thread unless the caller manages the threads.
 
-    joblib is no use here: it polls every ten milliseconds, and these may take no longer.
+    joblib is no use here: it polls every ten milliseconds, and these may take no longer. Its
+    settings belong to one thread, and a backend serves one call at a time, so under
+    `joblib.parallel_config` the two run in turn.
     """
     nested = threading.current_thread() is not threading.main_thread()
-    if nested or options.jobs() == 1:
+    if nested or options.jobs() == 1 or _joblib_is_configured():
         return first(), second()
     # After each product, BLAS's own threads would spin on the core that the second one needs.
     with _libraries().limit(limits=1, user_api="blas"), ThreadPoolExecutor(1) as pool:
-        later = pool.submit(second)
+        later = pool.submit(copy_context().run, second)  # with the caller's numpy.errstate
         return first(), later.result()
 
 

@@ -4,11 +4,13 @@ import pickle
 import signal
 import subprocess
 import sys
+from threading import get_ident
 
 import joblib
 import numpy as np
 import pytest
 from distributed import Client, LocalCluster
+from joblib.parallel import get_active_backend
 
 from invcausal import _budget as budget
 from invcausal import icp, jci, simulate
@@ -188,6 +190,22 @@ def test_the_default_workers_follow_joblib_and_are_one_inside_a_worker():
     for backend in ("threading", "loky"):
         tasks = (joblib.delayed(budget.default_jobs)(-1) for _ in range(2))
         assert joblib.Parallel(2, backend)(tasks) == [1, 1]
+
+
+@pytest.mark.parametrize(
+    "settings", [{"n_jobs": 3}, {"backend": "loky", "n_jobs": 2}, {"verbose": 7}, {}]
+)
+def test_work_side_by_side_sees_the_callers_settings(settings):
+    def seen():
+        parallel = joblib.Parallel(prefer="threads")
+        return type(get_active_backend()[0]), budget.default_jobs(-1), parallel.verbose, np.geterr()
+
+    with joblib.parallel_config(**settings), np.errstate(under="raise"):
+        assert budget.side_by_side(seen, seen, Options(0.05, n_jobs=2)) == (seen(), seen())
+
+
+def test_without_settings_the_second_result_comes_from_another_thread():
+    assert len(set(budget.side_by_side(get_ident, get_ident, Options(0.05)))) == 2
 
 
 def test_the_bootstrap_follows_parallel_config(capsys):
