@@ -3,6 +3,7 @@
 import pickle
 import subprocess
 import sys
+from concurrent.futures import ThreadPoolExecutor
 from itertools import combinations
 
 import numpy as np
@@ -123,6 +124,31 @@ def test_a_seed_repeats_and_leaves_the_callers_stream(capsys):
     assert first.tolist() == again.tolist() != other.tolist()
     assert torch.equal(state, torch.get_rng_state())
     assert capsys.readouterr().err.count("Network 2 of 2: 0 steps") == 1
+
+
+@pytest.mark.parametrize("own_module", [False, True])
+def test_fits_in_threads_repeat_and_seed_no_device(own_module, monkeypatch):
+    X, y, env = tinted(1, (0.1, 0.1), rows=200)
+    module = nn.Sequential(nn.Linear(30, 8), nn.Dropout(), nn.Linear(8, 1)) if own_module else None
+    monkeypatch.setattr(torch.cuda, "manual_seed_all", lambda _: pytest.fail("CUDA was reseeded"))
+
+    def predictions(seed):
+        options = SMALL | {"steps": 25, "batch_size": 32, "random_state": seed}
+        return IRMNetRegressor(module, **options).fit(X, y, env).predict(X).tolist()
+
+    state, alone = torch.get_rng_state(), list(map(predictions, range(3)))
+    with ThreadPoolExecutor(3) as pool:
+        assert list(pool.map(predictions, range(3))) == alone
+    assert torch.equal(state, torch.get_rng_state())
+
+
+def test_one_model_predicts_in_several_threads():
+    X, y, env = tinted(1)
+    model, parts = IRMNetClassifier(**SMALL).fit(X, y, env), np.split(X[:1000], 100)
+    assert model.penalty_ > 0
+    with ThreadPoolExecutor(4) as pool:
+        together = np.concatenate(list(pool.map(model.decision_function, parts)))
+    assert together == pytest.approx(model.decision_function(X[:1000]), abs=1e-4)
 
 
 @pytest.mark.parametrize(

@@ -2,6 +2,7 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Iterator, Sequence
+from contextlib import nullcontext
 from copy import deepcopy
 from typing import Any, Self
 
@@ -29,7 +30,7 @@ from invcausal._linalg.basis import Linear
 from invcausal.estimators.base import ROUTED, LogOddsMixin, TableEstimator, one_or_each
 from invcausal.torch._inputs import as_tensor, rows_of
 from invcausal.torch._last_layer import LastLayer, deal_folds, fit_last_layer
-from invcausal.torch._networks import perceptron, read
+from invcausal.torch._networks import perceptron, read, seeded_globally
 from invcausal.torch._penalty import RowLoss, logistic_loss, squared_loss
 from invcausal.torch._training import Rows, Schedule, descend, train_until_best
 
@@ -101,11 +102,8 @@ class _IRMNet(TableEstimator, ABC):
             torch.from_numpy(data.codes),
             torch.from_numpy(weights).to(torch.get_default_dtype()),
         )
-        seed = int(check_random_state(self.random_state).randint(2**31))
-        # The caller's own stream of random numbers is left as it was.
-        devices = [] if device.type == "cpu" else [device]
-        with torch.random.fork_rng(devices, device_type=device.type), torch.enable_grad():
-            torch.manual_seed(seed)
+        seeded = nullcontext() if self.module is None else seeded_globally(schedule.rng, device)
+        with seeded, torch.enable_grad():
             self._train(data, rows, schedule, device)
         self._ready = True
         return self
@@ -113,16 +111,16 @@ class _IRMNet(TableEstimator, ABC):
     def _train(self, data: Problem, rows: Rows, schedule: Schedule, device: torch.device) -> None:
         self._last_layer: LastLayer | None = None
         if not is_auto(self.penalty):
-            self.networks_ = [network := self._new_network(rows, device)]
+            self.networks_ = [network := self._new_network(rows, schedule.rng, device)]
             self._run(descend(network, self._loss, rows, schedule, device), "IRM", schedule.steps)
             self.penalty_ = schedule.penalty
             return
-        folds = deal_folds(data, read_count("folds", self.folds, 2))
+        folds = deal_folds(data, read_count("folds", self.folds, 2), schedule.rng)
         self.networks_, features = [], []
         for k, fold in enumerate(folds):
             held_out = rows.take(torch.from_numpy(fold))
             others = rows.take(torch.from_numpy(np.setdiff1d(np.arange(data.rows), fold)))
-            self.networks_.append(network := self._new_network(rows, device))
+            self.networks_.append(network := self._new_network(rows, schedule.rng, device))
             steps = train_until_best(network, self._loss, others, held_out, schedule, device)
             self._run(steps, f"Network {k + 1} of {len(folds)}")
             features.append(read(network, held_out.inputs).features)
@@ -144,6 +142,7 @@ class _IRMNet(TableEstimator, ABC):
         rate = read_number("learning_rate", self.learning_rate)
         require("learning_rate", rate, rate > 0, "positive")
         return Schedule(
+            np.random.default_rng(check_random_state(self.random_state).randint(2**31)),
             read_count("steps", self.steps),
             None if self.batch_size is None else read_count("batch_size", self.batch_size, 2),
             rate,
@@ -152,12 +151,12 @@ class _IRMNet(TableEstimator, ABC):
             read_count("warmup", self.warmup, 0),
         )
 
-    def _new_network(self, rows: Rows, device: torch.device) -> nn.Module:
+    def _new_network(self, rows: Rows, rng: np.random.Generator, device: torch.device) -> nn.Module:
         if self.module is None:
             require("hidden", self.hidden, np.ndim(self.hidden) == 1, "a list of widths")
             hidden = tuple(read_count("hidden", width) for width in self.hidden)
             dropout = read_number("dropout", self.dropout, 0, 0.99)
-            return perceptron(rows.inputs.shape[1], hidden, self._outputs, dropout).to(device)
+            return perceptron(rows.inputs.shape[1], hidden, self._outputs, dropout, rng).to(device)
         network = deepcopy(self.module).to(device)
         outputs, features = read(network, rows.inputs[:2])
         if outputs.shape[1] != self._outputs:
@@ -269,7 +268,7 @@ class IRMNetClassifier(LogOddsMixin, _IRMNet):
     progress : bool or "auto"
         Whether to show a bar. "auto" shows one on a terminal.
     random_state : int, optional
-        With a seed, a fit on the same machine repeats exactly.
+        With a seed, a fit on the same machine repeats exactly, also beside others in threads.
 
     Attributes
     ----------

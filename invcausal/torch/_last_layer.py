@@ -4,7 +4,6 @@ from collections.abc import Iterable, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
-import torch
 
 from invcausal._data.arrays import Ints
 from invcausal._data.problem import Problem
@@ -22,11 +21,11 @@ class LastLayer(NamedTuple):
     penalties: list[float]  # for each target; 0 where the environments agree
 
 
-def deal_folds(data: Problem, count: int) -> list[Ints]:
+def deal_folds(data: Problem, count: int, rng: np.random.Generator) -> list[Ints]:
     """Random folds, each with its share of every environment and of every range of y."""
     if data.rows < 2 * count:
         raise ValueError(f"folds={count} needs {2 * count} samples, but there are {data.rows}.")
-    order = np.lexsort([torch.randperm(data.rows).numpy(), data.y, data.codes])
+    order = np.lexsort([rng.permutation(data.rows), data.y, data.codes])
     return [np.sort(order[k::count]) for k in range(count)]
 
 

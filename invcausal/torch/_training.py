@@ -5,6 +5,7 @@ from collections.abc import Iterator
 from copy import deepcopy
 from typing import NamedTuple
 
+import numpy as np
 import torch
 from torch import Tensor, nn
 from torch.optim.swa_utils import AveragedModel, get_ema_multi_avg_fn
@@ -32,6 +33,7 @@ class Rows(NamedTuple):
 class Schedule(NamedTuple):
     """The options of the optimiser."""
 
+    rng: np.random.Generator  # deals the batches
     steps: int
     batch_size: int | None
     learning_rate: float
@@ -46,7 +48,7 @@ def descend(
     """Train the network in place, and yield the batch's mean loss after each step."""
     parameters = [own for own in network.parameters() if own.requires_grad]
     optimiser = torch.optim.Adam(parameters, schedule.learning_rate)
-    batches = _batches(data, schedule.batch_size, device)
+    batches = _batches(data, schedule, device)
     for step, batch in zip(range(schedule.steps), batches, strict=False):
         outputs = outputs_of(network.train(), batch.inputs)
         risk = (batch.weights * loss(outputs, batch.targets).flatten()).mean()
@@ -70,15 +72,15 @@ def descend(
         yield risk.item()
 
 
-def _batches(data: Rows, size: int | None, device: torch.device) -> Iterator[Rows]:
+def _batches(data: Rows, schedule: Schedule, device: torch.device) -> Iterator[Rows]:
     """Batches without end, in a new order for each pass through the rows."""
-    rows = len(data.targets)
+    rows, size = len(data.targets), schedule.batch_size
     if size is None or size >= rows:
         whole = data.take(slice(None), device)
         while True:
             yield whole
     while True:
-        for chosen in torch.randperm(rows).tensor_split(rows // size):
+        for chosen in torch.from_numpy(schedule.rng.permutation(rows)).tensor_split(rows // size):
             yield data.take(chosen, device)
 
 
