@@ -229,3 +229,13 @@ def test_bad_intervention(kind, arguments, message):
 def test_random_interventions_need_a_covariate():
     with pytest.raises(ValueError, match="no observed covariate"):
         LinearSEM(nx.DiGraph([("h", "y")]), hidden=["h"]).random_interventions(2)
+
+
+def test_a_found_graph_is_simulated_with_its_coefficients():
+    found = nx.DiGraph([("a", "y", {"coefficient": -17.0, "probability": 0.99})])
+    assert LinearSEM(found).coefficients == {"a": -17}
+    found.edges["a", "y"]["weight"] = 2
+    assert LinearSEM(found).coefficients == {"a": 2}
+    found.add_edge("b", "y", tier="certified", low=3.0, high=4.0)
+    with pytest.raises(ValueError, match="'b' -> 'y' was found in data, but has no coefficient"):
+        LinearSEM(found)

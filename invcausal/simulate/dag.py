@@ -1,11 +1,15 @@
 """A user's graph, checked and copied into the form in which the truth is reported."""
 
-from collections.abc import Hashable, Iterable
+from collections.abc import Hashable, Iterable, Mapping
+from typing import Any
 
 import networkx as nx
 
 from invcausal._data.validators import read_number
 from invcausal._report.graphs import hidden_nodes
+
+# What the methods write on an edge that they have found.
+_EVIDENCE = {"probability", "pvalue", "qvalue", "score", "stability", "tier", "arrowhead"}
 
 
 def check_digraph(name: str, graph: object) -> None:
@@ -28,9 +32,8 @@ def read_dag(graph: nx.DiGraph, target: Hashable, hidden: Iterable[Hashable]) ->
     dag = nx.DiGraph(target=target)
     for node, variance in graph.nodes(data="variance", default=1):
         dag.add_node(node, variance=read_number(f"The variance of {node!r}", variance, 0))
-    for cause, effect, weight in graph.edges(data="weight", default=1):
-        name = f"The weight of {cause!r} -> {effect!r}"
-        dag.add_edge(cause, effect, weight=read_number(name, weight))
+    for cause, effect, attributes in graph.edges(data=True):
+        dag.add_edge(cause, effect, weight=_weight(f"{cause!r} -> {effect!r}", attributes))
     for node in (*hidden, *hidden_nodes(graph)):
         if node not in dag:
             raise ValueError(f"hidden names {node!r}, which is not a node of the graph.")
@@ -42,3 +45,16 @@ def read_dag(graph: nx.DiGraph, target: Hashable, hidden: Iterable[Hashable]) ->
         cycle = [repr(cause) for cause, _ in nx.find_cycle(dag)]
         raise ValueError(f"The graph has a cycle: {' -> '.join([*cycle, cycle[0]])}.")
     return nx.freeze(dag)
+
+
+def _weight(edge: str, attributes: Mapping[str, Any]) -> float:
+    """The weight given, or else the one estimated. Only an edge drawn by hand defaults to 1."""
+    for key in ("weight", "coefficient"):
+        if key in attributes:
+            return read_number(f"The {key} of {edge}", attributes[key])
+    if _EVIDENCE & attributes.keys():
+        raise ValueError(
+            f"The edge {edge} was found in data, but has no coefficient to simulate. Set its "
+            "attribute 'weight', or pass networkx.DiGraph(list(graph.edges)) for weights of 1."
+        )
+    return 1.0

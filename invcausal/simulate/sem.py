@@ -100,9 +100,10 @@ class LinearSEM:
     Parameters
     ----------
     graph : networkx.DiGraph
-        An acyclic graph, which is copied. The edge attribute ``weight`` is :math:`w_{ij}` and the
-        node attribute ``variance`` is :math:`\sigma_j^2`; both default to 1. The order of the
-        nodes is the order of the columns.
+        An acyclic graph, which is copied. The edge attribute ``weight`` is :math:`w_{ij}`, or else
+        ``coefficient``, which `discover` sets. The node attribute ``variance`` is
+        :math:`\sigma_j^2`. Both default to 1, but an edge that a method found without a
+        coefficient is an error. The order of the nodes is the order of the columns.
     target : hashable
         The node that becomes ``y``.
     noise : {"gaussian", "uniform", "laplace", "t5", "t3", "lognormal"} or callable
