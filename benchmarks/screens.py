@@ -8,6 +8,7 @@ from scipy import sparse, stats
 
 from benchmarks.common import Jobs, Row, Settings, in_parallel, job, peak_megabytes, timed
 from invcausal import lcd
+from tests.pools import Pool
 
 CONTROL = -1
 
@@ -145,9 +146,45 @@ def knock_outs(settings: Settings) -> Jobs:
         yield job({"design": design.name}, measure, design)
 
 
+def pooled_counts(settings: Settings) -> Jobs:
+    """True edges of 24 / precision, as the mean of 20 screens of counts. `lcd` is told the batch
+    but not the depth. The rival is a rank test of each guide's counts per total against the cells
+    with no guide, at a false discovery rate of 0.05."""
+
+    def once(seed: Any, pool: Pool) -> list[tuple[int, int]]:
+        counts, has, batch, true = pool(seed)
+        targets = {k: k for k in range(pool.guides)}
+        shares = counts / counts.sum(axis=1, keepdims=True).clip(1)
+        tests = [stats.mannwhitneyu(shares[own], shares[~has.any(axis=1)]).pvalue for own in has.T]
+        rates = stats.false_discovery_control(np.nan_to_num(tests, nan=1), axis=None)
+        rival = {divmod(k, pool.genes) for k in np.flatnonzero(rates <= 0.05).tolist()}
+        found = (
+            set(lcd(counts, has, targets=targets, controls=batch).edges),
+            rival - targets.items(),
+        )
+        return [(len(own & true), len(own - true)) for own in found]
+
+    def measure(pool: Pool) -> Row:
+        means = in_parallel(once, settings.seeds(20), pool).mean(axis=0)
+        return dict(zip(["lcd", "rival"], map(_cell, means), strict=True))
+
+    pools = [
+        Pool(),
+        Pool(fold=1.4),
+        Pool(depth=3),
+        Pool(batches=3),
+        Pool(depth=3, dropout=True),
+        Pool(share=0.2),
+        Pool(depth=3, batches=3, share=0.2),
+    ]
+    for pool in settings.size(pools, pools[:1]):
+        yield job({"design": pool.name}, measure, pool)
+
+
 _LARGE = """
 import numpy as np
 from invcausal import lcd
+from tests.pools import Pool
 rng, experiments, genes, rows = np.random.default_rng(0), {experiments}, {genes}, {rows}
 env = np.repeat(np.arange(experiments), rows)
 X = np.empty((len(env), genes), np.float32 if rows == 1 else np.uint8)

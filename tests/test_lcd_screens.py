@@ -11,7 +11,7 @@ from hypothesis import strategies as st
 from scipy import sparse, stats
 from scipy.signal import lfilter
 
-from invcausal import lcd
+from invcausal import DataWarning, lcd
 from invcausal._jci.screen.selection import adjusted, echoes
 from invcausal._jci.screen.sides import measure_sides
 from tests.test_calibration import assert_at_most
@@ -118,6 +118,40 @@ def test_an_edge_has_its_score_qvalue_and_context():
     nx.write_graphml(graph, io.BytesIO())
 
 
+@pytest.mark.parametrize("rows", [1, 10])
+def test_a_qvalue_is_the_least_alpha_that_keeps_its_edge(rows):
+    rng, env = np.random.default_rng(9), np.repeat(range(60), rows)
+    X = rng.normal(hubs(rng, env, 60)[0], 0.2 * rows**0.5)
+
+    def qvalues(alpha):
+        graph = lcd(X, env, targets=own_targets(60), alpha=alpha)
+        return {(a, b): qvalue for a, b, qvalue in graph.edges(data="qvalue")}
+
+    loose = qvalues(0.4)
+    for alpha in [0.001, 0.05, *sorted(loose.values())[-30::10]]:
+        assert qvalues(alpha) == pytest.approx({e: q for e, q in loose.items() if q <= alpha})
+    assert len(qvalues(0.001)) < len(qvalues(0.05)) < len(loose)
+
+
+@pytest.mark.parametrize("rows", [1, 10])
+def test_gaps_are_skipped(rows):
+    rng = np.random.default_rng(10)
+    X, env, true = pairs(rng, rows, 60)
+    table = pd.DataFrame(X).mask(rng.random(X.shape) < 0.1).assign(empty=np.nan, flag=None)
+    table.loc[::2, "flag"] = True
+    with pytest.warns(DataWarning, match="missing values, in the columns 0, "):
+        edges = set(lcd(table, env, targets=own_targets(60)).edges)
+    assert len(edges & true) >= 24
+    assert len(edges - true) <= 3
+
+
+def test_two_experiments_cannot_show_which_of_them_acted():
+    rng, env = np.random.default_rng(11), np.repeat([0, 1], 200)
+    X = rng.normal(np.where(env[:, None], [0, 3, 0], [3, 0, 3]))
+    with pytest.warns(DataWarning, match="Nothing can be said of 0, 1"):
+        assert not lcd(X, env, targets=own_targets(2)).edges
+
+
 def test_a_change_of_spread_counts_as_a_move():
     rng, env = np.random.default_rng(3), np.repeat(["rest", "shake"], 300)
     a = rng.normal(0, np.where(env == "shake", 3, 1))
@@ -177,8 +211,8 @@ def test_bad_data_are_named():
         lcd(pd.DataFrame(X).assign(kind=np.resize(list("abc"), 40)), env, targets={0: 0})
     with pytest.raises(ValueError, match="its own environment"):
         lcd(X, X[:, 0])
-    X[3, 30] = np.nan
-    with pytest.raises(ValueError, match="1 missing value in column 30"):
+    X[3, 30] = np.inf
+    with pytest.raises(ValueError, match="1 infinite value in column 30"):
         lcd(X, env)
 
 

@@ -78,9 +78,11 @@ def lcd(
     Parameters
     ----------
     X : data frame, array, list or scipy.sparse matrix, of shape (rows, variables)
-        The variables. They may be skewed, or mostly zero counts.
-    env : series, array, list, data frame or name of a column
-        As for `jci`.
+        The variables. They may be skewed. Give counts raw: a screen compares their rates, and
+        allows for each row's depth.
+    env : series, array, list, data frame, scipy.sparse matrix or name of a column
+        As for `jci`. For several guides in a cell, a table with a column of 0 and 1 for each guide.
+        Its columns are then the experiments, and rows with no guide are controls.
     targets : mapping, optional
         For each experiment that you know about, the column or list of columns that it acts on, and
         on no other. An empty list marks controls.
@@ -92,7 +94,8 @@ def lcd(
     test : "linear", "nonlinear", callable or networkx.DiGraph
         As for `jci`. A screen has its own tests, and takes only the default.
     controls, cluster, time, weights
-        As for `icp`. These `controls` are columns to adjust for, such as batch or depth.
+        As for `icp`. These `controls` are columns to adjust for, such as batch. In a screen,
+        rows are compared only within the levels of the categorical ones.
 
     Returns
     -------
@@ -125,22 +128,25 @@ def lcd(
     level, rate = (_LEVEL, _FALSE_SHARE) if alpha is None else (read_alpha(alpha),) * 2
     require_env(env)
     matrix, independent = X if issparse(X) else None, cluster is False or cluster is np.False_
+    guides = env if issparse(env) else None
     about_rows = {"controls": controls, "time": time, "weights": weights}
     tables = gather(
         X if matrix is None else sparse_stand_in(matrix),
-        env=env,
+        env=env if guides is None else sparse_stand_in(guides),
         cluster=None if independent or cluster is True else cluster,
         **about_rows,
     )
     default_test = isinstance(test, str) and test == "linear"
-    if targets or matrix is not None or (default_test and _is_screen(tables)):
-        if not default_test or is_design(tables["env"]) or cluster is True:
+    if targets or issparse(X) or issparse(env) or (default_test and _is_screen(tables)):
+        if not default_test or cluster is True:
             raise ValueError(
-                "With targets or a sparse matrix, lcd needs env to be one label for each row, "
-                "cluster to be labels or False, and test to be left as it is."
+                "With targets or a sparse matrix, lcd needs cluster to be labels or False, and "
+                "test to be left as it is."
             )
-        screen = read_screen(tables, matrix, baseline, targets, independent)
-        contexts = indicator_names(prefix_of(tables["env"]), screen.rows.environments)
+        screen = read_screen(tables, matrix, baseline, targets, independent, guides)
+        contexts: Sequence[Hashable] = screen.experiments
+        if guides is None and not is_design(tables["env"]):
+            contexts = indicator_names(prefix_of(tables["env"]), screen.experiments)
         return _graph(tables["X"].names, contexts, screen_edges(screen, rate, level))
     system = read_with_contexts(X, env, baseline, cluster=cluster, **about_rows)
     edges = _from_contexts(choose_independence(system, True, test), math.log(level))
@@ -151,7 +157,7 @@ def _is_screen(tables: Tables) -> bool:
     """Whether the data are too wide, or their experiments too many, for a regression
     in each. Fractions that each label a row or two are a measurement, not experiments."""
     if is_design(tables["env"]):
-        return False
+        return len(tables["env"].names) > MOST_CONTEXTS or len(tables["X"].names) > MOST_VARIABLES
     labels = read_labels(tables["env"], "env")
     small = np.median(np.bincount(labels.codes)) < FEW_ROWS
     if small and any(isinstance(own, float) and own % 1 for own in labels.levels):

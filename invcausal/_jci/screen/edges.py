@@ -42,6 +42,8 @@ def screen_edges(screen: Screen, rate: float, alpha: float) -> Iterator[Edge]:
 
 def _moves(screen: Screen) -> Moves:
     rows = screen.rows
+    if screen.carried.nnz > rows.rows:
+        return compare_experiments(screen)
     units = np.maximum.reduceat(screen.units(), rows.edges[:-1])
     sizes = np.diff(units, prepend=-1)
     runs = np.where(screen.controls, sizes, 1).sum()

@@ -9,10 +9,21 @@ import numpy as np
 from scipy import sparse
 from scipy.sparse.linalg import svds
 
+from invcausal._data.absorption import Absorber
 from invcausal._data.arrays import Bools, Floats, Ints
+from invcausal._data.controls import Controls
+from invcausal._jci.screen.counts import (
+    FEWEST_FOR_DEPTH,
+    Counts,
+    common_shifts,
+    read_counts,
+    without_depth,
+)
+from invcausal._jci.screen.design import factors_and_covariates
 from invcausal._jci.screen.reading import Moves, Screen
 from invcausal._jci.screen.selection import echoes
 from invcausal._jci.screen.sides import measure_sides
+from invcausal._jci.screen.stratified import ratio
 from invcausal._jci.screen.tails import CONTROL, ECHO, QUIET, TARGET, tail_log_ps
 
 _QUARTILE = 0.6745  # of the normal law
@@ -46,8 +57,13 @@ def symmetrised(values: Floats) -> Floats:
 def find_outliers(screen: Screen) -> Moves:
     """Each experiment is one run, the mean of its units. Each unit of a control is one too."""
     rows, units = screen.rows, screen.units()
-    values = symmetrised(np.vstack([block for _, block in screen.blocks()]))
-    values = screen.less_controls(values)
+    values = np.vstack([block for _, block in screen.blocks()])
+    present = ~np.isnan(values)
+    if (counts := read_counts(screen)) is not None:
+        values = _as_rates(values, counts)
+    values = symmetrised(_filled(values, present))
+    if (adjusted := without_depth(rows.controls, counts)) is not None:
+        values = _less_controls(values, present, adjusted, rows.weights)
     owners = np.zeros(units.max() + 1, np.int64)
     owners[units] = rows.codes
     # The runs of the experiments come first, in their order.
@@ -55,15 +71,19 @@ def find_outliers(screen: Screen) -> Moves:
     runs = np.where(spare, len(rows.sizes) - 1 + np.cumsum(spare), owners)[units]
     weights = np.ones(rows.rows) if rows.weights is None else rows.weights
     means = sparse.csr_array((weights / np.bincount(runs, weights)[runs], (runs, range(rows.rows))))
-    table = values @ means.T
+    shares = present @ means.T
+    observed = shares > 0
+    table = np.where(observed, ratio((values * present) @ means.T, shares), values @ means.T)
     table -= np.median(table, axis=1, keepdims=True)
-    table *= np.sqrt(np.bincount(runs, 1 / np.bincount(units)[units]).round())
+    sizes = np.bincount(runs, 1 / np.bincount(units)[units]).round()
+    table *= np.sqrt(np.maximum(sizes * shares, 1))
 
     plain, tied = _scores(table)
     scores = plain.copy()
     if not tied.all():
         scores[~tied] = _standardised(_without_factors(plain[~tied]))
         scores /= _noisiness(scores[~tied])
+    scores, plain = scores * observed, plain * observed
     controls = np.append(screen.controls, np.ones(spare.sum(), bool))
     log_ps = _log_ps(scores, tied, controls, *screen.single_targets())
     experiments = slice(len(rows.sizes))
@@ -72,6 +92,45 @@ def find_outliers(screen: Screen) -> Moves:
         return plain.T[experiments], (plain * (np.abs(plain) < _FAR)).astype(np.float32)
 
     return Moves(log_ps.T[experiments], scores.T[experiments], linear)
+
+
+def _filled(values: Floats, present: Bools) -> Floats:
+    """With one of the variable's other values in each gap, so that it keeps its law."""
+    if present.all():
+        return values
+    values = np.where(present, values, np.nan)
+    draws = np.random.default_rng(0).random(values.shape) * present.sum(axis=1, keepdims=True)
+    others = np.take_along_axis(np.sort(values, axis=1), draws.astype(np.int64), axis=1)
+    return np.where(present, values, np.nan_to_num(others))
+
+
+def _as_rates(values: Floats, counts: Counts) -> Floats:
+    """Counts over each row's depth, which is the factor on which most variables agree."""
+    if not len(counts.panel):
+        return values
+    rates = ratio(values, counts.depths)
+    own = rates[counts.panel]
+    own = own[(own > 0).sum(axis=1) > 9 * (own == 0).sum(axis=1)]  # zeros have no logarithm
+    if len(own) < FEWEST_FOR_DEPTH:
+        return rates
+    own = np.log(np.where(own > 0, own, np.nan))
+    own -= np.nanmedian(own, axis=1, keepdims=True)
+    errors = np.nanmedian(np.abs(own), axis=1) / _QUARTILE
+    return rates / np.exp(common_shifts(np.nan_to_num(own.T), ratio(~np.isnan(own.T), errors**2)))
+
+
+def _less_controls(
+    values: Floats, present: Bools, controls: Controls, weights: Floats | None
+) -> Floats:
+    """What the controls leave. They are fitted to the bulk, so that an effect stays in its row."""
+    factors, covariates = factors_and_covariates(controls, values.shape[1], knots=0)
+    absorber = Absorber(controls._replace(numeric=covariates, codes=factors), weights)
+    left = absorber.residuals(values)
+    for _ in range(3):
+        limits = _BULK / _QUARTILE * np.median(np.abs(left), axis=1, keepdims=True)
+        excess = np.where(((np.abs(left) > limits) & (limits > 0)) | ~present, left, 0)
+        left = absorber.residuals(values - excess) + excess
+    return _filled(left, present)
 
 
 def _log_ps(scores: Floats, tied: Bools, controls: Bools, runs: Ints, targets: Ints) -> Floats:

@@ -7,6 +7,7 @@ from scipy.special import log_ndtr
 from invcausal._data.arrays import Bools, Floats, Ints
 
 _CLIP, _CORRELATED = 3.0, 2.5  # both in standard deviations
+_FIRST_RATE = 0.05  # of the selection that sets the weights
 
 
 def normal_log_p(scores: Floats) -> Floats:
@@ -30,9 +31,10 @@ def qvalues(log_ps: Floats, causes: Ints, echoed: Bools, alpha: float) -> Floats
 
     `log_ps` is indexed by (cause, effect), with a row for each of `causes`. A cause with many
     effects is likely to have one more, and so is an effect of its effects, or one that is
-    `echoed`. Those get more of the errors to spend. An edge's own test has no say in its weight.
+    `echoed`. Those get more of the errors to spend. An edge's own test has no say in its weight,
+    and nor has `alpha`.
     """
-    first = adjusted(log_ps, alpha) <= alpha
+    first = adjusted(log_ps, _FIRST_RATE) <= _FIRST_RATE
     edges = sparse.csr_array(first.astype(np.float32))
     siblings = first.sum(axis=1, keepdims=True) - first
     indirect = (edges[:, causes] @ edges).toarray() > 0

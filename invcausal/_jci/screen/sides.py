@@ -23,8 +23,11 @@ class Sides(NamedTuple):
 
 
 def measure_sides(values: Floats) -> Sides:
-    """Of each row. Ties with the middle are left out, so that mostly zero counts have a unit."""
-    ordered, size = np.sort(values, axis=1), values.shape[1]
+    """Of each row. Ties with the middle are left out, so that mostly zero counts have a unit.
+
+    So are gaps, which sort last.
+    """
+    ordered, size = np.sort(values, axis=1), (~np.isnan(values)).sum(axis=1, keepdims=True).clip(1)
 
     def median(start: np.ndarray, stop: np.ndarray) -> Floats:
         places = np.hstack([start + stop - 1, start + stop]).clip(0, 2 * size - 1) // 2

@@ -1,0 +1,230 @@
+"""Each experiment against the reference rows of its own strata, by Mantel and Haenszel's test.
+
+A count has the mean `depth * rate[stratum] * exp(covariates @ slopes)`, and any other value
+`rate[stratum] + covariates @ slopes`. The reference for a variable is the rows that are in no
+experiment that moved it. It alone sets the rates and slopes, so that one experiment's effect is
+not taken for that of a batch, or of another guide in the same cells.
+
+Tables here have a column for each variable.
+"""
+
+from collections.abc import Callable
+from typing import NamedTuple
+
+import numpy as np
+
+from invcausal._data.arrays import Bools, Floats
+from invcausal._jci.screen.design import Design
+
+_ALIKE = 3.0  # in standard errors: a nearer experiment joins the reference
+_MANY = 15  # so many experiments show how much they differ by chance
+_ROUNDS, _NEWTON_STEPS = 20, 8
+_RIDGE = 0.1  # keeps a slope finite where the reference says nothing of it
+
+
+class Sums(NamedTuple):
+    """Weighted sums over each group's rows."""
+
+    totals: Floats  # of the values
+    exposures: Floats  # of the depths, which are 1 unless the values are counts
+    counts: bool
+
+    def take(self, variables: Bools) -> "Sums":
+        return Sums(self.totals[:, variables], self.exposures[:, variables], self.counts)
+
+    def adjusted(self, design: Design, slopes: Floats) -> "Sums":
+        """With the covariates' effects taken out, so that only the strata's rates are left."""
+        if not slopes.size:
+            return self
+        effects = design.covariates @ slopes
+        if self.counts:
+            return self._replace(exposures=self.exposures * np.exp(effects.clip(-30, 30)))
+        return self._replace(totals=self.totals - self.exposures * effects)
+
+
+class Noise(NamedTuple):
+    """How the totals vary where nothing happened."""
+
+    # By group. For counts a total's variance is `plain * rate + clumped * rate**2`, as in the
+    # negative binomial law. For other values it is `plain`.
+    plain: Floats
+    clumped: Floats | None
+    inflation: Floats  # by experiment: for noisy strata, and for dependence between rows
+    skews: Floats  # of the sum over all rows
+    freedom: Floats
+
+    def take(self, variables: Bools) -> "Noise":
+        plain, clumped, *rest = (None if own is None else own[..., variables] for own in self)
+        return Noise(plain, clumped, *rest)  # type: ignore[arg-type]
+
+
+class Fit(NamedTuple):
+    """The law of the reference."""
+
+    slopes: Floats  # (covariates, variables)
+    information: Floats  # about the slopes, as (variables, covariates, covariates)
+    means: Floats  # by group, for a unit of depth
+
+
+class Contrasts(NamedTuple):
+    """Each experiment against the reference, as (experiments, variables)."""
+
+    scores: Floats  # standard normal where nothing happened
+    ratios: Floats  # the same before the corrections for skew and few rows, so linear in the data
+    shifts: Floats  # for counts, the logarithm of the rates' ratio, if that is near 1
+
+
+def ratio(above: Floats, below: Floats) -> Floats:
+    """The quotient, or 0 where there is nothing to divide by."""
+    shape = np.broadcast_shapes(np.shape(above), np.shape(below))
+    return np.divide(above, below, out=np.zeros(shape), where=below > 1e-200)
+
+
+def fit_reference(design: Design, sums: Sums, reference: Bools) -> Fit:
+    """Poisson regression or least squares, by Newton's method with the strata profiled out."""
+    strata, covariates = design.strata, design.covariates
+    sums = Sums(sums.totals * reference, sums.exposures * reference, sums.counts)
+    size, variables = covariates.shape[1], reference.shape[1]
+    slopes, information = np.zeros((size, variables)), np.empty((variables, size, size))
+    for steps_left in reversed(range(_NEWTON_STEPS)):
+        totals, exposures, _ = sums.adjusted(design, slopes)
+        rates = ratio(strata.sums @ totals, strata.sums @ exposures)[strata.codes]
+        if not size:
+            return Fit(slopes, information, rates)
+        fitted = exposures * rates
+        weights = fitted if sums.counts else exposures
+        between = np.array([strata.sums.multiply(own) @ weights for own in covariates.T])
+        between *= np.sqrt(ratio(np.ones(1), strata.sums @ weights))
+        information[:] = _RIDGE * np.eye(size) - between.transpose(2, 0, 1) @ between.T
+        for k, own in enumerate(covariates.T):
+            information[:, k] += weights.T @ (covariates * own[:, None])
+        gradient = (totals - fitted).T @ covariates - _RIDGE * slopes.T
+        step = np.linalg.solve(information, gradient[..., None])[..., 0]
+        if not steps_left or np.vecdot(step, gradient).max() < 1e-4:
+            break
+        # A long step in the logarithm of a rate overshoots.
+        slopes += step.T / (np.maximum(np.linalg.norm(step, axis=1), 1) if sums.counts else 1)
+    effects = covariates @ slopes
+    means = rates * np.exp(effects.clip(-30, 30)) if sums.counts else rates + effects
+    return Fit(slopes, information, means)
+
+
+def contrast(design: Design, sums: Sums, noise: Noise, moved: Bools) -> Contrasts:
+    """Test each experiment on those of its rows that are in no other one that `moved`."""
+    crowd = design.carried @ moved.astype(float)
+    reference, apart = crowd == 0, moved[design.experiments.codes]
+    fit = fit_reference(design, sums, reference)
+
+    def sides(values: Floats) -> tuple[Floats, Floats]:
+        """For each arm, the sum over its own rows, and over the rest of its stratum's reference."""
+        usual = values * reference
+        own = design.arms @ (values * (crowd == 1) if design.overlapping else values)
+        inside = design.arms @ usual if design.overlapping else own * ~apart
+        return np.where(apart, own, inside), (design.strata.sums @ usual)[
+            design.arm_strata
+        ] - inside
+
+    totals, exposures, _ = sums.adjusted(design, fit.slopes)
+    (own, rest), (own_size, rest_size) = sides(totals), sides(exposures)
+    size = own_size + rest_size
+    share = ratio(own_size, size)
+    compared = (share > 0) & (share < 1 - 1e-9)
+    rate = ratio(own + rest, size)
+    # Given the sum of both sides, a Poisson count is binomial with this variance.
+    information = (own + rest if sums.counts else size) * share * (1 - share) * compared
+
+    def variance_from(values: Floats) -> Floats:
+        own, rest = sides(values)
+        return ((1 - share) ** 2 * own + share**2 * rest) * compared
+
+    if noise.clumped is None:
+        variances = variance_from(noise.plain)
+    else:
+        factors = ratio(exposures, sums.exposures)
+        variances = rate * variance_from(noise.plain * factors)
+        variances += rate**2 * variance_from(noise.clumped * factors**2)
+
+    add = design.experiments.sums
+    excess, weight = add @ ((own - share * (own + rest)) * compared), add @ information
+    variance = add @ variances * noise.inflation
+    if fit.slopes.size:
+        # The slopes' errors add to an outsider's variance, and a fit absorbs some of a member's.
+        gaps, mass = [], exposures
+        if sums.counts:
+            # Outside the reference, rows of which the fit expects little may hold many counts.
+            mass = fit.means * sums.exposures + totals * ~reference
+        own_mass, rest_mass = sides(mass)
+        for covariate in design.covariates.T:
+            here, there = sides(mass * covariate[:, None])
+            gaps.append(add @ (information * (ratio(here, own_mass) - ratio(there, rest_mass))))
+        imbalance = np.array(gaps).transpose(2, 0, 1)
+        leverage = (imbalance * np.linalg.solve(fit.information, imbalance)).sum(axis=1).T
+        variance *= np.where(moved, 1, -1) * ratio(leverage, weight) + 1
+        if sums.counts:
+            # Those errors multiply a rate, so far from the reference they count in its logarithm.
+            seen, foreseen = (
+                add @ (n * compared) for n in (own, own_size * ratio(rest, rest_size))
+            )
+            logs = np.log((seen + 0.5) / (foreseen.clip(0) + 0.5))
+            variance = np.maximum(
+                variance, moved * leverage * ratio(excess**2, (weight * logs) ** 2)
+            )
+    ratios = ratio(excess, np.sqrt(variance.clip(0)))
+    whole = (sums.totals if sums.counts else sums.exposures).sum(axis=0)
+    skews = ratio(add @ (information * (1 - 2 * share)) * np.sqrt(whole), weight**1.5)
+    scores = _unskewed(_from_student(ratios, noise.freedom), noise.skews * skews)
+    return Contrasts(scores, ratios, ratio(excess, weight))
+
+
+def settle(
+    compare: Callable[[Bools, Bools], Contrasts], start: Bools, fixed: Bools
+) -> tuple[Contrasts, Bools]:
+    """Alternate between the tests and their reference. Also returns which experiments moved.
+
+    `compare` takes some variables and what moved them. The `fixed` entries stay as they `start`.
+    One large effect in the reference makes all its members look moved, so the furthest leave first.
+    """
+    active = np.ones(start.shape[1], bool)
+    moved, found = start.copy(), compare(active, start)
+    cut, earlier = np.full(len(active), 0.5), found.scores.copy()
+    for turn in range(_ROUNDS):
+        distances = np.abs(found.scores) / np.maximum(spreads(found.scores), 1)
+        furthest = (distances * ~(moved | fixed)).max(axis=0)
+        now = np.where(fixed, start, (distances > _ALIKE) & (moved | (distances >= cut * furthest)))
+        if not (active := (now != moved).any(axis=0)).any():
+            break
+        if turn:  # one that returns had left too soon
+            cut = np.where((moved & ~now).any(axis=0), np.minimum((1 + cut) / 2, 0.9), cut)
+        moved, earlier = now, found.scores.copy()
+        for table, part in zip(found, compare(active, moved[:, active]), strict=True):
+            table[:, active] = part
+    # Experiments that cannot be told apart leave and return together for ever. None is believed.
+    weaker = active & (np.abs(earlier) < np.abs(found.scores))
+    return found._replace(scores=np.where(weaker, earlier, found.scores)), moved
+
+
+def spreads(scores: Floats, shared: bool = False) -> Floats:
+    """How much more the bulk of many experiments differ than their rows explain, as wells do.
+
+    A variable's own figure is lowered by its error. If `shared`, that of the usual one is a floor.
+    """
+    if len(scores) < _MANY:
+        return np.ones(scores.shape[1])
+    own = np.median(np.abs(scores), axis=0) / 0.6745
+    return np.maximum(own / (1 + 2.3 / np.sqrt(len(scores))), np.median(own) if shared else 0)
+
+
+def _from_student(ratios: Floats, freedom: Floats) -> Floats:
+    return np.sign(ratios) * np.sqrt((freedom - 0.5) * np.log1p(ratios**2 / freedom))
+
+
+def _unskewed(scores: Floats, skews: Floats) -> Floats:
+    """On the long side, by the saddlepoint tail of a gamma law with this skew (Barndorff-Nielsen's
+    r*). The short side is left, to be safe."""
+    long = (scores * skews > 0) & (np.abs(scores) > 1)
+    distances, size = np.abs(scores[long]), np.maximum(np.abs(skews[long]), 1e-3)
+    excess = distances * size / 2
+    root = np.sqrt(8 * (excess - np.log1p(excess))) / size
+    corrected = scores.copy()
+    corrected[long] *= np.minimum((root + np.log(distances / root) / root) / distances, 1)
+    return corrected
