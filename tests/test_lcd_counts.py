@@ -6,11 +6,11 @@ import pytest
 from scipy import sparse, stats
 from statsmodels.api import GLM, families
 
-from tests.pools import Pool
 from invcausal import DataWarning, lcd
 from invcausal._data.controls import Controls
 from invcausal._jci.screen.design import lay_out
 from invcausal._jci.screen.stratified import Noise, Sums, contrast, fit_reference
+from tests.pools import Pool
 from tests.test_calibration import assert_at_most
 
 TARGETS = {k: k for k in range(12)}
