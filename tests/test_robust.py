@@ -7,6 +7,7 @@ import polars as pl
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
+from scipy import stats
 from scipy.optimize import minimize
 
 from invcausal import DataWarning
@@ -71,8 +72,22 @@ def test_gamma_is_chosen_by_leaving_environments_out(seed):
         fit = naive_anchor(X[~out], y[~out], np.eye(7)[env[~out]], gamma)
         return np.mean((y[out] - X[out] @ fit[:-1] - fit[-1]) ** 2)
 
-    scores = [np.quantile([error(gamma, env == e) for e in range(7)], 0.9) for gamma in GAMMAS]
-    assert AnchorRegressor().fit(X, y, env).gamma_ == GAMMAS[np.argmin(scores)]
+    errors = np.array([[error(gamma, env == e) for e in range(7)] for gamma in GAMMAS])
+    scores = np.quantile(errors, 0.9, axis=1)
+    good = GAMMAS[scores <= scores.min() + stats.sem(errors[scores.argmin()])]
+    assert AnchorRegressor().fit(X, y, env).gamma_ == min(good, key=lambda gamma: abs(gamma - 1))
+
+
+def test_the_automatic_gamma_does_not_chase_the_drift_of_three_environments():
+    """Each year moves y by itself, and every column a little. A large gamma blames the columns."""
+    rng, env, ratios = np.random.default_rng(0), np.repeat(range(8), 500), []
+    for _ in range(30):
+        X = rng.normal(rng.normal(0, 0.3, (8, 4))[env])
+        y = rng.normal(X.sum(axis=1) + rng.normal(0, 0.7, 8)[env])
+        old = env < 3
+        fits = (AnchorRegressor(gamma).fit(X[old], y[old], env[old]) for gamma in ("auto", 1))
+        ratios.append(np.divide(*(np.mean((fit.predict(X) - y)[~old] ** 2) for fit in fits)))
+    assert np.mean(ratios) < 1.1
 
 
 def test_gamma_is_chosen_for_continuous_anchors_and_not_for_two_environments():

@@ -93,7 +93,8 @@ class AnchorRegressor(_GammaRegressor):
     ----------
     gamma : "auto" or float
         0 partials the anchors out, 1 is least squares, and infinity is two-stage least squares.
-        "auto" leaves out each environment in turn, and minimises the 90% quantile of their errors.
+        "auto" leaves out each environment in turn, and takes the gamma nearest 1 for which the 90%
+        quantile of their errors is within a standard error of the least.
 
     Attributes
     ----------

@@ -107,8 +107,15 @@ class Objective(NamedTuple):
             yield squares / moments.totals[e] + bias**2
 
     def choose_gamma(self) -> float:
-        """The gamma that does best on the worst environments left out; of equals, nearest 1."""
-        errors = np.quantile(list(self.left_out_errors(GAMMAS)), _QUANTILE, axis=0)
+        """The gamma nearest 1 of those that do about best on the worst environments left out.
+
+        Environments are few, and a fit to all of them may follow a difference that no fit to fewer
+        could see. So a gain counts only beyond one standard error, as in pruning a tree.
+        """
+        each = np.array(list(self.left_out_errors(GAMMAS)))
+        errors = np.quantile(each, _QUANTILE, axis=0)
         errors[np.isnan(self.solve(GAMMAS).intercept)] = np.nan
-        best = GAMMAS[errors <= np.nanmin(errors) * (1 + 1e-9)]
-        return float(best[np.abs(best - 1).argmin()])
+        best = np.nanargmin(errors)
+        chance = each[:, best].std(ddof=1) / np.sqrt(len(each))
+        good = GAMMAS[errors <= errors[best] * (1 + 1e-9) + chance]
+        return float(good[np.abs(good - 1).argmin()])
