@@ -130,13 +130,17 @@ def test_bad_input_is_named(kind):
         model.fit(X, y, env.iloc[::-1])
     with pytest.raises(ValueError, match="indexes"):
         model.fit(X, y.iloc[::-1], env)
-    model.fit(X := X.assign(kind=list("pq") * 300), y, env)
+    # Every estimator uses this column, which tells y's upper half from its lower.
+    upper = pd.factorize(y)[0] == 0 if is_classifier(model) else y > y.median()
+    flips = np.random.default_rng(0).random(600) < 0.1
+    model.fit(X := X.assign(kind=np.where(upper ^ flips, "p", "q")), y, env)
     with pytest.raises(ValueError, match="'kind' that the fit never saw: 'z'"):
         model.predict(X.assign(kind="z"))
-    with pytest.raises(ValueError, match="600 infinite values in column 'x1'"):
-        model.predict(X.assign(x1=np.inf))
-    with pytest.raises(ValueError, match="labels in column 'x1', where the fit had numbers"):
-        model.predict(X.assign(x1="1,5"))
+    used = getattr(model, "subset_", X.columns)[0]
+    with pytest.raises(ValueError, match=f"600 infinite values in column '{used}'"):
+        model.predict(X.assign(**{used: np.inf}))
+    with pytest.raises(ValueError, match=f"labels in column '{used}', where the fit had numbers"):
+        model.predict(X.assign(**{used: "1,5"}))
 
 
 @pytest.mark.parametrize("kind", CLASSES)
@@ -193,4 +197,5 @@ def test_a_mapping_keeps_its_columns_types_and_index(kind):
     X, y, env = (part.set_axis(range(600, 0, -1)) for part in data)
     columns = dict(X.assign(code=pd.Categorical(np.arange(600) % 3)).items())
     assert list(model.fit(columns, y, env).level_effects_["code"]) == [0, 1, 2]
-    assert model.get_metadata_routing().fit.requests.keys() - {"anchors"} == {name, "sample_weight"}
+    more = {"cluster", "time"} if "Subset" in kind.__name__ else {"anchors"}
+    assert model.get_metadata_routing().fit.requests.keys() - more == {name, "sample_weight"}

@@ -1,16 +1,25 @@
 """The estimators that choose a set of variables."""
 
+import warnings
 from itertools import combinations
 
 import matplotlib.pyplot as plt
 import networkx as nx
 import numpy as np
+import pandas as pd
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
+from scipy.signal import lfilter
+from sklearn.base import clone
+from sklearn.compose import make_column_selector, make_column_transformer
+from sklearn.impute import SimpleImputer
 from sklearn.linear_model import LinearRegression
+from sklearn.pipeline import make_pipeline
+from sklearn.preprocessing import OneHotEncoder
+from sklearn.tree import DecisionTreeClassifier, DecisionTreeRegressor
 
-from invcausal import DataWarning, draw, icp
+from invcausal import DataWarning, draw, icp, invariance_test
 from invcausal.estimators import (
     InvariantSubsetClassifier,
     InvariantSubsetRegressor,
@@ -24,6 +33,7 @@ from invcausal.simulate import (
     random_sem,
     unit_test_data,
 )
+from tests.test_calibration import assert_at_most
 
 
 @settings(max_examples=25)
@@ -41,12 +51,12 @@ def test_the_best_of_icps_accepted_sets(seed, max_size):
         with pytest.warns(DataWarning, match="No invariant set"):
             assert not model.fit(data.X, data.y, data.env).invariant_
         return
-    model.fit(data.X, data.y, data.env)
-    assert (frozenset(model.subset_), model.exact_, model.invariant_) == (
-        min(accepted, key=criterion),
-        True,
-        True,
-    )
+    with warnings.catch_warnings(record=True, action="always") as warned:
+        model.fit(data.X, data.y, data.env)
+    best, chosen = min(accepted, key=criterion), frozenset(model.subset_)
+    assert (model.exact_, model.invariant_, not warned) == (True, chosen == best, chosen == best)
+    # It may add what lowers the error, and is not to blame for a rejection.
+    assert chosen == best or (chosen > best and criterion(chosen) < criterion(best))
     assert tuple(model.graph_.pred["y"]) == model.subset_ == tuple(data.X.columns[model.coef_ != 0])
 
 
@@ -95,6 +105,125 @@ def test_a_deterministic_class_keeps_its_shifted_cause():
     env = np.repeat([0, 1], 500)
     X = np.random.default_rng(0).normal(size=(1000, 2)) + np.outer(env, [1, 0])
     assert InvariantSubsetClassifier().fit(X, X[:, 0] > 0.5, env).subset_ == (0,)
+
+
+def with_labels(estimator):
+    labels = OneHotEncoder(), make_column_selector(dtype_exclude="number")
+    return make_pipeline(make_column_transformer(labels, remainder="passthrough"), estimator)
+
+
+def cause_and_effect(seed, rows=400):
+    """The effect is shifted in the last of three environments."""
+    rng, env = np.random.default_rng(seed), np.repeat(range(3), rows)
+    cause = rng.normal(2 * (env == 1))
+    y = rng.normal(cause)
+    return pd.DataFrame({"cause": cause, "effect": rng.normal(y + 3 * (env == 2))}), y, env
+
+
+@pytest.mark.filterwarnings("ignore:No invariant set")
+@pytest.mark.parametrize("estimator", [None, LinearRegression()])
+def test_a_column_that_only_reveals_a_shift_of_y_is_kept(estimator):
+    """Without the cause, the noise hides that y is higher in the second environment."""
+    rng, env, hidden = np.random.default_rng(0), np.repeat([0, 1], 100), 0
+    for _ in range(10):
+        X = rng.normal(size=(200, 2))
+        y = rng.normal(3 * X[:, 0] + 0.4 * env, 0.5)
+        hidden += invariance_test(X[:, 1:], y, env).pvalue > 0.05
+        assert 0 in InvariantSubsetRegressor(estimator=estimator).fit(X, y, env).subset_
+    assert hidden > 5
+
+
+@pytest.mark.filterwarnings("ignore:No invariant set")
+def test_two_environments_still_expose_a_shifted_effect():
+    subsets = []
+    for X, y, env in map(cause_and_effect, range(20)):
+        subsets.append(
+            InvariantSubsetRegressor().fit(X[env != 1], y[env != 1], env[env != 1]).subset_
+        )
+    assert subsets == [("cause",)] * 20
+
+
+@pytest.mark.parametrize("column", ["y", "cause", "effect"])
+def test_wild_values_decide_nothing(column):
+    X, y, env = cause_and_effect(0)
+    table = X.assign(y=y)
+    table.loc[[5, 700], column] = 999, -9999
+    with pytest.warns(
+        DataWarning, match=r"2 rows with wild values of '\w+', at the positions 5, 700"
+    ):
+        model = InvariantSubsetRegressor().fit(table[list(X)], table.y, env)
+    assert model.subset_ == ("cause",)
+    assert model.predict(X) == pytest.approx(X.cause, abs=0.2)
+
+
+@pytest.mark.parametrize("estimator", [None, with_labels(LinearRegression())])
+def test_predictions_need_only_the_chosen_columns(estimator):
+    X, y, env = cause_and_effect(0)
+    X.insert(0, "device", np.where(np.random.default_rng(0).normal(y + 3 * env) > 3, "p", "q"))
+    model = InvariantSubsetRegressor(estimator=estimator)
+    assert model.fit_transform(X, y, env).equals(X[["cause"]])
+    changed = X.assign(**dict.fromkeys(set(X) - {"cause"}, "new"))
+    for new in (changed, X.assign(effect=np.nan), X[["cause"]]):
+        assert model.predict(new) == pytest.approx(model.predict(X))
+        assert model.transform(new).equals(X[["cause"]])
+    for wrong in (X.drop(columns="cause"), X.iloc[:, ::-1], X.assign(more=1)):
+        with pytest.raises(ValueError, match="feature names"):
+            model.predict(wrong)
+    with pytest.raises(ValueError, match="infinite values in column 'cause'"):
+        model.predict(X.assign(cause=np.inf))
+
+
+@pytest.mark.filterwarnings("ignore:No invariant set")
+@pytest.mark.parametrize("about", ["cluster", "time"])
+def test_dependent_rows_are_no_change_of_mechanism(about):
+    rng, told, untold = np.random.default_rng(0), [], []
+    for _ in range(20):
+        rows, x = rng.permutation(1200), rng.normal(size=(1200, 1))
+        if about == "cluster":
+            labels, noise = rows // 20, rng.normal(size=60)[rows // 20]
+        else:
+            labels, noise = rows, lfilter([0.4], [1, -0.9], rng.normal(size=1200))[rows]
+        data = x, x[:, 0] + noise, rows // 400
+        told.append(InvariantSubsetRegressor().fit(*data, **{about: labels}))
+        untold.append(InvariantSubsetRegressor().fit(*data, cluster=False))
+    assert all(model.subset_ == (0,) for model in told)
+    assert_at_most([not model.invariant_ for model in told], 0.05)
+    assert np.mean([not model.invariant_ for model in untold]) > 0.5
+
+
+def test_time_alone_cuts_a_series_into_environments():
+    X, y, _ = cause_and_effect(0)
+    assert InvariantSubsetRegressor().fit(X, y, time=np.arange(1200)).subset_ == ("cause",)
+
+
+@pytest.mark.filterwarnings("ignore:No invariant set")
+@pytest.mark.parametrize(
+    "estimator",
+    [
+        DecisionTreeRegressor(max_depth=4, random_state=0),
+        make_pipeline(SimpleImputer(add_indicator=True), LinearRegression()),
+    ],
+)
+def test_a_wrapped_model_gets_the_gaps_that_it_takes(estimator):
+    for X, y, env in map(cause_and_effect, range(4)):
+        X = X.mask(np.random.default_rng(0).random(X.shape) < 0.25)
+        with pytest.warns(DataWarning, match="missing values, which the estimator gets"):
+            model = InvariantSubsetRegressor(estimator=estimator).fit(X, y, env)
+        assert model.transform(X).equals(used := X[["cause"]])
+        assert model.predict(X) == pytest.approx(clone(estimator).fit(used, y).predict(used))
+    with pytest.raises(ValueError, match="infinite value"):
+        model.fit(X.assign(cause=X.cause.mask(X.index == 3, np.inf)), y, env)
+
+
+@pytest.mark.filterwarnings("ignore::invcausal.DataWarning")
+def test_gaps_in_labels_and_in_a_whole_environment():
+    X, y, env = cause_and_effect(0)
+    kind = np.random.default_rng(0).choice(np.array(["p", "q", "r", None]), 1200)
+    X = X.assign(kind=pd.Categorical(kind), lab=X.cause.abs().mask(env == 0), empty=np.nan)
+    tree = DecisionTreeClassifier(max_depth=3, random_state=0)
+    model = InvariantSubsetClassifier(estimator=with_labels(tree))
+    assert model.fit(X, y > 1, env).score(X, y > 1) > 0.75
+    assert {"cause", "effect"} & set(model.subset_) == {"cause"}
 
 
 def adapt(graph, design, hidden=(), **options):

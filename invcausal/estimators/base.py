@@ -27,6 +27,7 @@ from invcausal._data.outcome import target_column
 from invcausal._data.problem import Problem
 from invcausal._data.reading import MOST_INDICATOR_CELLS, numeric_target, read_arguments
 from invcausal._data.series import wrap
+from invcausal._data.subsets import mask_of
 from invcausal._data.table import Table, read_table, require_one_table
 from invcausal._irm.losses import LogisticLoss, Loss, SquaredLoss
 from invcausal._irm.newton import minimise
@@ -53,20 +54,23 @@ class TableEstimator(BaseEstimator):
         *,
         needs_env: bool = True,
         extra: Any = None,
-        independent: bool = True,
+        cluster: Any = False,
+        time: Any = None,
+        values: Table | None = None,
     ) -> Problem:
-        """The training data. Without `env` they are one environment.
+        """The training data. Without `env` or `time` they are one environment.
 
-        Unless the rows are taken as `independent`, their neighbours are checked.
+        `cluster` and `time` are as for `icp`. `values` stand in for those of X.
         """
         # So that a failed fit cannot pair old weights with new names.
         self._ready = False
         X = self._checked(X, reset=True, y=y)
-        data = self._read_rows(X, y, env, sample_weight, needs_env, extra, independent)
+        data = self._read_rows(values or X, y, env, sample_weight, needs_env, extra, cluster, time)
         if not data.names:
             raise ValueError("X has no columns, so there is nothing to predict from.")
         own = self.n_features_in_
         self._encoding = Encoding(data.names[:own], data.levels[:own], _has_names(X))
+        self._used: Sequence[int] = range(own)  # the variables that predictions depend on
         return data
 
     def _read_rows(
@@ -77,13 +81,15 @@ class TableEstimator(BaseEstimator):
         sample_weight: Any,
         needs_env: bool = True,
         extra: Any = None,
-        independent: bool = True,
+        cluster: Any = False,
+        time: Any = None,
     ) -> Problem:
         if not (hasattr(y, "shape") or hasattr(y, "type") or isinstance(y, list | tuple)):
             y = np.asarray(y)
         y = self._target(
             column_or_1d(y, warn=True) if isinstance(y, np.ndarray) and y.ndim > 1 else y
         )
+        labelled = not (cluster is None or isinstance(cluster, bool | np.bool_))
         # As tables, so that none is taken for a name: `predict` expects every column of X.
         data, _ = read_arguments(
             X,
@@ -91,9 +97,10 @@ class TableEstimator(BaseEstimator):
             env=None if env is None else environment_table(env),
             anchors=None if extra is None else read_table(extra, "anchors"),
             weights=None if sample_weight is None else _weight_table(sample_weight),
-            cluster=False if independent else None,
+            cluster=environment_table(cluster, "cluster") if labelled else cluster,
+            time=None if time is None else read_table(time, "time"),
         )
-        if env is None and needs_env:
+        if env is None and time is None and needs_env:
             warn(
                 f"{type(self).__name__} got no env, so it is an ordinary fit that guards against "
                 "no shift. In a Pipeline, see sklearn.set_config(enable_metadata_routing=True)."
@@ -148,6 +155,7 @@ class LinearEstimator(TableEstimator):
             fits.append(loss.linear(v))
             converged &= reached
         self._store(stacked(fits), converged, data.columns(variables))
+        self._used = variables
 
     def _loss(self, data: Problem, intercept: bool, ridge: float) -> Loss:
         return SquaredLoss(data, compute_moments(data), intercept, ridge)
@@ -192,8 +200,40 @@ class LinearEstimator(TableEstimator):
         return np.stack([b[..., 1] if b.shape[-1] == 2 else np.ptp(b, -1) for b in blocks], -1)
 
     def _combine(self, X: Any) -> Floats:
-        X = self._new_rows(X)
-        return self._encoding.combine(X, self._coef) + self.intercept_
+        check_is_fitted(self)
+        if len(self._used) == self.n_features_in_:
+            return self._encoding.combine(self._new_rows(X), self._coef) + self.intercept_
+        table = self._used_columns(X)[1]
+        if not self._used:
+            return np.zeros((table.rows, *self._coef.shape[:-1])) + self.intercept_
+        used = np.repeat(mask_of(frozenset(self._used), self.n_features_in_), self._encoding.widths)
+        return self._used_encoding().combine(table, self._coef[..., used]) + self.intercept_
+
+    def _used_columns(self, X: Any) -> tuple[list[int], Table]:
+        """Where the variables in use stand in new rows, and their values, which are not checked.
+
+        The other columns may hold anything, and a frame may lack them.
+        """
+        check_is_fitted(self)
+        names, named, positions = self._encoding.names, self._encoding.named, list(self._used)
+        if named and _has_names(X):
+            table, wanted = read_table(X, "X"), {names[j] for j in positions}
+            given = set(table.names)
+            if wanted <= given and table.names == [name for name in names if name in given]:
+                positions = [j for j, name in enumerate(table.names) if name in wanted]
+            else:
+                self._new_rows(X)  # scikit-learn's words, where it knows the names
+                raise ValueError(
+                    f"X has the columns {listing(table.names)}, but the fit had {listing(names)}. "
+                    "Give the same ones in the same order."
+                )
+        else:
+            table = read_table(self._new_rows(X), "X")
+        return positions, table._replace(columns=[table.columns[j] for j in positions])
+
+    def _used_encoding(self) -> Encoding:
+        names, levels = self._encoding.names, self._encoding.levels
+        return Encoding(tuple(names[j] for j in self._used), tuple(levels[j] for j in self._used))
 
 
 class Regressor(RegressorMixin, LinearEstimator):

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable
 from dataclasses import replace
-from functools import cache
+from functools import cache, partial
 from typing import Any, Self
 
 import numpy as np
@@ -16,24 +16,31 @@ from sklearn.utils.validation import check_is_fitted
 from invcausal._budget import Options, read_options
 from invcausal._data.arrays import Bools
 from invcausal._data.degeneracy import check_environments
-from invcausal._data.messages import listing, warn
+from invcausal._data.messages import count, listing, warn
 from invcausal._data.outcome import Outcome
 from invcausal._data.problem import Problem
 from invcausal._data.subsets import Subset, mask_of
+from invcausal._data.table import Table, read_table
 from invcausal._data.validators import require
 from invcausal._icp.search.predictive import most_predictive
 from invcausal._icp.search.width import narrowed
 from invcausal._models.choice import TestOption, choose_model
 from invcausal._report.graphs import parent_graph
 from invcausal.estimators._solvers.fallback import always_loses, fallback
-from invcausal.estimators._solvers.invariant_set import untestable, widened, without
+from invcausal.estimators._solvers.invariant_set import restored, untestable, widened, without
 from invcausal.estimators._solvers.left_out import (
     fold_of_rows,
     least_squares_errors,
     refitting_errors,
 )
+from invcausal.estimators._solvers.usable_rows import (
+    find_gaps,
+    imputed,
+    with_placeholders,
+    without_wild_rows,
+)
 from invcausal.estimators.base import ROUTED, Classifier, LinearEstimator, Regressor
-from invcausal.estimators.wrapping import Wrapped, inputs, take
+from invcausal.estimators.wrapping import Wrapped, declares_gaps, inputs, take
 
 
 def _wrapped_has(method: str) -> Callable[[Any], bool]:
@@ -43,7 +50,7 @@ def _wrapped_has(method: str) -> Callable[[Any], bool]:
 class _InvariantSubset(SelectorMixin, LinearEstimator):
     """The fit that the regressor and the classifier share."""
 
-    __metadata_request__fit = ROUTED
+    __metadata_request__fit = ROUTED | {"cluster": True, "time": True}
 
     def __init__(
         self,
@@ -60,40 +67,60 @@ class _InvariantSubset(SelectorMixin, LinearEstimator):
         self.max_size = max_size
         self.n_jobs = n_jobs
 
-    def fit(self, X: Any, y: Any, env: Any = None, *, sample_weight: Any = None) -> Self:
+    def fit(
+        self,
+        X: Any,
+        y: Any,
+        env: Any = None,
+        *,
+        cluster: Any = None,
+        time: Any = None,
+        sample_weight: Any = None,
+    ) -> Self:
         """Fit to rows from several environments.
 
         Parameters
         ----------
         X : table
+            It may have gaps if `estimator` takes them.
         y : array-like
         env : array-like
-            Each row's environment. Without it the fit is an ordinary one, with a warning.
+            Each row's environment. Without it or `time` the fit is an ordinary one, with a warning.
+        cluster, time : array-like, optional
+            Each row's cluster or time, as for `icp`. ``cluster=False`` declares rows independent.
         sample_weight : array-like, optional
 
         Returns
         -------
         self
         """
-        options = self._options()
+        options, self._ready = self._options(), False
         for name in ("coef_", "intercept_", "columns_", "level_effects_", "estimator_"):
             self.__dict__.pop(name, None)  # of an earlier fit, which may be of the other kind
-        data = self._read(X, y, env, sample_weight, independent=env is None)
-        wrapped = None
-        if self.estimator is not None:
+        compared = env is not None or time is not None
+        read = partial(
+            self._read, X, y, env, sample_weight, cluster=compared and cluster, time=time
+        )
+
+        def wrap(data: Problem) -> Wrapped:
             values = self.classes_[data.y.astype(int)] if isinstance(self, Classifier) else data.y
-            wrapped = Wrapped(self.estimator, X, values, data, sample_weight is not None)
+            return Wrapped(self.estimator, X, values, data, sample_weight is not None)
+
+        whole, gaps = self._read_with_gaps(X, y, read, wrap)
+        data = without_wild_rows(whole) if compared else whole
         self._chosen: Subset = frozenset(range(len(data.names)))
         self.pvalue_, self.exact_ = 1.0, True
-        if env is not None:
+        if compared:
+            data = data if gaps is None else imputed(data, gaps)
             check_environments(data)
-            self._choose(data, options, wrapped)
+            self._choose(data, options, None if self.estimator is None else wrap(data))
+        self._used = sorted(self._chosen)
         self.subset_, self.invariant_ = data.named(self._chosen), self.pvalue_ > options.alpha
         if not self.invariant_:
             used = listing(self.subset_) or "no variable"
             warn(
-                f"No invariant set predicts well, so the fit uses what does best in environments "
-                f"left out: {used}. icp(X, y, env).diagnose() looks for the reason."
+                f"No invariant set predicts well, so the fit uses {used}. "
+                "icp(X, y, env).diagnose() looks for the reason."
             )
         note = "The best invariant predictors" if self.invariant_ else "Predictors, not invariant"
         self.graph_ = parent_graph(
@@ -103,11 +130,44 @@ class _InvariantSubset(SelectorMixin, LinearEstimator):
             note=f"{note}: not all need be causes",
             tier="selected",
         )
-        if wrapped is None:
-            self._refit(data, sorted(self._chosen))
+        if self.estimator is None:
+            self._refit(data, self._used)
         else:
-            self.estimator_, self._ready = wrapped.fit(self._chosen), True
+            self.estimator_, self._ready = wrap(whole).fit(self._chosen), True
         return self
+
+    def fit_transform(self, X: Any, y: Any = None, env: Any = None, **about_rows: Any) -> Any:
+        """Fit, and keep the chosen columns.
+
+        Parameters
+        ----------
+        X, y, env, **about_rows
+            As for `fit`.
+
+        Returns
+        -------
+        table
+            As from `transform`.
+        """
+        return self.fit(X, y, env, **about_rows).transform(X)
+
+    def _read_with_gaps(
+        self, X: Any, y: Any, read: Callable[..., Problem], wrap: Callable[[Problem], Wrapped]
+    ) -> tuple[Problem, Bools | None]:
+        """If the wrapped model takes X's gaps, the data hold placeholders, and these are where."""
+        self._takes_gaps = declares_gaps(self.estimator)
+        if self.estimator is not None:
+            table = read_table(self._checked(X, reset=True, y=y), "X")
+            if (gaps := find_gaps(table)).any():
+                data = read(values=with_placeholders(table, gaps))
+                if wrap(data).takes_gaps():
+                    self._takes_gaps = True
+                    warn(
+                        f"X has {count(int(gaps.sum()), 'missing value')}, which the estimator "
+                        "gets as they are. Only to choose the columns, each is drawn given its row."
+                    )
+                    return data, gaps
+        return read(), None
 
     def _options(self) -> Options:
         if hasattr(self.alpha, "fit"):
@@ -140,6 +200,9 @@ class _InvariantSubset(SelectorMixin, LinearEstimator):
         def in_x(own: Subset) -> Subset:
             return frozenset(positions[j] for j in own)
 
+        if found.accepted:
+            targets = list(self._targets(data.select(positions) if classes > 2 else model.data))
+            subset = restored(targets, subset, options, barred)
         if found.accepted and (wrapped is not None or classes > 2):
             subset = widened(model, subset, options, barred)
         accepted, errors = found.accepted, None
@@ -156,13 +219,9 @@ class _InvariantSubset(SelectorMixin, LinearEstimator):
 
     def _ask(self, method: str, X: Any) -> np.ndarray:
         """The answer of a method of the wrapped estimator."""
-        rows = self._count_new_rows(X)
-        return getattr(self.estimator_, method)(inputs(X, self._chosen, rows))
-
-    def _count_new_rows(self, X: Any) -> int:
-        """Check new rows against the fit's columns, and count them."""
-        checked = self._new_rows(X)
-        return self._encoding.checked_rows(checked)
+        positions, table = self._used_columns(X)
+        _require_no_infinity(table)
+        return getattr(self.estimator_, method)(inputs(X, frozenset(positions), table.rows))
 
     def transform(self, X: Any) -> Any:
         """Keep the chosen columns, for the next step of a pipeline.
@@ -170,15 +229,19 @@ class _InvariantSubset(SelectorMixin, LinearEstimator):
         Parameters
         ----------
         X : table
-            Rows with all the columns of the fit.
+            Rows with the columns of the fit. A frame may lack those that are not in `subset_`.
 
         Returns
         -------
         table
             The columns of `subset_`. A frame stays a frame, with its dtypes.
         """
-        self._count_new_rows(X)
-        return take(X, self._chosen)
+        positions, table = self._used_columns(X)
+        if self._takes_gaps:
+            _require_no_infinity(table)
+        elif positions:
+            self._used_encoding().checked_rows(table)
+        return take(X, positions)
 
     def _get_support_mask(self) -> Bools:
         check_is_fitted(self)
@@ -187,7 +250,15 @@ class _InvariantSubset(SelectorMixin, LinearEstimator):
     def __sklearn_tags__(self) -> Tags:
         tags = super().__sklearn_tags__()
         tags.transformer_tags.preserves_dtype = ["float64", "float32"]
+        tags.input_tags.allow_nan = declares_gaps(self.estimator)
         return tags
+
+
+def _require_no_infinity(table: Table) -> None:
+    """All else that a column may hold is for the wrapped estimator to judge."""
+    for column in table.columns:
+        if column.entries.dtype.kind == "f" and (number := int(np.isinf(column.values).sum())):
+            raise ValueError(f"X has {count(number, 'infinite value')} in column {column.name!r}.")
 
 
 def _with_classes(data: Problem) -> Problem:
@@ -204,9 +275,10 @@ def _with_classes(data: Problem) -> Problem:
 class InvariantSubsetRegressor(_InvariantSubset, Regressor):
     """Least squares, or any regressor, on the invariant set of variables that predicts best.
 
-    Unlike `icp`'s parents, the set may hold effects of y that no environment has disturbed. If no
-    set is invariant, the fit keeps every variable, unless a set that the shift model favours does
-    clearly better in environments that are left out in turn. It also works as a feature selector.
+    Unlike `icp`'s parents, the set may hold effects of y that no environment has disturbed. A
+    useful variable is left out only if it is what breaks invariance. If no set is invariant, the
+    fit keeps every variable, unless a set that the shift model favours does clearly better in
+    environments that are left out in turn. It also works as a feature selector.
 
     Parameters
     ----------
@@ -260,7 +332,7 @@ class InvariantSubsetRegressor(_InvariantSubset, Regressor):
         Parameters
         ----------
         X : table
-            Rows with all the columns of the fit.
+            Rows with the columns of the fit. A frame may lack those that are not in `subset_`.
 
         Returns
         -------
@@ -307,7 +379,7 @@ class InvariantSubsetClassifier(_InvariantSubset, Classifier):
         Parameters
         ----------
         X : table
-            Rows with all the columns of the fit.
+            Rows with the columns of the fit. A frame may lack those that are not in `subset_`.
 
         Returns
         -------
@@ -324,7 +396,7 @@ class InvariantSubsetClassifier(_InvariantSubset, Classifier):
         Parameters
         ----------
         X : table
-            Rows with all the columns of the fit.
+            Rows with the columns of the fit. A frame may lack those that are not in `subset_`.
 
         Returns
         -------
@@ -341,7 +413,7 @@ class InvariantSubsetClassifier(_InvariantSubset, Classifier):
         Parameters
         ----------
         X : table
-            Rows with all the columns of the fit.
+            Rows with the columns of the fit. A frame may lack those that are not in `subset_`.
 
         Returns
         -------

@@ -9,6 +9,7 @@ import pandas as pd
 from scipy.sparse import issparse
 from sklearn.base import clone, is_classifier
 from sklearn.dummy import DummyClassifier, DummyRegressor
+from sklearn.utils import get_tags
 
 from invcausal._data.arrays import Bools, Floats, Ints
 from invcausal._data.problem import Problem
@@ -38,6 +39,12 @@ def inputs(X: Any, variables: Subset, count: int, rows: Ints | None = None) -> A
     return take(X, variables, rows) if variables else np.zeros((count, 1))
 
 
+def declares_gaps(estimator: Any) -> bool:
+    """Whether its tags say that it takes missing values."""
+    tagged = hasattr(estimator, "__sklearn_tags__") and not isinstance(estimator, type)
+    return tagged and get_tags(estimator).input_tags.allow_nan
+
+
 class Wrapped(NamedTuple):
     """An estimator with its training data. `y` holds a value for each of the problem's rows."""
 
@@ -60,6 +67,15 @@ class Wrapped(NamedTuple):
             inputs(self.X, subset, len(rows), data.source_rows[rows]), self.y[rows], **options
         )
         return model
+
+    def takes_gaps(self) -> bool:
+        """Whether it can be fitted to X, which has some. A pipeline's tags do not tell."""
+        if not declares_gaps(self.estimator):
+            try:
+                self.fit(frozenset(range(len(self.data.names))))
+            except ValueError:
+                return False
+        return True
 
     def row_errors(self, subset: Subset, kept: Bools) -> Floats:
         """The squared errors in the rows left out. For classes, those of their probabilities."""
