@@ -80,14 +80,12 @@ def test_gamma_is_chosen_by_leaving_environments_out(seed):
 
 def test_the_automatic_gamma_does_not_chase_the_drift_of_three_environments():
     """Each year moves y by itself, and every column a little. A large gamma blames the columns."""
-    rng, env, ratios = np.random.default_rng(0), np.repeat(range(8), 500), []
+    rng, env, gammas = np.random.default_rng(0), np.repeat(range(3), 500), []
     for _ in range(30):
-        X = rng.normal(rng.normal(0, 0.3, (8, 4))[env])
-        y = rng.normal(X.sum(axis=1) + rng.normal(0, 0.7, 8)[env])
-        old = env < 3
-        fits = (AnchorRegressor(gamma).fit(X[old], y[old], env[old]) for gamma in ("auto", 1))
-        ratios.append(np.divide(*(np.mean((fit.predict(X) - y)[~old] ** 2) for fit in fits)))
-    assert np.mean(ratios) < 1.1
+        X = rng.normal(rng.normal(0, 0.3, (3, 4))[env])
+        y = rng.normal(X.sum(axis=1) + rng.normal(0, 0.7, 3)[env])
+        gammas.append(AnchorRegressor().fit(X, y, env).gamma_)
+    assert np.mean(np.equal(gammas, 1)) >= 0.8
 
 
 def test_gamma_is_chosen_for_continuous_anchors_and_not_for_two_environments():
