@@ -60,6 +60,14 @@ def test_the_total_as_a_control_changes_nothing():
     assert edges(counts, labels(has), controls=counts.sum(axis=1)) == edges(counts, labels(has))
 
 
+def test_many_batches_may_be_coded_as_numbers_and_come_in_order():
+    counts, has, batch, true = Pool(batches=60)(0)
+    order = np.argsort(batch)
+    found = edges(counts[order], has[order], controls=batch[order])
+    assert found == edges(counts, has, controls=pd.Categorical(batch))
+    assert_right([(found, true)], 0.8)
+
+
 def test_a_gene_that_raises_many_is_not_taken_for_depth():
     rng, runs = np.random.default_rng(0), []
     for counts, has, _, true in map(Pool(), range(3)):

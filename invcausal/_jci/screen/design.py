@@ -86,15 +86,16 @@ def lay_out(
 def factors_and_covariates(controls: Controls | None, rows: int, knots: int) -> tuple[Ints, Floats]:
     """The controls as codes and as whitened columns, each with the rows last.
 
-    A few whole numbers are a factor. Any other number acts through a curve: a broken line, plus
-    its logarithm if it is an amount, as depth is.
+    Whole numbers are a factor if they are few, or if none occurs only once. Any other number acts
+    through a curve: a broken line, plus its logarithm if it is an amount, as depth is.
     """
     factors, columns = [np.zeros(rows, np.int64)], []
     if controls is not None:
         factors += list(controls.codes)
         for values in controls.numeric:
             distinct, codes = np.unique(values, return_inverse=True)
-            if len(distinct) ** 2 <= rows and not (distinct % 1).any():
+            repeated = len(distinct) ** 2 <= rows or np.bincount(codes).min() > 1
+            if repeated and not (distinct % 1).any():
                 factors.append(codes)
                 continue
             curve = np.log(values) if distinct[0] > 0 else values

@@ -10,6 +10,7 @@ from scipy import sparse
 from invcausal._data.arguments import Tables
 from invcausal._data.arrays import Bools, Floats, Ints
 from invcausal._data.column import Column
+from invcausal._data.controls import read_controls
 from invcausal._data.environments import read_labels
 from invcausal._data.labels import Labels
 from invcausal._data.messages import count, listing, warn
@@ -220,13 +221,19 @@ def _without_gaps(column: Column) -> Column:
 
 
 def _read_rows(tables: Tables, independent: bool) -> Problem:
-    """As other methods read them, except that every row may be its own experiment."""
-    kept = np.arange(tables["X"].rows)
+    """As other methods read them, except that every row may be its own experiment.
+
+    The controls stay as they were given, for `design.py` to interpret.
+    """
+    weighed = np.ones(tables["X"].rows, bool)
     if "weights" in tables:
         with naming_missing(tables):
-            kept = np.flatnonzero(read_weights(tables["weights"]))
-    labels = read_labels(tables["env"].take(kept), "env")
-    about: dict[str, Any] = {role: table for role, table in tables.items() if role != "X"}
+            weighed = read_weights(tables["weights"]) > 0
+    kept = np.flatnonzero(weighed)
+    labels = read_labels(tables["env"].take(weighed), "env")
+    about: dict[str, Any] = {
+        role: table for role, table in tables.items() if role not in ("X", "controls")
+    }
     if independent:
         about["cluster"] = False
     if 2 * len(labels.levels) <= len(kept) or len(labels.levels) < 2:
@@ -235,7 +242,12 @@ def _read_rows(tables: Tables, independent: bool) -> Problem:
         about = {"cluster": False} | about | {"env": None}
         rows = read_arguments(tables["X"], **about)[0]
         rows = replace(rows.regrouped(labels.codes[rows.source_rows]), environments=labels.levels)
-    return replace(rows.select([]), source_rows=kept[rows.source_rows])
+    rows = replace(rows.select([]), source_rows=kept[rows.source_rows])
+    if "controls" not in tables or not tables["controls"].columns:
+        return rows
+    with naming_missing({"controls": tables["controls"]}):
+        controls = read_controls(tables["controls"].take(weighed), ())
+    return replace(rows, controls=controls.take(np.searchsorted(kept, rows.source_rows)))
 
 
 def _numbers(column: Column) -> np.ndarray:
