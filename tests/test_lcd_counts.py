@@ -117,6 +117,19 @@ def test_depth_with_one_row_an_experiment():
     assert_right(runs)
 
 
+@pytest.mark.parametrize("as_table", [False, True])
+def test_depth_makes_no_triples(as_table):
+    rng, env = np.random.default_rng(0), np.repeat([*range(8), -1, -1, -1], 150)
+    has, logs = env[:, None] == np.arange(8), rng.normal(0, 0.4, (len(env), 40))
+    logs[:, :8] += 0.8 * has
+    logs[:, 8:16] += logs[:, :8]
+    depth = rng.lognormal(np.log(3) * has[:, :3].any(axis=1), 0.4)
+    counts = rng.poisson(np.exp(logs + rng.normal(4, 0.5, 40)) * depth[:, None])
+    found = set((lcd(counts, has) if as_table else lcd(counts, env, baseline=-1)).edges)
+    assert found <= {(k, 8 + k) for k in range(8)}
+    assert len(found) >= 3
+
+
 def test_a_wild_count_hides_no_effect():
     counts, has, _, true = Pool()(4)
     counts[np.arange(24) * 70, 12 + np.arange(24)] = 99_999

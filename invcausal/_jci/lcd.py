@@ -23,6 +23,7 @@ from invcausal._jci.contexts import (
 )
 from invcausal._jci.independence.choice import choose_independence
 from invcausal._jci.independence.linear import Independence
+from invcausal._jci.screen.counts import has_depth
 from invcausal._jci.screen.edges import FEW_ROWS, Edge, screen_edges
 from invcausal._jci.screen.reading import read_screen, sparse_stand_in
 from invcausal._jci.triples import screened_off
@@ -154,15 +155,19 @@ def lcd(
 
 
 def _is_screen(tables: Tables) -> bool:
-    """Whether the data are too wide, or their experiments too many, for a regression
+    """Whether the data are counts, or too wide, or their experiments too many, for a regression
     in each. Fractions that each label a row or two are a measurement, not experiments."""
     if is_design(tables["env"]):
-        return len(tables["env"].names) > MOST_CONTEXTS or len(tables["X"].names) > MOST_VARIABLES
+        wide = len(tables["env"].names) > MOST_CONTEXTS or len(tables["X"].names) > MOST_VARIABLES
+        flags = all(set(c.entries.tolist()) <= {0, 1} for c in tables["env"].columns)
+        return flags and (wide or has_depth(tables["X"]))
     labels = read_labels(tables["env"], "env")
     small = np.median(np.bincount(labels.codes)) < FEW_ROWS
     if small and any(isinstance(own, float) and own % 1 for own in labels.levels):
         return False
     if len(labels.levels) > MOST_CONTEXTS + 1 or len(tables["X"].names) > MOST_VARIABLES:
+        return True
+    if not small and has_depth(tables["X"]):
         return True
     numeric = all(c.entries.dtype.kind in "biuf" and not c.categorical for c in tables["X"].columns)
     return numeric and len(labels.levels) > _MANY_EXPERIMENTS

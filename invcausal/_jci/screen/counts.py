@@ -7,6 +7,7 @@ import numpy as np
 from invcausal._data.arrays import Floats, Ints
 from invcausal._data.controls import Controls
 from invcausal._data.moments import unit_diagonal
+from invcausal._data.table import Table
 from invcausal._jci.screen.reading import Screen
 from invcausal._jci.screen.stratified import ratio
 
@@ -26,6 +27,28 @@ class Counts(NamedTuple):
     panel: Ints  # the variables that say most about depth; none if it is not allowed for
 
 
+def has_depth(table: Table) -> bool:
+    """Whether a table holds counts, in enough columns for their depth to be allowed for."""
+    columns = table.columns
+    if len(columns) < FEWEST_FOR_DEPTH or any(
+        own.categorical or own.entries.dtype.kind not in "iuf" for own in columns
+    ):
+        return False
+    seen = [own.values[np.isfinite(own.values)] for own in columns]
+    if not all(len(own) and _whole(own) for own in seen):
+        return False
+    return _dispersed(*np.transpose([(own.mean(), own.var()) for own in seen]))
+
+
+def _whole(values: np.ndarray) -> bool:
+    return bool(values.min() >= 0 and (values == np.floor(values)).all())
+
+
+def _dispersed(means: Floats, variances: Floats) -> bool:
+    varied = variances > 0
+    return bool(varied.any() and np.median(variances[varied] / means[varied]) >= _LEAST_DISPERSION)
+
+
 def read_counts(screen: Screen) -> Counts | None:
     """None unless all values are whole and not negative, and most vary as counts do.
 
@@ -39,7 +62,7 @@ def read_counts(screen: Screen) -> Counts | None:
     for part, values in screen.blocks():
         present = ~np.isnan(values)
         values[~present] = 0
-        if values.min() < 0 or (values != np.floor(values)).any():
+        if not _whole(values):
             return None
         ceilings = _WILD * np.partition(values, -1 - few, axis=1)[:, -1 - few].clip(1)
         np.minimum(values, ceilings[:, None], out=values)
@@ -53,7 +76,7 @@ def read_counts(screen: Screen) -> Counts | None:
         parts.append([ceilings, means, variances, weights * means])
     ceilings, means, variances, precisions = np.hstack(parts)
     varied = variances > 0
-    if not varied.any() or np.median(variances[varied] / means[varied]) < _LEAST_DISPERSION:
+    if not _dispersed(means, variances):
         return None
     if varied.sum() < FEWEST_FOR_DEPTH:
         return Counts(ceilings, np.ones(rows), np.ones((2, rows)), np.empty(0, np.int64))
