@@ -114,6 +114,28 @@ def test_levels_with_no_effect_are_covered_and_not_claimed():
     assert_at_most(["soil" in result.parents for result in results])
 
 
+def shifted(seed, environments, shift, columns=1):
+    """Every second environment shifts the first column, whose effect is 1."""
+    rng, env = np.random.default_rng(seed), np.arange(1200) % environments
+    hidden = rng.normal(size=1200)
+    X = rng.normal(hidden[:, None], size=(1200, columns))
+    X[:, 0] += shift * (env % 2)
+    return hidden_icp(X, rng.normal(X[:, 0] - 2 * hidden), env)
+
+
+@pytest.mark.parametrize("environments", [2, 3, 12])
+def test_a_shift_of_the_mean_identifies_an_effect(environments):
+    results = [shifted(seed, environments, 1.5) for seed in range(200)]
+    low, high = np.transpose([result.confidence_intervals[0] for result in results])
+    assert np.mean(low > 0) > 0.9
+    assert_at_most((low > 1) | (high < 1))
+
+
+@pytest.mark.parametrize("columns", [1, 10])
+def test_means_that_differ_by_chance_identify_nothing(columns):
+    assert_at_most([bool(shifted(seed, 2, 0, columns).parents) for seed in range(100)])
+
+
 def test_refusals():
     data = confounded(0, 2, 30)
     with pytest.raises(ValueError, match="60 rows and 70 columns"):

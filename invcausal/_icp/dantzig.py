@@ -33,10 +33,22 @@ class Estimate(NamedTuple):
 
 
 def causal_dantzig(data: Problem, moments: Moments, intercept: bool) -> Estimate:
-    """Minimise the sum over environments of n * |mean(x * residual) - its overall mean|**2.
+    """The estimate from the residual's mean and its products with x.
 
-    The length is that of whitened x. For two environments the minimum is zero, at the difference
-    of their Gram matrices solved against the difference of their products with y.
+    For two environments the products alone determine it, as in the paper and in R. The mean is
+    then added only if it identifies more effects.
+    """
+    choices = (False, True) if len(data.sizes) == 2 else (True,)
+    estimates = (_solve(data, moments, intercept, with_mean) for with_mean in choices)
+    return max(estimates, key=lambda own: int(np.isfinite(own.errors).sum()))
+
+
+def _solve(data: Problem, moments: Moments, intercept: bool, with_mean: bool) -> Estimate:
+    """Minimise the sum over environments of n * |mean(z * residual) - its overall mean|**2.
+
+    z is whitened x, after a constant if `with_mean`. The constant makes the environments
+    instruments, as in two-stage least squares. Without it, the minimum for two environments is
+    zero, at the difference of their Gram matrices solved against that of their products with y.
     """
     values = moments.standardise(data, range(len(data.values)))
     if not intercept:
@@ -50,28 +62,30 @@ def causal_dantzig(data: Problem, moments: Moments, intercept: bool) -> Estimate
     table = np.vstack([whitener.T @ values[:-1], values[-1:]])
     x, sizes, size = table[:-1], data.totals, int(kept.sum())
 
-    parts = np.split(table, data.edges[1:-1], axis=1)
-    differences = np.array([part[:-1] @ part.T for part in parts]) / sizes[:, None, None]
-    differences -= x @ table.T / data.rows
+    z = np.vstack([roots * with_mean, x])
+    parts = list(map(slice, data.edges, data.edges[1:]))
+    averages = np.array([z[:, rows] @ table[:, rows].T for rows in parts]) / sizes[:, None, None]
+    differences = averages - z @ table.T / data.rows
     normal = np.einsum("e,eki,ekj->ij", sizes, differences[:, :, :-1], differences)
-    # Each row's own term biases that towards least squares, once for each environment past two.
-    chance = x * (x**2).sum(axis=0) @ table.T / data.rows
-    system = normal - (len(sizes) - 2) * chance
+    # The averages' own variance biases that towards least squares, for each environment past two.
+    chance = x * (z**2).sum(axis=0) @ table.T
+    chance -= np.einsum("e,eki,ekj->ij", sizes, averages[:, :, :-1], averages)
+    system = normal - (len(sizes) - 2) * chance / (data.rows - len(sizes))
     inverse = np.linalg.pinv(system[:, :-1], rcond=1e-14, hermitian=True)
     slopes = inverse @ system[:, -1]
     residuals = table[-1] - slopes @ x
 
     influence, centring = np.empty_like(x), np.zeros(size)
-    for e, rows in enumerate(map(slice, data.edges, data.edges[1:])):
-        gain = inverse @ differences[e, :, :-1]
-        products = x[:, rows] * residuals[rows]
+    for e, rows in enumerate(parts):
+        gain = inverse @ differences[e, :, :-1].T
+        products = z[:, rows] * residuals[rows]
         mean = products.sum(axis=1, keepdims=True) / sizes[e]
         influence[:, rows] = gain @ (products - mean * roots[rows] ** 2)
-        centring += gain @ x[:, rows] @ roots[rows] / data.rows
+        centring += gain @ z[:, rows] @ roots[rows] / data.rows
     influence -= intercept * centring[:, None] * residuals * roots
     sums, freedom = _independent_parts(data, influence)
 
-    strength, directions = eigh(normal[:, :-1], (len(sizes) - 1) * chance[:, :-1])
+    strength, directions = _strength(x, z[0], sizes, differences[:, :, :-1])
     strength /= design_effects(data).max()
     effects = list_effects(data, moments)
     contrasts = effects.contrasts[:, :-1] @ whitener
@@ -91,6 +105,27 @@ def causal_dantzig(data: Problem, moments: Moments, intercept: bool) -> Estimate
         _overidentification(data, np.vstack([roots, table]), slopes),
         freedom,
     )
+
+
+def _strength(
+    x: Floats, constant: Floats, sizes: Floats, differences: Floats
+) -> tuple[Floats, Floats]:
+    """How many times more than by chance the environments move each direction of x, and those.
+
+    It is the F statistic of the products plus that of the means. Chance can pick the direction in
+    which the means differ, so each further column counts as one more degree of freedom.
+    """
+    means, products = differences[:, 0], differences[:, 1:]
+    chance = (len(sizes) - 1) * (x * (x**2).sum(axis=0) @ x.T) / sizes.sum()
+    of_products = np.einsum("e,eki,ekj->ij", sizes, products, products)
+    if not constant.any():
+        return eigh(of_products, chance)
+    # As x is whitened, its variance within environments is 1 less the share between them.
+    shares, axes = np.linalg.eigh(means.T * sizes @ means / sizes.sum())
+    of_means = axes * (sizes.sum() * shares / np.maximum(1 - shares, 1e-6)) @ axes.T
+    # On the scale of the products' chance, in the direction where that is least.
+    scale = np.linalg.eigvalsh(chance)[0] / (len(sizes) + len(x) - 2)
+    return eigh(of_products + scale * of_means, chance)
 
 
 def _independent_parts(data: Problem, scores: Floats) -> tuple[Floats, float]:
@@ -129,7 +164,9 @@ def _overidentification(data: Problem, table: Floats, slopes: Floats) -> float:
         if min(own.rows, freedom + 1) >= _ROWS_PER_MOMENT * (size + 1):
             variances, axes = np.linalg.eigh(sums @ sums.T / total**2 * own.rows / (own.rows - 1))
             kept = variances > 1e-10 * variances[-1]
-            weights = axes[:, kept].T / np.sqrt(variances[kept])[:, None]
+            # The inverse of an estimated covariance is too large, by Hotelling's factor.
+            excess = 1 / (1 - (kept.sum() + 1) / min(own.rows - 1, freedom))
+            weights = axes[:, kept].T / np.sqrt(variances[kept] * excess)[:, None]
             blocks.append(weights @ np.hstack([np.eye(size + 1), instruments @ part.T / total]))
     if len(blocks) < 2:
         return 1.0
