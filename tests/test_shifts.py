@@ -8,6 +8,7 @@ import networkx as nx
 import numpy as np
 import pandas as pd
 import pytest
+from invcausal._shifts.candidates import Candidates
 from scipy.special import logsumexp
 
 from invcausal import discover, icp, irm, simulate
@@ -16,7 +17,6 @@ from invcausal._data.environments import environment_table
 from invcausal._data.moments import compute_moments
 from invcausal._data.reading import read_system
 from invcausal._shifts import search, tasks
-from invcausal._shifts.candidates import Candidates
 from invcausal._shifts.evidence import sort_evidence
 from invcausal._shifts.knowledge import no_knowledge
 from invcausal._shifts.mechanisms import describe_mechanisms, list_parents

@@ -115,15 +115,7 @@ class Problem:
 
     def positions(self, names: Iterable[Hashable], role: str) -> list[int]:
         """Positions for names, in column order. A lone string is one name."""
-        wanted = [names] if isinstance(names, str) else list(names)
-        position = {name: j for j, name in enumerate(self.names)}
-        unknown = [name for name in wanted if name not in position]
-        if unknown:
-            raise ValueError(
-                f"{role} names {listing(unknown)}, which X does not have. Its columns are "
-                f"{listing(self.names)}."
-            )
-        return sorted({position[name] for name in wanted})
+        return column_positions(self.names, names, role)
 
     def select(self, variables: Sequence[int]) -> "Problem":
         """The same data with only these variables."""
@@ -211,6 +203,20 @@ class Problem:
             values=self.values[columns],
         )
         return data, columns
+
+
+def column_positions(
+    columns: tuple[Hashable, ...], names: Iterable[Hashable], role: str
+) -> list[int]:
+    """Where the names that the option `role` gives stand among the columns, in their order."""
+    wanted = [names] if isinstance(names, str) else list(names)
+    position = {name: j for j, name in enumerate(columns)}
+    if unknown := [name for name in wanted if name not in position]:
+        raise ValueError(
+            f"{role} names {listing(unknown)}, which X does not have. Its columns are "
+            f"{listing(columns)}."
+        )
+    return sorted({position[name] for name in wanted})
 
 
 def environment_position(labels: tuple[Hashable, ...], label: Hashable, role: str) -> int:

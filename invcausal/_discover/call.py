@@ -4,11 +4,10 @@ from collections.abc import Hashable, Iterable, Mapping
 from dataclasses import replace
 from typing import Any, Literal
 
-import networkx as nx
-
 from invcausal._budget import DEFAULT_WORK, read_options
 from invcausal._data.reading import read_system
 from invcausal._data.validators import is_auto, read_choice
+from invcausal._discover.graph import CausalGraph
 from invcausal._discover.shift_graph import shift_graph
 from invcausal._models.choice import TestOption
 from invcausal._shifts.knowledge import read_knowledge
@@ -38,7 +37,7 @@ def discover(
     n_jobs: int | None = None,
     progress: bool | Literal["auto"] = "auto",
     rng: Any = None,
-) -> nx.DiGraph:
+) -> CausalGraph:
     """Find the causal graph among the columns of `X`, from data in several environments.
 
     Each variable has one mechanism, and each environment changes few of them. The graph that needs
@@ -110,15 +109,22 @@ def discover(
     """
     options = read_options(alpha, test, max_size, max_nodes, timeout, n_jobs, progress)
     read_choice("evidence", evidence, ("shifts", "all", "certified"))
-    system = read_system(X, env, controls=controls, cluster=cluster, time=time, weights=weights)
+    if evidence != "certified" and not is_auto(test):
+        raise ValueError(f"test={test!r} is a test for ICP. Pass evidence='certified' with it.")
+    about_rows = {"controls": controls, "cluster": cluster, "time": time, "weights": weights}
+    if targets is not None and evidence != "certified":
+        from invcausal._discover.screen_graph import is_screen, screen_graph
+
+        if is_screen(X, env, targets):
+            known = tiers, forbidden, required
+            return screen_graph(X, env, targets, known, options, baseline=baseline, **about_rows)
+    system = read_system(X, env, **about_rows)
     if len(system.names) < 2:
         raise ValueError(f"discover needs at least 2 columns; X has {len(system.names)}.")
     knowledge = read_knowledge(system, targets, baseline, tiers, forbidden, required)
     if evidence != "certified":
-        if not is_auto(test):
-            raise ValueError(f"test={test!r} is a test for ICP. Pass evidence='certified' with it.")
         options = replace(options, default_work=_SHIFT_BUDGETS * DEFAULT_WORK)
-        return shift_graph(system, knowledge, options, guarded=evidence == "shifts")
+        return shift_graph(system, knowledge, options, nothing_hidden=evidence == "all")
     if any(option is not None for option in (tiers, forbidden, required)):
         raise ValueError("evidence='certified' takes no tiers, forbidden or required.")
     from invcausal._discover.certified import certified_graph

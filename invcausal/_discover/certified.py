@@ -11,6 +11,7 @@ from invcausal._data.messages import listing
 from invcausal._data.moments import Moments, compute_moments, select_moments
 from invcausal._data.problem import Problem
 from invcausal._data.subsets import members
+from invcausal._discover.graph import CausalGraph
 from invcausal._icp.search.answer import Answer
 from invcausal._icp.search.enumeration import MOST_SETS
 from invcausal._icp.search.solver import check_and_narrow, search_all
@@ -24,7 +25,7 @@ _BUDGETS = 10
 
 def certified_graph(
     system: Problem, knowledge: Knowledge, test: TestOption, rng: Any, options: Options
-) -> nx.DiGraph:
+) -> CausalGraph:
     """Each variable is searched in the environments that are not known to act on it."""
     if too_wide(system):
         raise ValueError(
@@ -39,7 +40,7 @@ def certified_graph(
         # Past enumeration, a few searches can use up any budget, so they share one.
         options = replace(options, default_work=options.default_work * min(_BUDGETS / searches, 1))
 
-    graph = nx.DiGraph()
+    graph = CausalGraph()
     graph.add_nodes_from(system.names)
     for j, (name, plan) in enumerate(zip(system.names, plans, strict=True)):
         answers = [
@@ -99,7 +100,7 @@ def _status(answers: list[Answer]) -> str:
     )
 
 
-def _annotated(graph: nx.DiGraph, of_rows: tuple[str, ...]) -> nx.DiGraph:
+def _annotated(graph: CausalGraph, of_rows: tuple[str, ...]) -> CausalGraph:
     """Mark the cycles, and say in a note what a reader must not miss."""
     loops = [part for part in nx.strongly_connected_components(graph) if len(part) > 1]
     for u, v, edge in graph.edges(data=True):

@@ -250,9 +250,10 @@ def hidden_icp(
 ) -> HiddenICPResult:
     """Estimate the direct effects on `y` when hidden variables may confound them.
 
-    This is the causal Dantzig: the coefficients b for which ``mean(x * (y - x @ b))`` is the same
-    in every environment. The environments must add shifts or noise to each variable whose effect
-    is wanted, and leave `y`'s mechanism and the hidden variables alone.
+    This is the causal Dantzig: the coefficients b for which ``mean(x * (y - x @ b))`` and
+    ``mean(y - x @ b)`` are the same in every environment. The environments must add shifts or noise
+    to each variable whose effect is wanted, and leave `y`'s mechanism and the hidden variables
+    alone.
 
     Parameters
     ----------

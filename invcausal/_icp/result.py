@@ -44,7 +44,7 @@ class ICPResult(Reported):
     parents : tuple
         The certified direct causes. A variable that is not here may still be one.
     likely_parents : tuple
-        `parents`, and those that the shift model supports, with no guarantee.
+        `parents`, and those whose probability is above ``1 - alpha``, with no guarantee.
     parent_groups : tuple of tuples
         Pairs and triples that each hold at least one parent.
     model_rejected : bool
@@ -97,7 +97,7 @@ class ICPResult(Reported):
 
     @property
     def likely_parents(self) -> Names:
-        """`parents`, and those that the shift model supports. It carries no guarantee."""
+        """`parents`, and those whose probability is above ``1 - alpha``. It carries no guarantee."""
         return self._data.named(self._tiers.likely)
 
     @property
@@ -110,7 +110,7 @@ class ICPResult(Reported):
 
     @property
     def probabilities(self) -> dict[Hashable, float]:
-        """Each variable's chance of being a parent under the shift model; none if `screen=None`."""
+        """Each variable's chance of being a parent, as in `discover`; none if `screen=None`."""
         shifts = self._tiers.shifts
         return (
             dict(zip(self.variables, shifts.probabilities.tolist(), strict=True)) if shifts else {}
@@ -121,6 +121,16 @@ class ICPResult(Reported):
         """The environments that seem to act on the target itself."""
         shifts = self._tiers.shifts
         return tuple(self._data.environments[e] for e in shifts.shifted) if shifts else ()
+
+    @property
+    def set_aside(self) -> tuple[int, ...]:
+        """The positions of the gross rows that the shift model left out. The tests use all rows."""
+        return tuple(self._tiers.shifts.set_aside.tolist()) if self._tiers.shifts else ()
+
+    @property
+    def transformed(self) -> dict[Hashable, str]:
+        """The columns of which the shift model took the "logarithm" or the "square root"."""
+        return dict(self._tiers.shifts.transformed) if self._tiers.shifts else {}
 
     @property
     def screen(self) -> Names | None:
@@ -413,7 +423,8 @@ class ICPResult(Reported):
         )
 
     def _report(self) -> Report:
-        return summarise(self._data, self._tiers)
+        report, shifts = summarise(self._data, self._tiers), self._tiers.shifts
+        return report._replace(notes=[*report.notes, *(shifts.notes if shifts else ())])
 
     def _effects(self) -> dict[Hashable, dict[Any, Interval]]:
         """For each variable, its intervals by `effect_labels`."""

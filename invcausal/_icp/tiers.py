@@ -34,7 +34,7 @@ class Tiers(NamedTuple):
 
     @property
     def likely(self) -> Subset:
-        return self.parents | (self.shifts.supported if self.shifts else frozenset())
+        return self.parents | (self.shifts.claimed if self.shifts else frozenset())
 
 
 def find_tiers(choice: Choice, options: Options, screen: ScreenOption, checked: bool) -> Tiers:
@@ -75,9 +75,9 @@ def find_tiers(choice: Choice, options: Options, screen: ScreenOption, checked: 
         j: shifts.doubts[j] for j in sorted(answer.certified) if checked and j in shifts.doubts
     }
     approximate = not choice.model.linear_gaussian
-    if approximate and shifts.supported and answer.found and not _accepts(answer, shifts):
+    if approximate and shifts.claimed and answer.found and not _accepts(answer, shifts):
         # The shift model only approximates this test's model, which rejects its choice of parents.
-        shifts = shifts._replace(supported=frozenset())
+        shifts = shifts._replace(claimed=frozenset())
     if shifts.shifted and _explained_by_test(choice.model, answer, shifts):
         shifts = shifts._replace(shifted=[e for e in shifts.shifted if e in shifts.undisturbed])
     return Tiers(answer, contested, None if screen is None else shifts)
@@ -100,9 +100,10 @@ def _accepts(answer: Answer, shifts: TargetShifts) -> bool:
 
 
 def _linear_view(model: Model, kept: list[int]) -> tuple[Problem, Moments]:
-    """These variables, with no controls, and an outcome that least squares can fit."""
-    whole = len(kept) == len(model.data.names)
-    if whole and model.family.additive:
-        return model.data, model.moments
-    data = without_controls(model.family.linearised(model.given.select(kept)))
-    return data, compute_moments(data)
+    """These variables with an outcome that the shift model can take, and their moments."""
+    if len(kept) == len(model.data.names) and model.family.additive:
+        return model.given, model.moments
+    given = model.given.select(kept)
+    data = model.family.linearised(given)
+    moments = compute_moments(without_controls(data))
+    return given if given.outcome.survival is not None else data, moments

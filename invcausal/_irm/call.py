@@ -83,9 +83,8 @@ def irm(
     """
     tuning, intercept = read_tuning(penalty, ridge), read_flag("intercept", intercept)
     alpha = read_alpha(alpha)
-    data = without_controls(
-        read_problem(X, y, env, controls=controls, cluster=cluster, time=time, weights=weights)
-    )
+    given = read_problem(X, y, env, controls=controls, cluster=cluster, time=time, weights=weights)
+    data = without_controls(given)
     if data.absorbed is not None and not intercept:
         raise ValueError("controls come with a constant, so intercept must be True.")
     if not data.names:
@@ -103,11 +102,20 @@ def irm(
     assert isinstance(loss, SquaredLoss)
     chosen = select(data, loss, v, alpha)
     pvalue, encoding = equal_coefficients(data, moments, chosen), Encoding(data.names, data.levels)
-    parents: list[int] = []
+    parents, notes = list[int](), data.notes
     if chosen and pvalue > alpha:
         options = Options(alpha, n_jobs=1, progress=False)
-        shifts = explain_target(data, moments, options, options.budget(), keep=chosen)
-        parents = [j for j in chosen if j in shifts.supported]
+        # Like the test of equal coefficients, this takes IRM's word that nothing is hidden.
+        shifts = explain_target(
+            given.select(chosen),
+            compute_moments(data.select(chosen)),
+            options,
+            options.budget(),
+            keep=range(len(chosen)),
+            among=len(data.names),
+            nothing_hidden=True,
+        )
+        parents, notes = [chosen[j] for j in shifts.claimed], (*notes, *shifts.notes)
     return IRMResult(
         data.target,
         alpha,
@@ -118,5 +126,5 @@ def irm(
         loss,
         fit,
         tuning.penalty,
-        data.notes,
+        notes,
     )

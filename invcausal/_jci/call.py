@@ -114,7 +114,7 @@ def jci(
     assumed = read_assumptions(assumptions)
     acting = [context for context, columns in listed_targets(targets, ()).items() if columns]
     about_rows = {"controls": controls, "cluster": cluster, "time": time, "weights": weights}
-    system = read_with_contexts(X, env, baseline, acting, **about_rows)
+    system = read_with_contexts(X, env, baseline, acting, isinstance(test, str), **about_rows)
     knowledge = read_knowledge(system, assumed, targets, forbidden, tiers, required)
     independence = choose_independence(system, assumed == "123", test)
     return JCIResult(assumed, independence, options, learn(independence, knowledge, options))

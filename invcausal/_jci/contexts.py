@@ -11,11 +11,12 @@ from invcausal._data.baseline import default_baseline, mechanisms
 from invcausal._data.column import Column
 from invcausal._data.labels import encode
 from invcausal._data.messages import listing
-from invcausal._data.moments import Moments
+from invcausal._data.moments import Moments, compute_moments
 from invcausal._data.problem import Problem, environment_position
 from invcausal._data.reading import read_arguments
 from invcausal._data.table import Table
 from invcausal._jci.worth import Worth, measure_worth
+from invcausal._shifts.bulk import Bulk, find_bulk
 
 MOST_CONTEXTS, MOST_VARIABLES = 100, 1000
 
@@ -60,11 +61,14 @@ class System(NamedTuple):
     contexts: Contexts
     given: Problem  # as it was read
     worth: Worth | None = None  # of each variable, if the rows are dependent
+    bulk: Bulk | None = None  # if `given` is only the bulk of what was read
 
-    def on(self, given: Problem) -> "System":
-        """The same contexts on other rows."""
+    def resampled(self, rng: np.random.Generator) -> "System":
+        """The same contexts on rows drawn with replacement."""
+        bulk = self.bulk and find_bulk(self.bulk.untransformed.resampled(rng))
+        given = bulk.data if bulk else self.given.resampled(rng)
         data, moments, worth = _prepare(given)
-        return System(data, moments, self.contexts, given, worth)
+        return System(data, moments, self.contexts, given, worth, bulk)
 
     @property
     def names(self) -> tuple[Hashable, ...]:
@@ -93,11 +97,17 @@ def require_env(env: Any) -> None:
 
 
 def read_with_contexts(
-    X: Any, env: Any, baseline: Hashable | None, acting: Container[Hashable] = (), **about_rows: Any
+    X: Any,
+    env: Any,
+    baseline: Hashable | None,
+    acting: Container[Hashable] = (),
+    robust: bool = False,
+    **about_rows: Any,
 ) -> System:
     """Read the variables, and `env` as labels or as a design.
 
-    The labels or contexts in `acting` are known to intervene, so they make a poor baseline.
+    The labels or contexts in `acting` are known to intervene, so they make a poor baseline. If
+    `robust`, only the bulk of the rows is kept, on the scales that suit it.
     """
     require_env(env)
     given, tables = read_arguments(X, env=env, **about_rows)
@@ -111,6 +121,8 @@ def read_with_contexts(
         raise ValueError(
             f"X must have from 1 to {MOST_VARIABLES:,} columns; it has {len(data.names):,}."
         )
+    bulk = find_bulk(given) if robust else None
+    given = bulk.data if bulk else given
     data, moments, worth = _prepare(given)
     if is_design(table):
         contexts = design_contexts(table, data.environments, baseline)
@@ -119,7 +131,9 @@ def read_with_contexts(
         names = zip(data.environments, indicator_names(prefix, data.environments), strict=True)
         if baseline is None:
             unlikely = np.array([label in acting or name in acting for label, name in names])
-            base = default_baseline(data.sizes, mechanisms(moments, data.owners), unlikely)
+            # As the rows are, so that their order does not choose the baseline.
+            own = moments if worth is None else compute_moments(data)
+            base = default_baseline(data.sizes, mechanisms(own, data.owners), unlikely)
         else:
             base = environment_position(data.environments, baseline, "baseline")
         contexts = indicator_contexts(prefix, data.environments, base)
@@ -128,7 +142,7 @@ def read_with_contexts(
             f"X has columns named like the contexts {listing(shared)}. Drop them if they are the "
             "contexts, or rename them."
         )
-    return System(data, moments, contexts, given, worth)
+    return System(data, moments, contexts, given, worth, bulk)
 
 
 def _prepare(given: Problem) -> tuple[Problem, Moments, Worth | None]:

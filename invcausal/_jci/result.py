@@ -8,13 +8,12 @@ from typing import TYPE_CHECKING, Any
 import networkx as nx
 import numpy as np
 
-from invcausal._budget import Options, Runner
+from invcausal._budget import Options
 from invcausal._data.arrays import Bools
 from invcausal._data.messages import count, listing
 from invcausal._data.validators import read_count, read_jobs
 from invcausal._jci.contexts import System
 from invcausal._jci.fci.ancestry import closure, definite_edges, possible_edges
-from invcausal._jci.fci.backing import backed_edges
 from invcausal._jci.fci.learning import Learnt
 from invcausal._jci.fci.pag import TAIL
 from invcausal._jci.fci.stability import Stability, resampled
@@ -104,6 +103,16 @@ class JCIResult(Reported):
         return None if position is None else self._system.data.environments[position]
 
     @property
+    def set_aside(self) -> tuple[int, ...]:
+        """The positions of the gross rows that were left out."""
+        return tuple(self._system.bulk.set_aside.tolist()) if self._system.bulk else ()
+
+    @property
+    def transformed(self) -> dict[Hashable, str]:
+        """The columns of which the "logarithm" or the "square root" was taken."""
+        return self._system.bulk.transformed() if self._system.bulk else {}
+
+    @property
     def exact(self) -> bool:
         """Whether every edge was fully tested. Those marked ``unsettled`` may be spurious."""
         return not self._learnt.pag.unsettled.any()
@@ -123,13 +132,15 @@ class JCIResult(Reported):
         cause the other, "none" at one that does, and "odot" where that is unknown. networkx's
         algorithms ignore them, so use `ancestors` for paths.
         """
-        pag, disputed = self._learnt.pag, self._learnt.disputed
+        pag, disputed, shifts = self._learnt.pag, self._learnt.disputed, self._learnt.shifts
 
         def attributes(a: int, b: int) -> dict[str, Any]:
             own: dict[str, Any] = {
                 "contradicted": (a, b) in disputed or (b, a) in disputed,
                 "unsettled": bool(pag.unsettled[a, b]),
             }
+            if shifts is not None and max(a, b) < len(self.variables):
+                own["probability"] = float(shifts.probabilities[a, b])
             if self._stability is not None:
                 own["stability"] = float(self._stability.adjacent[a, b])
                 own["mark_stability"] = float(self._stability.same_marks[a, b])
@@ -249,12 +260,11 @@ class JCIResult(Reported):
 
     @cached_property
     def _definite(self) -> Bools:
-        pag, proposal = self._learnt.pag, self._learnt.proposal
-        if proposal is None:
-            return definite_edges(pag)
-        with Runner(replace(self._options, progress=False), "sets") as runner:
-            backed = backed_edges(pag, proposal, self._test, runner)
-        return definite_edges(pag) & (backed | pag.knowledge.direct)
+        pag, shifts, p = self._learnt.pag, self._learnt.shifts, len(self.variables)
+        definite = definite_edges(pag)
+        if shifts is not None:
+            definite[:p, :p] = shifts.claimed & pag.matrix(TAIL)[:p, :p]
+        return definite
 
     @cached_property
     def _possible(self) -> Bools:
@@ -310,6 +320,7 @@ class JCIResult(Reported):
         )
         against = "" if self.baseline is None else f" against the baseline {self.baseline}"
         start = "" if self._learnt.proposal is None else ", from the shift model's graph"
+        notes += self._learnt.shifts.notes if self._learnt.shifts else []
         notes += self._system.data.notes
         notes.append(
             f"FCI with {count(len(self.contexts), 'context')}{against}{start}: "

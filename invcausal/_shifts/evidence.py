@@ -12,8 +12,9 @@ from invcausal._data.arrays import Floats, Ints
 from invcausal._data.baseline import default_baseline, mechanisms
 from invcausal._data.moments import POOLED, SEPARATE, WITHIN, Moments, within_blocks
 from invcausal._data.problem import Problem, offsets
-from invcausal._shifts.habits import FIRST_HABITS
+from invcausal._shifts.bulk import two_valued
 from invcausal._shifts.knowledge import Knowledge
+from invcausal._shifts.mechanisms import FIRST_HETEROGENEITY
 from invcausal._shifts.score import ACTED_ON, IMPOSSIBLE, Evidence
 
 _MOST_ANCHORS = 12
@@ -25,6 +26,7 @@ class Sorted(NamedTuple):
 
     evidence: Evidence
     variables: Ints
+    columns: Ints  # one level of each categorical variable is left out
     environments: Ints
     affinity: Floats  # (variables, variables): the z of a partial correlation, to start from
     units: Floats  # by variable: the factor that took its first column to the moments' scale
@@ -68,8 +70,7 @@ def sort_evidence(
     partial = np.abs(precision) / spread / spread[:, None] * np.sqrt(moments.freedom[WITHIN])
     affinity = np.maximum.reduceat(np.maximum.reduceat(partial, starts[:-1]), starts[:-1], axis=1)
 
-    low, high = data.values.min(axis=1)[:, None], data.values.max(axis=1)[:, None]
-    binary = ((data.values == low) | (data.values == high)).all(axis=1)[order]
+    binary = two_valued(data.values)[order]
     weights = np.zeros((len(order), columns))
     weights[:, order] = precision * factor[order]
     constant = np.einsum("iie->ie", grams) == 0
@@ -93,9 +94,11 @@ def sort_evidence(
         roles=knowledge.roles[np.ix_(variables, environments)],
         anchors=anchors,
         size_prior=size_prior,
-        habits=FIRST_HABITS,
+        heterogeneity=FIRST_HETEROGENEITY,
     )
-    return Sorted(evidence, variables, environments, affinity, moments.scale[order[starts[:-1]]])
+    return Sorted(
+        evidence, variables, order, environments, affinity, moments.scale[order[starts[:-1]]]
+    )
 
 
 def _heavy_tails(data: Problem, moments: Moments, weights: Floats) -> Floats:

@@ -1,111 +1,219 @@
-"""Fitting the shift model, and what it supports."""
+"""Fitting the shift model, and what it claims. Every method that uses it comes in here.
 
+The search and the rivals propose edges and changes, under a model that is seldom quite right. Each
+proposal is then examined, and a fitted rule says how often one like it is real.
+"""
+
+from collections.abc import Hashable
+from dataclasses import replace
 from typing import NamedTuple
 
 import numpy as np
 
 from invcausal._budget import Budget, Options, Runner
-from invcausal._data.arrays import Bools, Floats
+from invcausal._data.absorption import without_controls
+from invcausal._data.arrays import Bools, Floats, Ints
 from invcausal._data.design_effect import independent_moments
-from invcausal._data.moments import Moments
+from invcausal._data.messages import listing
+from invcausal._data.moments import Moments, compute_moments, counted_as
 from invcausal._data.problem import Problem
-from invcausal._shifts.any_change import any_change_pvalue
-from invcausal._shifts.candidates import strangers
-from invcausal._shifts.direct import choose_direct_causes
+from invcausal._shifts.bulk import Bulk
+from invcausal._shifts.curves import arrange_rows, fit_curves
 from invcausal._shifts.evidence import sort_evidence
+from invcausal._shifts.features import Inquiry
 from invcausal._shifts.knowledge import Knowledge
-from invcausal._shifts.mechanisms import ancestry, by_variable, marginal_changes
-from invcausal._shifts.search import least_without_a_fold, search_graphs
-from invcausal._shifts.tasks import Workers
+from invcausal._shifts.mechanisms import ancestry, by_variable, describe_mechanisms
+from invcausal._shifts.moves import Moves, any_change_pvalue, find_moves
+from invcausal._shifts.rivals import weigh_rivals
+from invcausal._shifts.rule import Features, fitted_rule
+from invcausal._shifts.score import ACTED_ON, Evidence
+from invcausal._shifts.search import search_graphs
+from invcausal._shifts.sums import Sum, find_sums
+from invcausal._shifts.tasks import Workers, highest
 
-# With more drift than this, every mechanism shifts a little everywhere, as in observational data.
-# A direction must then survive leaving environments out.
-_RESTLESS = 0.12
+NOTHING_HIDDEN = "nothing is hidden, by assumption"  # one more feature of an edge
+
+_WORTH_ASKING = 0.1  # the least posterior of a proposed edge or change
+_MOST_PROPOSED = 12  # for one variable, unless more beat their rivals
+_MISFIT = 0.25  # of a variable's move: if its parents explain the rest, this much may be misfit
+
+
+class Model(NamedTuple):
+    """What the model itself finds, in the problem's order. Edges are by (cause, effect)."""
+
+    posterior: Floats  # of each edge, if the lines are right and nothing is hidden
+    odds: Floats  # this and the next are as in `Rivals`
+    hidden: Bools
+    too_dense: Bools  # by variable: the graph is too dense around it for any claim
+    # The next three are by variable and environment.
+    changed: Bools  # the mechanism more likely changes than not
+    misfits: Bools  # it may only seem to, since lines often misfit where parents move so far
+    parents_moved: Floats  # how far they are from their usual place, from 0 to 1
+    any_change_pvalue: float
+    sums: list[Sum]
+    rows: Ints  # how many independent ones each environment is worth
+
+
+class Proposals(NamedTuple):
+    """Edges as (causes, effects), or changes as (variables, environments), and their features."""
+
+    places: tuple[Ints, Ints]
+    features: Features
 
 
 class Shifts(NamedTuple):
-    """The fitted model, in the problem's own order. Edges are indexed by (cause, effect)."""
+    """The chances that edges and changes are real, and those that are claimed."""
 
-    probabilities: Floats  # of each edge
-    with_all: Floats  # the same from all environments together, even where some had to be left out
-    direct: Floats  # for a likely edge, the chance that it is more than a hidden common cause
-    dependent: Floats  # the chance of an edge either way, or of a hidden common cause
-    confounded: Bools  # by variable: it seems to share a hidden cause with another
-    tangled: Bools  # by variable: the graph is too dense around it for any claim
-    moved: Floats  # by variable: the chance that an environment changes it or an ancestor
-    changed: Floats  # (variables, environments): the chance that its mechanism is changed
-    parents_moved: Floats  # likewise: how far its parents are from their usual place, from 0 to 1
-    coefficients: Floats  # in the data's units; NaN for an unlikely edge or one of many levels
+    probabilities: Floats  # by (cause, effect)
+    claimed: Bools
+    change_probabilities: Floats  # by variable and environment
+    shifted: Bools
+    model: Model
     complete: bool  # False if the budget ended the search
-
-    def supported(self, alpha: float) -> Bools:
-        """The edges that are likely, beat a hidden common cause, and have a cause that moved."""
-        return (
-            np.minimum(np.minimum(self.probabilities, self.direct), self.moved[:, None]) > 1 - alpha
-        )
+    notes: list[str]  # what was done to the table
 
 
 def fit_shifts(
-    data: Problem,
-    moments: Moments,
+    bulk: Bulk,
     knowledge: Knowledge,
     options: Options,
     budget: Budget,
     among: int = 0,
+    nothing_hidden: bool = False,
 ) -> Shifts:
-    """`data` has all its levels and no controls. It was chosen from `among` variables, if given.
+    """An outcome counts as the last variable. The others were chosen from `among`, if given."""
+    model, edges, changes = examine(bulk, knowledge, options, budget, among)
+    edges.features[NOTHING_HIDDEN] = np.full(len(edges.places[0]), float(nothing_hidden))
+    chances, change_chances = np.zeros(model.posterior.shape), np.zeros(model.changed.shape)
+    chances[edges.places] = fitted_rule("edges").chances(edges.features)
+    change_chances[changes.places] = fitted_rule("changes").chances(changes.features)
+    for total, parts, derived in model.sums:
+        chances[parts] *= 1 - derived[:-1, None]
+        chances[parts, total] = derived[-1] * knowledge.allowed[parts, total]
 
-    An outcome counts as the last variable, and only the edges into it are then worked out in full.
-    """
-    moments = independent_moments(data, moments)
-    evidence, variables, environments, affinity, units = sort_evidence(
-        data, moments, knowledge, max(among, len(knowledge.allowed)), options.max_size
-    )
-    inward = np.ix_(variables, variables)
-    knowledge = knowledge._replace(
-        allowed=knowledge.allowed[inward], required=knowledge.required[inward]
-    )
-    wanted = variables >= (len(data.names) if len(variables) > len(data.names) else 0)
+    # What the data cannot decide is left as a lead.
+    differ = max(1 - model.any_change_pvalue, 0.5)
+    chances = chances.clip(max=1 if nothing_hidden else differ)
+    undecided = model.too_dense | model.too_dense[:, None]
+    undecided |= ~highest(chances, options.largest(len(chances)) - knowledge.required.sum(axis=0))
+    chances = np.where(undecided, chances.clip(max=0.5), chances)
+    chances = _without_cycles(np.where(knowledge.required, 1.0, chances))
+    change_chances = change_chances.clip(max=differ)
+
+    sure, notes = 1 - options.alpha, [*bulk.notes(), *_notes_on_sums(bulk.data.names, model.sums)]
+    claimed, shifted = chances > sure, change_chances > sure
+    return Shifts(chances, claimed, change_chances, shifted, model, not budget.spent, notes)
+
+
+def examine(
+    bulk: Bulk, knowledge: Knowledge, options: Options, budget: Budget, among: int = 0
+) -> tuple[Model, Proposals, Proposals]:
+    """The model, and the edges and the changes that it proposes."""
+    data, moments, sums = _prepare(bulk)
+    among = max(among, len(knowledge.allowed))
+    order = sort_evidence(data, moments, knowledge, among, options.max_size)
+    inward = np.ix_(order.variables, order.variables)
+    allowed = knowledge.allowed[inward]
+    knowledge = knowledge._replace(allowed=allowed, required=knowledge.required[inward])
     with Runner(options, "sets") as runner:
         workers = Workers(runner, budget)
-        searched = search_graphs(evidence, knowledge, affinity, workers)
-        evidence, edges = searched.evidence, searched.probabilities.clip(0, 1)
-        marginal = marginal_changes(evidence)
-        odds, confounded, found = choose_direct_causes(
-            searched, knowledge, marginal, wanted, workers
-        )
-        direct = (1 + np.tanh(odds / 2)) / 2
-        # A parent that loses to its rival goes, and one that it stood in for comes.
-        probabilities = with_all = np.where(
-            edges > 0.5, np.where(odds > 0, edges, direct), np.maximum(edges, direct)
-        )
-        # A parent that found no place was never tried as a child.
-        assumed = searched.candidates.given & ~knowledge.required & (strangers(edges > 0.5) == 0)
-        unknown = assumed | (searched.tangled | searched.tangled[:, None]) & ~knowledge.required
-        probabilities[unknown] = probabilities[unknown].clip(max=0.5)
-        if evidence.habits.level_drift > _RESTLESS:
-            probabilities = np.minimum(probabilities, least_without_a_fold(searched, workers))
+        searched = search_graphs(order.evidence, knowledge, order.affinity, workers)
+        evidence, posterior = searched.evidence, searched.probabilities.clip(0, 1)
+        moves = find_moves(evidence)
+        rivals = weigh_rivals(searched, knowledge, moves.moved, workers)
 
-    changed, firsts = by_variable(evidence, found.changed), evidence.starts[:-1]
-    moved = (ancestry(edges > 0.5) * np.maximum(marginal, changed).max(axis=1)[:, None]).max(axis=0)
-    single = np.diff(evidence.starts) == 1
-    slopes = np.where(
-        (odds > 0) & single & single[:, None], found.slopes[np.ix_(firsts, firsts)].T, np.nan
+    direct = rivals.odds > 0
+    mechanisms = describe_mechanisms(evidence, direct)
+    changed = by_variable(evidence, mechanisms.found.changed)
+    merit = np.maximum(posterior * (posterior > _WORTH_ASKING), 2 * direct)
+    merit = np.maximum(merit, _WORTH_ASKING * _followers(evidence, moves, changed) * allowed)
+    proposed = highest(merit, direct.sum(axis=0).clip(_MOST_PROPOSED))
+    rows = arrange_rows(data, moments, order)
+    curves = fit_curves(evidence, rows, mechanisms.found, direct, posterior > 0.5, proposed)
+    inquiry = Inquiry(evidence, allowed, posterior, rivals, mechanisms, moves, curves)
+    (a, b), (j, e) = np.nonzero(proposed), np.nonzero(changed > _WORTH_ASKING)
+
+    back, found = np.argsort(order.variables), searched.mechanisms.found
+    edges_back, cells_back = np.ix_(back, back), np.ix_(back, np.argsort(order.environments))
+    parents_moved, usual = np.nan_to_num(found.parents_moved), evidence.heterogeneity
+    misfits = (1 - usual.change) * usual.misfit * parents_moved > usual.change
+    misfits &= np.abs(found.misses) < _MISFIT * np.abs(evidence.means - evidence.means[:, :1])
+    model = Model(
+        posterior=posterior[edges_back],
+        odds=rivals.odds[edges_back],
+        hidden=rivals.hidden[edges_back],
+        too_dense=searched.too_dense[back],
+        changed=by_variable(evidence, found.changed)[cells_back] > 0.5,
+        misfits=by_variable(evidence, 1.0 * misfits)[cells_back] > 0,
+        parents_moved=by_variable(evidence, parents_moved)[cells_back],
+        any_change_pvalue=any_change_pvalue(data, moments),
+        sums=sums,
+        rows=moments.rows,
     )
+    return (
+        model,
+        Proposals((order.variables[a], order.variables[b]), inquiry.about_edges(a, b)),
+        Proposals((order.variables[j], order.environments[e]), inquiry.about_changes(j, e)),
+    )
+
+
+def fit_coefficients(bulk: Bulk, knowledge: Knowledge, fitted: Shifts) -> tuple[Floats, Floats]:
+    """In the data's units: each likely edge's slope, and the variance that the claims leave.
+
+    They are NaN for a variable of many levels.
+    """
+    data = without_controls(bulk.untransformed.with_all_levels())
+    moments = counted_as(compute_moments(data), fitted.model.rows)
+    order = sort_evidence(data, moments, knowledge, len(data.names), None)
+    evidence, back, single = order.evidence, np.argsort(order.variables), data.widths == 1
+    inward, firsts = np.ix_(order.variables, order.variables), evidence.starts[:-1][back]
+    # A parent that is not claimed would bias the others' slopes, unless it is the child instead.
+    likely = (fitted.probabilities > 0.5) | fitted.claimed
+    parents = likely | (fitted.model.odds > 0) & ~likely.T
+    slopes = describe_mechanisms(evidence, parents[inward]).slopes[np.ix_(firsts, firsts)].T
+    noise = describe_mechanisms(evidence, fitted.claimed[inward]).found.deviations[firsts]
+    units = order.units[back]
     with np.errstate(over="ignore"):  # units can be too far apart for floating point
-        slopes = slopes * units[:, None] / units
-    back = np.argsort(variables)
-    outward, by_environment = np.ix_(back, back), np.ix_(back, np.argsort(environments))
-    return Shifts(
-        probabilities=probabilities[outward],
-        with_all=with_all[outward],
-        direct=direct[outward],
-        dependent=np.minimum(edges + edges.T, 1)[outward],
-        confounded=confounded[back],
-        tangled=searched.tangled[back],
-        moved=np.minimum(moved[back], 1 - any_change_pvalue(data, moments)),
-        changed=changed[by_environment],
-        parents_moved=by_variable(evidence, np.nan_to_num(found.moved))[by_environment],
-        coefficients=slopes[outward],
-        complete=not budget.spent,
+        slopes, variances = slopes * units[:, None] / units, (np.median(noise, axis=1) / units) ** 2
+    return (
+        np.where(parents & single & single[:, None], slopes, np.nan),
+        np.where(single, variances, np.nan),
     )
+
+
+def _prepare(bulk: Bulk) -> tuple[Problem, Moments, list[Sum]]:
+    """With all levels, no controls and blank totals; and moments as from independent rows."""
+    data, sums = bulk.data, find_sums(bulk.untransformed)
+    if sums:
+        data = replace(data, values=data.values.copy())
+        data.values[data.starts[[relation.total for relation in sums]]] = 0
+    data = without_controls(data.with_all_levels())
+    moments = independent_moments(data)
+    if bulk.information is not None:
+        rows = np.minimum(np.maximum(moments.rows * bulk.information, 2), moments.rows)
+        moments = counted_as(moments, rows.astype(np.int64))
+    return data, moments, sums
+
+
+def _followers(evidence: Evidence, moves: Moves, changed: Floats) -> Bools:
+    """Edges from an experiment's target to what moved with it, which a line may have missed.
+
+    If the target is not known, only to the variables whose parents do not explain their move.
+    """
+    acted_on, moved = evidence.roles == ACTED_ON, moves.moved > 1 - _WORTH_ASKING
+    known = (acted_on & (acted_on.sum(axis=0) == 1)) @ (moved & ~acted_on).T
+    return known | (moves.first > 0.5) @ (moved & (changed > 1 - _WORTH_ASKING)).T
+
+
+def _without_cycles(chances: Floats) -> Floats:
+    """The rule judges each edge alone. Of likely edges that form a cycle, the weakest is a lead."""
+    while (looped := (chances > 0.5) & ancestry(chances > 0.5).T).any():
+        chances[looped & (chances == chances[looped].min())] = 0.5
+    return chances
+
+
+def _notes_on_sums(names: tuple[Hashable, ...], sums: list[Sum]) -> list[str]:
+    if not sums:
+        return []
+    totals = listing([names[relation.total] for relation in sums], quote=False)
+    return [f"Exact functions of other columns are no evidence, and were left out: {totals}."]

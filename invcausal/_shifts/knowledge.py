@@ -1,15 +1,18 @@
 """What the user knows before the data."""
 
 from collections.abc import Hashable, Iterable
+from itertools import compress
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from invcausal._data.arrays import Bools, Ints
 from invcausal._data.messages import listing
-from invcausal._data.problem import Problem, environment_position
+from invcausal._data.problem import Problem, column_positions, environment_position
 from invcausal._data.targets import listed_targets
 from invcausal._shifts.score import ACTED_ON, SPARED
+
+Names = tuple[Hashable, ...]
 
 
 class Knowledge(NamedTuple):
@@ -36,15 +39,29 @@ def read_knowledge(
     required: Any,
 ) -> Knowledge:
     """Check the options against the data and against each other."""
-    allowed, needed, roles, _ = no_knowledge(len(data.names), len(data.sizes))
+    roles = no_knowledge(len(data.names), len(data.sizes)).roles
     for label, names in listed_targets(targets, data.names).items():
         e = environment_position(data.environments, label, "targets")
         roles[:, e] = SPARED
         roles[data.positions(names, "targets"), e] = ACTED_ON
-    allowed &= ~_backwards(data, tiers) & ~_edges(data, forbidden, "forbidden")
-    needed |= _edges(data, required, "required")
+    allowed, needed = read_edge_knowledge(data.names, tiers, forbidden, required)
+    if baseline is None:
+        return Knowledge(allowed, needed, roles)
+    position = environment_position(data.environments, baseline, "baseline")
+    return Knowledge(allowed, needed, roles, position)
+
+
+def read_edge_knowledge(
+    columns: Names, tiers: Any, forbidden: Any, required: Any
+) -> tuple[Bools, Bools]:
+    """The edges that are allowed, and those that are required."""
+    barred = _backwards(columns, tiers) | _edges(columns, forbidden, "forbidden")
+    allowed, needed = (
+        ~barred & ~np.eye(len(columns), dtype=bool),
+        _edges(columns, required, "required"),
+    )
     if clash := np.argwhere(needed & ~allowed).tolist():
-        cause, effect = (data.names[j] for j in clash[0])
+        cause, effect = (columns[j] for j in clash[0])
         raise ValueError(
             f"required has {cause!r} -> {effect!r}, which tiers or forbidden rules out."
         )
@@ -52,36 +69,28 @@ def read_knowledge(
     while (ends := looped & ~(needed[looped].any(axis=0) & needed[:, looped].any(axis=1))).any():
         looped &= ~ends
     if looped.any():
-        raise ValueError(
-            f"required has a cycle among {listing(data.named(np.flatnonzero(looped)))}."
-        )
-    if baseline is None:
-        return Knowledge(allowed, needed, roles)
-    return Knowledge(
-        allowed, needed, roles, environment_position(data.environments, baseline, "baseline")
-    )
+        raise ValueError(f"required has a cycle among {listing(list(compress(columns, looped)))}.")
+    return allowed, needed
 
 
-def _backwards(data: Problem, tiers: Any) -> Bools:
+def _backwards(columns: Names, tiers: Any) -> Bools:
     """The edges from a later tier to an earlier one. A variable in no tier is free."""
     if isinstance(tiers, str | set | dict) or not isinstance(tiers, Iterable | None):
         raise TypeError(f"tiers must be a list of lists of columns, earliest first; got {tiers!r}.")
-    rank = np.full(len(data.names), np.nan)
-    for number, names in listed_targets(
-        dict(enumerate(() if tiers is None else tiers)), data.names
-    ).items():
-        own = data.positions(names, "tiers")
-        if twice := [j for j in own if not np.isnan(rank[j])]:
-            raise ValueError(f"tiers names {listing(data.named(twice))} more than once.")
-        rank[own] = number
+    rank, numbered = np.full(len(columns), np.nan), dict(enumerate(() if tiers is None else tiers))
+    for number, names in listed_targets(numbered, columns).items():
+        members = column_positions(columns, names, "tiers")
+        if twice := [columns[j] for j in members if not np.isnan(rank[j])]:
+            raise ValueError(f"tiers names {listing(twice)} more than once.")
+        rank[members] = number
     return rank[:, None] > rank
 
 
-def _edges(data: Problem, pairs: Any, role: str) -> Bools:
-    marked = np.zeros((len(data.names), len(data.names)), bool)
+def _edges(columns: Names, pairs: Any, role: str) -> Bools:
+    marked = np.zeros((len(columns), len(columns)), bool)
     for pair in pairs if isinstance(pairs, Iterable) else [pairs] * (pairs is not None):
         if not isinstance(pair, tuple | list) or len(pair) != 2:
             raise TypeError(f"{role} must be a list of (cause, effect) pairs; it has {pair!r}.")
-        (cause,), (effect,) = (data.positions([name], role) for name in pair)
+        (cause,), (effect,) = (column_positions(columns, [name], role) for name in pair)
         marked[cause, effect] = True
     return marked

@@ -8,6 +8,7 @@ parents, so those are offered too.
 """
 
 import math
+from functools import partial
 from typing import NamedTuple
 
 import numpy as np
@@ -15,11 +16,16 @@ import numpy as np
 from invcausal._data.arrays import Bools, Floats, Ints
 from invcausal._linalg.jit import inlined, kernel, plain, routine
 from invcausal._linalg.vectors import fill
-from invcausal._shifts.mechanisms import Mechanisms
-from invcausal._shifts.score import Evidence, Work, score_parents
+from invcausal._shifts.knowledge import Knowledge
+from invcausal._shifts.mechanisms import Mechanisms, by_variable, describe_mechanisms
+from invcausal._shifts.score import Evidence, Work, new_work, score_parents
+from invcausal._shifts.search import Searched
+from invcausal._shifts.tasks import Workers, highest, set_work
 
-HIDDEN_ODDS = 0.15  # of a hidden common cause against an edge, before the data
-_LOG_ODDS = math.log(HIDDEN_ODDS)
+_LOG_ODDS = math.log(0.15)  # of a hidden common cause against an edge, before the data
+_MOST_PASSES = 10
+_MOST_STAND_INS = 5
+_SURE = 0.95
 
 
 class Scratch(NamedTuple):
@@ -39,18 +45,81 @@ class Pools(NamedTuple):
     stand_ins: Bools  # the parents of parents
 
 
-def with_noises(evidence: Evidence, found: Mechanisms) -> Evidence:
+class Rivals(NamedTuple):
+    """How each edge fares. Matrices are indexed by (cause, effect)."""
+
+    odds: Floats  # the log odds of a direct cause, against the best explanation without it
+    hidden: Bools  # the two seem to share a hidden cause
+
+
+def weigh_rivals(
+    searched: Searched, knowledge: Knowledge, moved: Floats, workers: Workers
+) -> Rivals:
+    """`moved` has the chance that each variable's own law differs in each environment.
+
+    A parent that goes changes its child's noise, so this is done again until none does.
+    """
+    evidence, mechanisms = searched.evidence, searched.mechanisms
+    direct = likely = searched.probabilities > 0.5
+    allowed, required = knowledge.allowed.copy(), knowledge.required
+    variables = np.flatnonzero(~searched.too_dense)
+    for _ in range(_MOST_PASSES):
+        paths = direct.astype(np.float32) @ likely.astype(np.float32)
+        stand_ins = highest(paths * (allowed & ~likely), _MOST_STAND_INS)
+        members = required, likely & allowed & ~required, likely, stand_ins
+        pools = Pools._make(marked.T.copy() for marked in members)
+        sizes = 2 * likely.sum(axis=0) + 2 * stand_ins.sum(axis=0)
+        sets, most = (sizes**2 + 1)[variables], int(sizes[variables].max(initial=0))
+        task = partial(_weigh, _with_noises(evidence, mechanisms), pools, most)
+        works = sets * set_work(evidence, 0.6 * sizes)[variables]
+        odds, hidden = np.where(direct, -_LOG_ODDS, -np.inf), np.zeros_like(likely)
+        odds[:, variables], hidden[:, variables] = (
+            np.vstack(parts).T
+            for parts in zip(*workers.share(task, variables, works, sets), strict=True)
+        )
+        refuted = direct & _refuted(evidence, mechanisms, moved, hidden)
+        allowed &= ~refuted
+        odds[refuted], odds[required] = -np.inf, np.inf
+        if np.array_equal(odds > 0, direct) or workers.budget.spent:
+            break
+        direct = odds > 0
+        mechanisms = describe_mechanisms(evidence, direct)
+    return Rivals(odds, hidden)
+
+
+def _refuted(evidence: Evidence, mechanisms: Mechanisms, moved: Floats, hidden: Bools) -> Bools:
+    """Where a cause moved and its effect stayed put, the edge needs a change that just undoes it.
+
+    That is past belief if the two share noise, or if the change is larger than the effect's spread.
+    """
+    found, pushed = mechanisms.found, moved > _SURE
+    undone = (moved < 0.5) & (by_variable(evidence, found.changed) > _SURE)
+    large = by_variable(evidence, found.misses**2 - evidence.within[:, None]) > 0
+    return hidden & (pushed @ undone.T) | pushed @ (undone & large).T
+
+
+def _weigh(evidence: Evidence, pools: Pools, most: int, variables: Ints) -> tuple[Floats, Bools]:
+    size = len(pools.parents)
+    odds, hidden = np.empty((len(variables), size)), np.empty((len(variables), size), bool)
+    room = Scratch(np.empty(most, np.int64), np.empty((2, most)), np.empty((2, 2 * size), bool))
+    _weigh_each(evidence, new_work(evidence, most), pools, variables, room, odds, hidden)
+    return odds, hidden
+
+
+def _with_noises(evidence: Evidence, mechanisms: Mechanisms) -> Evidence:
     """The evidence with one more variable for each: its noise, under these mechanisms.
 
     That is its residual, less what the environments did to it directly. A misfit where its parents
     moved stays in, since other variables may share it.
     """
-    sizes, variables, habits = evidence.sizes, len(evidence.starts) - 1, evidence.habits
-    misfit = (1 - habits.change) * habits.misfit * np.nan_to_num(found.moved) > 2 * habits.change
+    sizes, variables = evidence.sizes, len(evidence.starts) - 1
+    found, usual = mechanisms.found, evidence.heterogeneity
+    moved = np.nan_to_num(found.parents_moved)
+    misfit = (1 - usual.change) * usual.misfit * moved > 2 * usual.change
     acted_on = (found.changed > 0.5) & ~misfit
     grams = evidence.grams.transpose(2, 0, 1)
     weights = np.eye(grams.shape[1]) - np.where(
-        acted_on.T[..., None], found.own_slopes, found.slopes
+        acted_on.T[..., None], mechanisms.separate_slopes, mechanisms.slopes
     )
     products = weights @ grams
     variances = np.einsum("eij,eij->ie", products, weights).clip(0) / sizes
@@ -152,7 +221,7 @@ def _best_without(
 
 
 @kernel
-def weigh_rivals(
+def _weigh_each(
     evidence: Evidence,
     work: Work,
     pools: Pools,
@@ -163,7 +232,7 @@ def weigh_rivals(
 ) -> None:
     """Choose each of these variables' direct causes, and put their log odds in a row of `odds`.
 
-    `evidence` comes from `with_noises`. `hidden` marks those that share a hidden cause with each.
+    `evidence` comes from `_with_noises`. `hidden` marks those that share a hidden cause with each.
     """
     for place, j in enumerate(variables):
         chosen, other = room.kept[0], room.kept[1]

@@ -53,11 +53,6 @@ def set_work(evidence: Evidence, sizes: Floats | Ints) -> Floats:
     return widths * (300 + 30 * k**2 + len(evidence.sizes) * (150 + 10 * k**2))
 
 
-def room_for(evidence: Evidence, parents: int) -> int:
-    """The most columns that so many parents and their child can have."""
-    return int(np.sort(np.diff(evidence.starts))[::-1][: parents + 1].sum())
-
-
 def highest(merit: np.ndarray, most: int | Ints) -> Bools:
     """In each column, up to so many of the highest positive entries."""
     ranks = np.argsort(np.argsort(-merit, axis=0, kind="stable"), axis=0)

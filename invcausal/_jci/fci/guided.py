@@ -16,9 +16,10 @@ from invcausal._data.arrays import Bools, Floats, Ints
 from invcausal._jci.fci.ancestry import closure
 from invcausal._jci.fci.skeleton import Pair, Skeleton, Task, as_questions
 from invcausal._jci.independence.linear import Independence
-from invcausal._jci.proposal import LIKELY, Proposal
+from invcausal._jci.proposal import Proposal
 from invcausal._shifts.mechanisms import list_parents
 
+_LIKELY = 3.0  # as log odds, about 20 to 1
 _ALL_SUBSETS = 6  # of more nodes than this, only one, two or all are tried
 _MOST_MISSED = 0.25  # of the proposal's separations
 
@@ -54,9 +55,9 @@ class GuidedSkeleton(Skeleton):
         """Check the proposal's separations, and then its edges. False if it is too poor to use."""
         if not self._restore_missed(runner):
             return False
-        self._linked, tangled = self.adjacent.copy(), self.proposal.tangled
-        self.unsettled |= (tangled | tangled[:, None]) & ~self.fixed
-        self._edges &= ~tangled
+        self._linked, too_dense = self.adjacent.copy(), self.proposal.too_dense
+        self.unsettled |= (too_dense | too_dense[:, None]) & ~self.fixed
+        self._edges &= ~too_dense
         self._remove_explained(runner)
         self._add_look_alikes(runner)
         # The model says nothing of edges between contexts.
@@ -73,7 +74,7 @@ class GuidedSkeleton(Skeleton):
         return sets
 
     def crowded(self) -> Bools:
-        return super().crowded() | self.proposal.tangled
+        return super().crowded() | self.proposal.too_dense
 
     def connectors(self, middle: int, given: list[int]) -> Iterator[list[int]]:
         """Without the middle node, the ends must be dependent whichever colliders are left out."""
@@ -84,7 +85,7 @@ class GuidedSkeleton(Skeleton):
 
     def doubts(self, cause: int, effect: int) -> bool:
         """Whether the model's edge between them may well be a hidden common cause instead."""
-        return bool(self._edges[cause, effect] and self._odds[cause, effect] < LIKELY)
+        return bool(self._edges[cause, effect] and self._odds[cause, effect] < _LIKELY)
 
     def _restore_missed(self, runner: Runner) -> bool:
         """Test each variable, given its parents, against the nodes that do not descend from it.
@@ -117,7 +118,7 @@ class GuidedSkeleton(Skeleton):
         self._screens[a[trusted], c[trusted]] = True
         changed = missed & ~trusted & (a >= p)
         self._restore(a[changed], c[changed], log_ps[changed])
-        wrong = (missed & ~np.isnan(log_ps))[(a < p) & ~self.proposal.tangled[c]]
+        wrong = (missed & ~np.isnan(log_ps))[(a < p) & ~self.proposal.too_dense[c]]
         return bool(wrong.sum() <= max(_MOST_MISSED * len(wrong), p))
 
     def _restore(self, a: Ints, c: Ints, log_ps: Floats) -> None:
@@ -144,7 +145,7 @@ class GuidedSkeleton(Skeleton):
 
         passed = np.flatnonzero(log_ps > self.floor).tolist()
         _mark(self.untested, *questions[passed, :2].T)
-        self._weigh([cases[i][1] for i in passed if cases[i][3]], runner)
+        self._weigh([cases[i][1] for i in passed if cases[i][3]])
         agreed = [i for i in passed if not self._has_direct_cause(cases[i][1], cases[i][3])]
         self.separate(questions[agreed], log_ps[agreed])
 
@@ -203,13 +204,14 @@ class GuidedSkeleton(Skeleton):
             path += [v for v in near if v not in path]
         return [v for v in given if v in path or any(self._reach[u, v] for u in path)]
 
-    def _weigh(self, effects: list[int], runner: Runner) -> None:
+    def _weigh(self, effects: list[int]) -> None:
         """Weigh these variables' parents against hidden common causes."""
         p = self._p
         wanted = np.isin(range(p), effects)
         wanted = (wanted | self._edges[:p, :p][wanted].any(axis=0)) & ~self._misfits[:p]
-        if self.proposal.rivals is not None and wanted.any():
-            self._odds[:p, :p] = self.proposal.rivals.weigh(wanted, runner)[0]
+        if self.proposal.odds is not None and wanted.any():
+            weighed = wanted | self._edges[:p, :p][:, wanted].any(axis=1)
+            self._odds[:p, :p] = np.where(weighed, self.proposal.odds, np.inf)
             self._odds[:, self._misfits] = np.inf
             self._weighed[:p] = wanted
 

@@ -41,7 +41,7 @@ def resampled(test: Independence, pag: Pag, options: Options, times: int, rng: A
 
 
 def _once(test: Independence, pag: Pag, options: Options, rng: np.random.Generator) -> Floats:
-    system = test.system.on(test.system.given.resampled(rng))
+    system = test.system.resampled(rng)
     other = learn(test.on(system), pag.knowledge, options).pag
     ends = [(other.matrix(mark), pag.matrix(mark)) for mark in (CIRCLE, ARROW, TAIL)]
     same = np.any([theirs & ours for theirs, ours in ends], axis=0)
