@@ -24,6 +24,7 @@ from benchmarks import (
     shifts,
     speed,
     tables,
+    trust,
 )
 from benchmarks.common import Settings
 from benchmarks.journal import Journal, show
@@ -49,6 +50,7 @@ SUITES = {
     ],
     "recovery": [recovery.noise, recovery.scenarios, recovery.tiers, recovery.sempler],
     "shifts": [shifts.tunnel, shifts.graphs, observational.observational, shifts.shift_speed],
+    "trust": [trust.troubles, trust.unseen_troubles, trust.troubles_left_out, trust.outside_graphs],
     "dependence": [
         dependence.dependence_size,
         dependence.dependence_power,
@@ -65,7 +67,7 @@ SUITES = {
     "irm": [irm.chain, irm.unit_tests, irm.colored, irm.colored_nets, irm.group_dro],
     "prediction": [prediction.left_out, prediction.new_shift],
     "jci": [jci.oracle, jci.ancestors, jci.jci_scenarios, jci.fci_speed, jci.adaptation],
-    "screens": [screens.knock_outs, screens.screen_speed],
+    "screens": [screens.knock_outs, screens.pooled_counts, screens.screen_speed],
     "real": [tables.tables, real.college, real.sachs_speed, real.sachs_graph, real.bike],
 }
 TABLES = {table.__name__.replace("_", "-"): table for own in SUITES.values() for table in own}

@@ -24,14 +24,13 @@ from invcausal import DataWarning
 from invcausal._budget import Options
 from invcausal._data.reading import read_system
 from invcausal._shifts.bulk import find_bulk
-from invcausal._shifts.fit import NOTHING_HIDDEN, examine
+from invcausal._shifts.fit import examine
 from invcausal._shifts.knowledge import read_knowledge
-from invcausal._shifts.rule import RULES, Features, Rule
+from invcausal._shifts.rule import CHANGES, EDGES, NOTHING_HIDDEN, RULES, Features, Rule
 
-STUDIES = 36_000
+STUDIES = 32_000
 _SEED = 77  # no table of benchmarks uses it
-_THRESHOLDS = {"edges": 16, "changes": 6}
-_FITS = 3  # from different starts; their log odds are averaged
+_THRESHOLDS = {EDGES: 20, NOTHING_HIDDEN: 10, CHANGES: 6}
 
 
 class Cases(NamedTuple):
@@ -51,36 +50,37 @@ def label_study(study: Study, rng: np.random.Generator) -> dict[str, tuple[Featu
     """The features and the truth of what the model proposes. Some users know more than the data."""
     targets = study.targets if rng.random() < 0.25 else None
     tiers = np.array_split(np.argsort(study.ancestors.sum(axis=0)), rng.integers(2, 5))
-    tiers = [tier.tolist() for tier in tiers] if rng.random() < 0.06 else None
+    told = rng.random() < (0.1 if study.targets else 0.3)
+    tiers = [tier.tolist() for tier in tiers] if told else None
     baseline = 0 if rng.random() < 0.3 and 0 not in study.targets else None
     system, options = read_system(study.table, study.env), Options(0.05, n_jobs=1, progress=False)
     knowledge = read_knowledge(system, targets, baseline, tiers, None, None)
     model, edges, changes = examine(find_bulk(system), knowledge, options, options.budget())
 
     # An indirect cause counts too where the fit cannot show what it passes through: if it is still
-    # needed in a mechanism that bends, or if it is a known target that the effect followed.
-    features = edges.features
+    # needed in a mechanism that bends, or if it is a known target and stays linked to the effect.
+    features, (a, b) = edges.features, edges.places
     bent = (features["bend"] > np.log(0.08)) & (features["gain beside all parents"] > np.log(0.01))
-    aimed = features["known target, followed"] > 0.9
-    aimed &= (features["beats a hidden cause"] > 0) | model.hidden.any()
-    real = study.direct[edges.places] | study.ancestors[edges.places] & (bent | aimed)
-
-    # A study in which nothing is hidden may come a second time, with a user who assumes so.
-    kept = np.flatnonzero(~model.too_dense[edges.places[0]] & ~model.too_dense[edges.places[1]])
-    copies = 1 + (study.nothing_hidden and rng.random() < 0.5)
-    features = {name: np.tile(values[kept], copies) for name, values in features.items()}
-    features[NOTHING_HIDDEN] = np.repeat(np.arange(copies), len(kept))
-    # Of two environments, either may be taken as the changed one.
-    changed = study.changed | study.changed[:, ::-1] * (len(system.sizes) == 2)
-    return {
-        "edges": (features, np.tile(real[kept], copies)),
-        "changes": (changes.features, changed[changes.places]),
-    }
+    linked = (model.posterior[a, b] + model.posterior[b, a] > 0.1) | (model.odds[a, b] > 0)
+    aimed = linked & (features["known target, followed"] > 0.3)
+    real = study.direct[a, b] | study.ancestors[a, b] & (bent | aimed)
+    judged = ~model.too_dense[a] & ~model.too_dense[b]
+    cases = {name: values[judged] for name, values in features.items()}, real[judged]
+    # A change is a difference, so it is real too if the model took changed environments as usual.
+    changed = study.changed | (study.changed | model.changed).all(axis=1, keepdims=True)
+    labelled = {CHANGES: (changes.features, changed[changes.places])}
+    if study.nothing_hidden:
+        labelled[NOTHING_HIDDEN] = cases
+    # Unless the user says so, a table without experiments is never taken to have nothing hidden.
+    if study.targets or not study.nothing_hidden:
+        labelled[EDGES] = cases
+    return labelled
 
 
 def _simulate(number: int) -> tuple[set[str], dict[str, tuple[list[str], np.ndarray, np.ndarray]]]:
     rng = np.random.default_rng([_SEED, number])
-    design, troubles = random_design(rng), random_troubles(rng)
+    design = random_design(rng)
+    troubles = random_troubles(design, rng)
     study = draw_study(design, troubles, rng)
     if np.bincount(study.env).min() < 2 or len(study.env) < 20:
         return troubles, {}  # a selection has left next to nothing
@@ -97,7 +97,7 @@ def simulate_cases(count: int) -> tuple[dict[str, Cases], list[set[str]]]:
     troubles, studies = zip(*Parallel(-1)(map(delayed(_simulate), range(count))), strict=True)
     cases = {}
     for kind in _THRESHOLDS:
-        numbers = [number for number, study in enumerate(studies) if study]
+        numbers = [number for number, study in enumerate(studies) if kind in study]
         names, values, real = zip(*(studies[number][kind] for number in numbers), strict=True)
         features = pd.DataFrame(np.vstack(values), columns=names[0])
         cases[kind] = Cases(
@@ -106,20 +106,24 @@ def simulate_cases(count: int) -> tuple[dict[str, Cases], list[set[str]]]:
     return cases, list(troubles)
 
 
-def fit_rule(cases: Cases, thresholds: int) -> Rule:
-    """By maximum likelihood. The cases of one study are alike, so a large one counts for less."""
+def fit_rule(cases: Cases, thresholds: int, fits: int = 3) -> Rule:
+    """By maximum likelihood from several starts, whose log odds are averaged.
+
+    The cases of one study are alike, so those of a large one count for less.
+    """
     values = cases.features.to_numpy()
     low, high = np.quantile(values, [0.001, 0.999], axis=0)
     centre, unit = values.mean(axis=0), values.std(axis=0) + 1e-6
     standard = ((values.clip(low, high) - centre) / unit).astype(np.float32)
-    weights = np.minimum(40 / np.bincount(cases.studies)[cases.studies], 1) ** 0.7
-    fits = Parallel(-1)(
-        delayed(_fit_once)(standard, cases.real, weights, thresholds, seed) for seed in range(_FITS)
+    weights = np.bincount(cases.studies)[cases.studies] ** -0.35
+    weights /= weights.mean()
+    networks = Parallel(-1)(
+        delayed(_fit_once)(standard, cases.real, weights, thresholds, seed) for seed in range(fits)
     )
-    slopes = np.hstack([fit.coefs_[0] for fit in fits]) / unit[:, None]
-    offsets = np.hstack([fit.intercepts_[0] for fit in fits]) - centre @ slopes
-    log_odds = np.hstack([fit.coefs_[1][:, 0] for fit in fits])
-    log_odds = np.append(log_odds, sum(fit.intercepts_[1][0] for fit in fits)) / _FITS
+    slopes = np.hstack([fit.coefs_[0] for fit in networks]) / unit[:, None]
+    offsets = np.hstack([fit.intercepts_[0] for fit in networks]) - centre @ slopes
+    log_odds = np.hstack([fit.coefs_[1][:, 0] for fit in networks])
+    log_odds = np.append(log_odds, sum(fit.intercepts_[1][0] for fit in networks)) / fits
 
     def listed(numbers: np.ndarray) -> list:
         return numbers.astype(float).round(3).tolist()

@@ -11,16 +11,33 @@ import numpy as np
 import pandas as pd
 from scipy import special, stats
 
-MECHANISMS = ("saturation", "networks", "products", "categories", "switches", "unsteady noise")
+MECHANISMS = (
+    "amounts",
+    "saturation",
+    "networks",
+    "products",
+    "categories",
+    "switches",
+    "unsteady noise",
+)
 HIDDEN = ("hidden pairs", "hidden factor", "moving factor", "unmeasured columns", "selection")
 ENVIRONMENTS = ("batch offset", "batch scale", "broad shifts", "trend", "rescaling", "equal shifts")
 MEASUREMENTS = ("exponentials", "counts", "dropout", "thresholds", "noisy sensors", "bent sensors")
 OTHERS = ("heavy tails", "bad rows", "bad cells", "feedback", "a total", "cell types", "a survey")
 TROUBLES = MECHANISMS + HIDDEN + ENVIRONMENTS + MEASUREMENTS + OTHERS
 
-_MORE_COMMON = {"hidden pairs": 4, "networks": 4, "moving factor": 3, "unmeasured columns": 2}
-_MORE_COMMON |= dict.fromkeys(["categories", "batch scale", "broad shifts", "trend"], 2)
-_MORE_COMMON["rescaling"] = 3
+# How many times as often as the others these come, since they are the hardest to learn.
+_MORE_COMMON = {
+    "moving factor": 4.5,
+    "hidden pairs": 4.5,
+    "networks": 5,
+    "trend": 3,
+    "rescaling": 4,
+    "unmeasured columns": 2,
+    "categories": 2,
+    "batch scale": 2,
+    "broad shifts": 2,
+}
 
 _LAWS = {
     "normal": stats.norm(),
@@ -48,6 +65,7 @@ class Design(NamedTuple):
     control: float = 1  # its rows, relative to an experiment's; 0 for none
     curvature: float = 0.0  # of every mechanism: real ones are never quite straight
     drift: float = 0.0  # of every level between environments, in standard deviations of the noise
+    dosed: bool = False  # every environment sets the first column, almost exactly
 
 
 class Study(NamedTuple):
@@ -58,7 +76,7 @@ class Study(NamedTuple):
     edges: np.ndarray
     direct: np.ndarray  # also the paths that no column blocks, as it is measured
     ancestors: np.ndarray
-    changed: np.ndarray  # (columns, environments): the mechanism, or its measurement
+    changed: np.ndarray  # (columns, environments): the environment acts on its own mechanism
     targets: dict[int, list[int]]  # what the experimenter aimed at
     nothing_hidden: bool  # no hidden cause, noisy measurement or feedback joins two columns
 
@@ -69,8 +87,11 @@ def random_design(rng: np.random.Generator) -> Design:
     def pick(*choices):
         return choices[rng.integers(len(choices))]
 
-    columns = pick(2, 3, 4, 5, 6, 8, 8, 9, 9, 10, 10, 12, 16, 20, pick(20, 30))
-    degree = pick(1, 1.5, 2, 2.6, 2.6, 3, 3, 4, *((6, 8) if columns < 12 else (2, 2)))
+    screen = rng.random() < 0.16  # with an experiment for each column
+    columns = pick(2, 2, 3, 3, 3, 4, 4, 5, 6, 8, 8, 9, 9, 10, 10, 12, 16, 20, pick(20, 30))
+    dense = pick(6, 8) if columns < 12 else 2
+    degree = pick(pick(0.3, 1), 1.5, 2, 2, 2.6, 2.6, 3, 3, 4, dense, dense if screen else 2)
+    degree = max(degree, 1.5) if columns < 5 else degree
     weak = rng.uniform(0.4, 2)
     design = Design(
         columns=columns,
@@ -89,33 +110,49 @@ def random_design(rng: np.random.Generator) -> Design:
         control=pick(1, 1, 1, 1, 1, 4, 0),
         curvature=pick(0, 0, 0, 0, 0.01, 0.05),
         drift=pick(0, 0, 0, 0, 0.03, 0.08),
+        dosed=rng.random() < 0.04,
     )
     if design.shape == "sensors" and rng.random() < 0.6:  # precise, and pushed far
         design = design._replace(signal=pick(3, 8), strength=(2.0, 8.0), curvature=pick(0.02, 0.1))
-    if rng.random() < 0.18:  # a screen, with an experiment for each column
+        screen |= rng.random() < 0.4
+    if columns < 5 and rng.random() < 0.6:
+        design = design._replace(experiments=pick(1, 1, 2), targets=1, rows=pick(200, 500, 1000))
+    if screen:
         design = design._replace(experiments=columns, targets=1, rows=pick(200, 500))
     elif rng.random() < 0.03:  # many environments of a few rows
         design = design._replace(experiments=rng.integers(10, 60), rows=pick(2, 3, 5, 15))
     return design
 
 
-def random_troubles(rng: np.random.Generator) -> set[str]:
-    """None in a fifth of the studies, and else up to three."""
-    count = rng.choice(4, p=[0.2, 0.56, 0.2, 0.04])
+def random_troubles(design: Design, rng: np.random.Generator) -> set[str]:
+    """Up to three. A study of very few columns, or a large screen, more often has none."""
+    controlled = design.columns < 5 or min(design.columns, design.experiments) >= 10
+    count = rng.choice(4, p=[0.58, 0.33, 0.08, 0.01] if controlled else [0.3, 0.52, 0.15, 0.03])
     common = np.array([_MORE_COMMON.get(name, 1) for name in TROUBLES])
     troubles = set(rng.choice(TROUBLES, count, replace=False, p=common / common.sum()).tolist())
-    if "rescaling" in troubles and rng.random() < 0.5:  # as between sites, with no experiment
+    if design.shape == "sensors" and rng.random() < 0.25:  # physical laws multiply
+        troubles.add("products")
+    if "rescaling" in troubles and rng.random() < 0.6:  # as between sites, with no experiment
         troubles |= {
             "no experiments",
-            rng.choice(["unmeasured columns"] * 3 + ["rescaling"]).item(),
+            rng.choice(["unmeasured columns", "proxies", "rescaling", "rescaling"]),
         }
+    elif not troubles and rng.random() < 0.06:
+        troubles = {"no experiments"}
     return troubles
 
 
 def draw_study(design: Design, troubles: Collection[str], rng: np.random.Generator) -> Study:
     """The columns come in a random order."""
-    unmeasured = rng.integers(1, design.columns // 2 + 2) * ("unmeasured columns" in troubles)
-    weights = _draw_weights(design, design.columns + unmeasured, rng)
+    unmeasured = rng.integers(1, design.columns // 2 + 2)
+    unmeasured *= "unmeasured columns" in troubles or "proxies" in troubles
+    weights = _draw_weights(design, design.columns + unmeasured * ("proxies" not in troubles), rng)
+    # The columns that many others depend on are the likeliest to be unmeasured.
+    missing = np.argsort(-rng.normal(np.count_nonzero(weights, axis=1), 1.5))[:unmeasured]
+    if "proxies" in troubles:  # each of those has an effect that is measured in its place
+        weights = np.pad(weights, (0, unmeasured))
+        weights[missing, range(-unmeasured, 0)] = 1
+    weights = np.abs(weights) if "amounts" in troubles else weights
     sizes = [round(design.rows * design.control)] + [design.rows] * design.experiments
     sizes = sizes if design.control else [design.rows] * max(design.experiments, 2)
     env = np.repeat(range(len(sizes)), sizes)
@@ -133,12 +170,11 @@ def draw_study(design: Design, troubles: Collection[str], rng: np.random.Generat
         kept = rng.normal(chosen.sum(axis=1)) > rng.uniform(-1.5, 0)
         kept[np.unique(env, return_index=True)[1]] = True
         values, env = values[kept], env[kept]
-    blurred = _measure(troubles, values, levels, env, changed, rng)
+    blurred = _measure(troubles, values, levels, env, rng)
 
     edges = weights != 0
-    # The columns that many others depend on are the likeliest to be unmeasured.
-    shown = rng.permutation(np.argsort(rng.normal(edges.sum(axis=1), 1.5))[: design.columns])
-    missing = ~np.isin(range(len(weights)), shown)
+    missing = np.isin(range(len(weights)), missing)
+    shown = rng.permutation(np.flatnonzero(~missing))
     changed |= _paths(edges, missing).T @ (changed & missing[:, None])
     table = pd.DataFrame(values[:, shown])
     for place in np.flatnonzero(levels[shown] > 2):
@@ -146,12 +182,8 @@ def draw_study(design: Design, troubles: Collection[str], rng: np.random.Generat
     through = missing, missing | blurred, np.ones_like(missing)
     truth = [_paths(edges, inner)[np.ix_(shown, shown)] for inner in through]
     targets = {e: np.flatnonzero(aimed[shown, e]).tolist() for e in range(len(sizes))}
-    hidden = (
-        len(loadings)
-        or unmeasured
-        or blurred.any()
-        or {"selection", "feedback", "trend"} & {*troubles}
-    )
+    joined = not {"selection", "feedback", "trend"}.isdisjoint(troubles)
+    hidden = len(loadings) or unmeasured or blurred.any() or joined
     study = Study(
         table, env, *truth, changed[shown], {e: t for e, t in targets.items() if t}, not hidden
     )
@@ -219,6 +251,8 @@ def _draw_noise(
     scales = {"shift": 1 + 0 * scales, "cut": 1 + 0 * scales, "hold": 1.0 * ~aimed}.get(
         design.kind, scales
     )
+    if "amounts" in troubles:  # such as delays: skewed, never negative, and added up
+        noise, shifts = np.abs(noise) ** rng.uniform(1, 2), np.abs(shifts)
     if "equal shifts" in troubles:
         shifts += np.roll(shifts, rng.integers(1, 3), axis=0)
     if "broad shifts" in troubles:
@@ -229,14 +263,17 @@ def _draw_noise(
         )
     if "rescaling" in troubles:
         common = rng.permutation(np.geomspace(1, rng.uniform(3, 25), count))
-        scales = scales * (common / np.median(common)) ** (rng.random((size, 1)) < 0.8)
+        rescaled = rng.random(size) < rng.choice([0.8, 1])
+        rescaled[design.columns :] &= "proxies" not in troubles
+        scales = scales * (common / np.median(common)) ** rescaled[:, None]
         changed |= np.ptp(scales, axis=1)[:, None] > 1
+    if design.dosed:
+        shifts[0], scales[0] = rng.normal(0, 2, count), rng.choice([1e-3, 0.03])
     changed |= shifts != 0
     noise *= scales.T[env] * rng.uniform(0.7, 1.3, size) ** rng.integers(2)
     noise += (shifts + design.drift * rng.normal(size=aimed.shape)).T[env]
     if "trend" in troubles:
         noise += np.outer(np.arange(rows) / design.rows, rng.normal(0, rng.uniform(0.2, 1), size))
-        changed[:] = True
 
     hidden = rng.normal(size=(rows, len(loadings)))
     if "rescaling" in troubles:
@@ -244,7 +281,6 @@ def _draw_noise(
     if "moving factor" in troubles or ("a survey" in troubles and rng.random() < 0.5):
         moved = rng.permutation(count)[: rng.integers(1, 3)]
         hidden[:, -1] += (np.isin(range(count), moved) * rng.normal(0, 2, count))[env]
-        changed[np.ix_(loadings[-1] != 0, moved)] = True
     held = (aimed & (design.kind == "hold")).T[env]
     return noise + ~held * (hidden @ loadings), changed
 
@@ -291,7 +327,7 @@ def _run_system(
     if "categories" in troubles:
         levels = rng.choice([2, 2, 3, 3, 4], len(weights))
     elif "switches" in troubles:
-        levels = rng.choice([0, 0, 0, 2, 2, 5], len(weights))
+        levels = rng.choice([0, 0, 0, 0, 2, 2, 4, rng.integers(5, 13)], len(weights))
     bend, signal, inner_noise = rng.uniform(0.3, 1), design.signal, rng.random() < 0.3
     if signal is None and not {"networks", "products", "categories"}.isdisjoint(troubles):
         signal = rng.uniform(0.8, 4)
@@ -356,7 +392,6 @@ def _measure(
     values: np.ndarray,
     levels: np.ndarray,
     env: np.ndarray,
-    changed: np.ndarray,
     rng: np.random.Generator,
 ) -> np.ndarray:
     """Spoil the quantities in place. Returns the columns that no longer show their true value."""
@@ -376,8 +411,6 @@ def _measure(
         X = (X + rng.uniform(3, 8) * unit) * rng.lognormal(0, rng.uniform(0.05, 0.3), count)[
             env, None
         ]
-    if "batch offset" in troubles or "batch scale" in troubles:
-        changed[levels == 0] = True
     logs = ((X - np.median(X, axis=0)) / unit).clip(-9, 9)
     if "counts" in troubles:
         depth = rng.normal(0, rng.choice([0, 0, 0.4]), (len(X), 1))

@@ -90,6 +90,7 @@ class Options:
     n_jobs: int | None = None
     progress: bool | Literal["auto"] = "auto"
     default_work: float = DEFAULT_WORK
+    claim_alpha: float = 0.05  # for `jci`, whose `alpha` is by default stricter for its many tests
 
     def budget(self) -> Budget:
         """A fresh allowance. The default count of work applies unless another limit is given."""

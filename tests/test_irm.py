@@ -46,8 +46,7 @@ def test_the_chain_sem(setup):
         assert np.mean([score(result.selected, samples[0].parents).f1 for result in results]) > 0.88
         scores = [score(result, samples[0].parents) for result in results]
         assert_at_most([own.any_false for own in scores])
-        # In the E set-ups the causes and y are only rescaled together. No environment then tells a
-        # cause from a hidden common cause, so the shift model withholds its support.
+        assert np.mean([own.recall for own in scores]) > 0.4
         if setup[1] == "O":
             assert np.mean([own.recall for own in scores]) > 0.75
 

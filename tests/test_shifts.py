@@ -8,7 +8,6 @@ import networkx as nx
 import numpy as np
 import pandas as pd
 import pytest
-from invcausal._shifts.candidates import Candidates
 from scipy.special import logsumexp
 
 from invcausal import discover, icp, irm, simulate
@@ -19,8 +18,9 @@ from invcausal._data.reading import read_system
 from invcausal._shifts import search, tasks
 from invcausal._shifts.evidence import sort_evidence
 from invcausal._shifts.knowledge import no_knowledge
-from invcausal._shifts.mechanisms import describe_mechanisms, list_parents
+from invcausal._shifts.mechanisms import describe_mechanisms
 from invcausal._shifts.orders import edge_probabilities
+from invcausal._shifts.search import Candidates
 from invcausal.simulate import Do, LinearSEM, Scale, Scenario, Shift
 from tests.awkward import awkward_problem
 from tests.test_calibration import assert_at_most
@@ -75,12 +75,12 @@ def test_sampled_orders_agree_with_the_sum_over_all_orders(seed):
 
 def test_own_slopes_are_each_environments_least_squares():
     found, system, _ = evidence_of(Scenario(4)(0))
-    fitted = describe_mechanisms(found.evidence, list_parents(np.triu(np.ones((5, 5), bool), 1)))
+    fitted = describe_mechanisms(found.evidence, np.triu(np.ones((5, 5), bool), 1))
     scaled = system.values[found.variables] * found.units[:, None]
     for place, e in enumerate(found.environments):
         rows = scaled[:, system.codes == e].T
         slopes = np.linalg.lstsq(np.column_stack([rows[:, :4], np.ones(len(rows))]), rows[:, 4])[0]
-        np.testing.assert_allclose(fitted.own_slopes[place, 4, :4], slopes[:4])
+        np.testing.assert_allclose(fitted.separate_slopes[place, 4, :4], slopes[:4])
 
 
 @pytest.mark.parametrize("change", [Shift(2), Scale(3), Do(1.0)])

@@ -48,9 +48,9 @@ def discover(
     X, env, controls, cluster, time, weights
         As for `icp`.
     evidence : {"shifts", "all", "certified"}
-        What an edge needs. "shifts": an environment moved the cause, and the effect followed in a
-        way that a hidden common cause does not explain. "all": dependence alone will also do, which
-        assumes that nothing is hidden. "certified": `icp` finds it, run on each column in turn.
+        What an edge needs. "shifts": a high probability, allowing for hidden causes. "all": the
+        same if nothing is hidden, so that dependence alone may do. "certified": `icp` finds it, run
+        on each column in turn.
     targets : mapping, optional
         For each environment that you know about, the column or list of columns that it acts on.
     baseline : label, optional
@@ -74,12 +74,16 @@ def discover(
     Returns
     -------
     networkx.DiGraph
-        An edge has a ``probability`` under the model, which is no guarantee. It has a
-        ``coefficient`` in the data's units, unless one end has more than two levels. A node has
-        ``shifted``, the environments that change its mechanism, and ``associated``, the columns
-        that go with it though no edge can be claimed. Both are lists as JSON text, so that every
-        graph format can hold them. The graph has ``complete``, which is false if the budget ended
-        the search, and a ``note``. A missing edge is not a missing effect.
+        Its ``to_frame()`` lists the edges, and then the leads that are too unsure to claim. A
+        missing edge is not a missing effect.
+
+        An edge's ``probability`` is how often one like it was right, in simulated studies with the
+        troubles of real data. It has a ``coefficient`` in the data's units, unless one end has more
+        than two levels. A node has ``shifted``, the environments that change its mechanism;
+        ``associated``, the columns that go with it though no edge can be claimed; its ``leads``;
+        the ``scale`` that it was fitted on; and its unexplained ``variance``. The graph has
+        ``set_aside``, the gross rows that were left out; ``complete``, which is false if the budget
+        ended the search; and a ``note``. Lists are JSON text, which every graph format can hold.
 
         With "certified", an edge has a ``pvalue``, already corrected, and a flag ``in_cycle``. A
         node has a ``status`` ("parents found", "nothing identifiable", "rejected", "incomplete" or

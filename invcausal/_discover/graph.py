@@ -57,8 +57,8 @@ def causal_graph(
     """From matrices indexed by (cause, effect). A coefficient that is NaN is left out."""
     graph = CausalGraph()
     for name, chances, known in zip(names, probabilities.T, claimed.T, strict=True):
-        causes = np.flatnonzero((chances >= _LEAST_LEAD) & ~known)
-        graph.add_node(name, leads=list_as_text([names[i], float(chances[i])] for i in causes))
+        causes = np.flatnonzero((chances >= _LEAST_LEAD) & ~known).tolist()
+        graph.add_node(name, leads=list_as_text((names[i], float(chances[i])) for i in causes))
     for i, j in np.argwhere(claimed):
         graph.add_edge(names[i], names[j], probability=float(probabilities[i, j]))
         if not np.isnan(coefficients[i, j]):

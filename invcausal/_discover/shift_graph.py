@@ -7,9 +7,10 @@ from invcausal._data.messages import count
 from invcausal._data.moments import compute_moments, gram_cells
 from invcausal._data.problem import Problem
 from invcausal._discover.graph import CausalGraph, causal_graph
+from invcausal._icp.diagnosis.row_order import doubt_of_claims
 from invcausal._report.graphs import list_as_text
-from invcausal._shifts.bulk import find_bulk
-from invcausal._shifts.fit import fit_coefficients, fit_shifts
+from invcausal._shifts.bulk import Bulk, find_bulk
+from invcausal._shifts.fit import Shifts, fit_coefficients, fit_shifts
 from invcausal._shifts.knowledge import Knowledge
 from invcausal._shifts.moves import any_change_pvalue
 
@@ -27,8 +28,11 @@ def shift_graph(
             f"discover. It takes up to {_MOST_COLUMNS:,} columns, and their square times the "
             f"environments up to {_MOST_GRAM_CELLS:,}. Drop columns or merge environments."
         )
-    bulk = find_bulk(system)
-    fitted = fit_shifts(bulk, knowledge, options, options.budget(), nothing_hidden=nothing_hidden)
+
+    def fit(bulk: Bulk) -> Shifts:
+        return fit_shifts(bulk, knowledge, options, options.budget(), nothing_hidden=nothing_hidden)
+
+    fitted = fit(bulk := find_bulk(system))
     claimed, model, scales = fitted.claimed, fitted.model, bulk.transformed()
     coefficients, variances = fit_coefficients(bulk, knowledge, fitted)
     graph = causal_graph(data.names, fitted.probabilities, claimed, coefficients)
@@ -42,13 +46,15 @@ def shift_graph(
         if np.isfinite(variances[j]):
             graph.nodes[name]["variance"] = float(variances[j])
 
-    notes = [] if fitted.complete else ["The budget ended the search, so edges may be wrong"]
+    notes = doubt_of_claims(system, claimed, lambda other: fit(find_bulk(other)).claimed)
+    if not fitted.complete:
+        notes.append("The budget ended the search, so edges may be wrong")
     if model.too_dense.any():
         columns = count(int(model.too_dense.sum()), "column")
         notes.append(f"The graph is too dense around {columns} to direct the edges there")
     if model.any_change_pvalue > alpha:
         # Dependent rows can hide a difference that a plain test of the columns shows.
-        alike = any_change_pvalue(data, compute_moments(data)) > alpha
+        alike = any_change_pvalue(data, compute_moments(data), data.rows) > alpha
         verdict = "look alike, so they reveal no" if alike else "differ too little to reveal a"
         notes.append(f"The environments {verdict} cause")
     elif not claimed.any() and associated.any():

@@ -97,7 +97,7 @@ class ICPResult(Reported):
 
     @property
     def likely_parents(self) -> Names:
-        """`parents`, and those whose probability is above ``1 - alpha``. It carries no guarantee."""
+        """`parents`, and those whose probability is above ``1 - alpha``, with no guarantee."""
         return self._data.named(self._tiers.likely)
 
     @property
@@ -373,7 +373,8 @@ class ICPResult(Reported):
 
         Its coefficients are causal effects only if no parent is missing from it, and its standard
         errors ignore that the variables were chosen on the same data. The controls, weights and
-        dependence of the call apply.
+        dependence of the call apply. Fitted values keep the table's index, and ``predict`` takes a
+        table.
 
         Parameters
         ----------

@@ -1,6 +1,7 @@
 """Joint causal inference."""
 
 from collections.abc import Callable, Hashable, Iterable, Mapping
+from dataclasses import replace
 from typing import Any, Literal
 
 import networkx as nx
@@ -13,12 +14,14 @@ from invcausal._jci.independence.choice import choose_independence
 from invcausal._jci.knowledge import read_assumptions, read_knowledge
 from invcausal._jci.result import JCIResult
 
+_LEVEL = 0.01
+
 
 def jci(
     X: Any,
     env: Any,
     *,
-    alpha: float = 0.01,
+    alpha: float | None = None,
     assumptions: int | str = 123,
     test: str | Callable[..., Any] | nx.DiGraph = "linear",
     baseline: Hashable | None = None,
@@ -40,8 +43,9 @@ def jci(
 
     This is joint causal inference. It starts from the graph of `discover`'s shift model, removes
     the edges that a hidden confounder explains, and directs the rest by the rules of FCI. It allows
-    hidden confounders and interventions on unknown targets. It assumes no feedback, no selection
-    bias, and that every causal path shows as a dependence. Its errors have no bound.
+    hidden confounders and interventions on unknown targets. One column is said to cause another
+    only with a probability above ``1 - alpha``, as in `discover`. The other marks assume no
+    feedback, no selection bias, and that every causal path shows as a dependence.
 
     Parameters
     ----------
@@ -50,8 +54,9 @@ def jci(
     env : series, array, list, data frame or names of columns
         Each row's label; every environment but the baseline then gets a context of its own. The
         columns of a frame are taken as the contexts; see `context_variables`.
-    alpha : float
-        The level of each test of independence.
+    alpha : float, optional
+        A causal relation needs a probability above ``1 - alpha`` (0.05 by default). It is also the
+        level of each test of independence (0.01 by default).
     assumptions : {123, 1, 0}
         0 assumes nothing of the contexts. 1: no variable causes a context. 123: nor is any
         confounded with one, as when the experimenter sets the contexts.
@@ -110,7 +115,10 @@ def jci(
     >>> result.parents("b"), result.targets
     (('y',), {'env=drug': ('a',)})
     """
-    options = read_options(alpha, test, max_size, max_tests, timeout, n_jobs, progress, "max_tests")
+    level = _LEVEL if alpha is None else alpha
+    options = read_options(level, test, max_size, max_tests, timeout, n_jobs, progress, "max_tests")
+    if alpha is not None:
+        options = replace(options, claim_alpha=options.alpha)
     assumed = read_assumptions(assumptions)
     acting = [context for context, columns in listed_targets(targets, ()).items() if columns]
     about_rows = {"controls": controls, "cluster": cluster, "time": time, "weights": weights}

@@ -5,14 +5,13 @@ separations in its graph still hold.
 """
 
 import math
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
 from invcausal._budget import DEFAULT_WORK, Budget, Options
 from invcausal._data.arrays import Bools, Floats, Ints
 from invcausal._jci.contexts import System
-from invcausal._shifts.bulk import Bulk
 from invcausal._shifts.fit import Shifts, fit_shifts
 from invcausal._shifts.knowledge import Knowledge, no_knowledge
 from invcausal._shifts.score import ACTED_ON, SPARED
@@ -33,9 +32,7 @@ class Proposal:
     odds: Floats | None = None  # between variables: as `Rivals.odds`
 
 
-def fit_system(
-    system: System, bulk: Bulk, direct: Bools, forbidden: Bools, options: Options
-) -> Shifts:
+def fit_system(system: System, direct: Bools, forbidden: Bools, options: Options) -> Shifts:
     """Fit the shift model, knowing that some nodes are direct causes and some no causes at all."""
     p, contexts = system.variables, system.contexts
     allowed, _, roles, _ = no_knowledge(p, len(system.data.sizes))
@@ -46,7 +43,8 @@ def fit_system(
     allowed &= ~forbidden[:p, :p] | forbidden[:p, :p].T
     knowledge = Knowledge(allowed, direct[:p, :p], roles, contexts.reference)
     budget = Budget(_MOST_WORK, math.inf, options.budget().deadline)
-    return fit_shifts(bulk, knowledge, options, budget)
+    assert system.bulk is not None
+    return fit_shifts(system.bulk, knowledge, replace(options, alpha=options.claim_alpha), budget)
 
 
 def propose(system: System, shifts: Shifts, direct: Bools, forbidden: Bools) -> Proposal:

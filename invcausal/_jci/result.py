@@ -11,7 +11,9 @@ import numpy as np
 from invcausal._budget import Options
 from invcausal._data.arrays import Bools
 from invcausal._data.messages import count, listing
+from invcausal._data.problem import Problem
 from invcausal._data.validators import read_count, read_jobs
+from invcausal._icp.diagnosis.row_order import doubt_of_claims
 from invcausal._jci.contexts import System
 from invcausal._jci.fci.ancestry import closure, definite_edges, possible_edges
 from invcausal._jci.fci.learning import Learnt
@@ -19,6 +21,7 @@ from invcausal._jci.fci.pag import TAIL
 from invcausal._jci.fci.stability import Stability, resampled
 from invcausal._jci.independence.linear import Independence
 from invcausal._jci.knowledge import node_of
+from invcausal._jci.proposal import fit_system
 from invcausal._report.pag import MEANINGS, describe_edge, pag_graph
 from invcausal._report.report import Report, Reported
 
@@ -146,7 +149,7 @@ class JCIResult(Reported):
                 own["mark_stability"] = float(self._stability.same_marks[a, b])
             return own
 
-        note = " ".join(self._warnings(named=False))
+        note = " ".join(self._doubt_of_order + self._warnings(named=False))
         return pag_graph(self.variables, self.contexts, pag.marks, attributes, note)
 
     @property
@@ -276,6 +279,18 @@ class JCIResult(Reported):
     def _by_context(self, edges: Bools) -> dict[Hashable, Names]:
         return dict(zip(self.contexts, map(self._named, edges[len(self.variables) :]), strict=True))
 
+    @cached_property
+    def _doubt_of_order(self) -> list[str]:
+        system, shifts, knowledge = self._system, self._learnt.shifts, self._learnt.pag.knowledge
+        if shifts is None or system.bulk is None:
+            return []
+        bulk, known = system.bulk, (knowledge.direct, knowledge.forbidden, self._options)
+
+        def claim(other: Problem) -> Bools:
+            return fit_system(system._replace(bulk=bulk._replace(data=other)), *known).claimed
+
+        return doubt_of_claims(bulk.data, shifts.claimed, claim)
+
     def _warnings(self, named: bool = True) -> list[str]:
         sentences = []
         if not self.exact:
@@ -299,6 +314,7 @@ class JCIResult(Reported):
         ]
         found = count(int(self._ancestry.sum()), "definite causal relation")
         lead = [
+            *self._doubt_of_order,
             f"{found.capitalize()} among {count(len(self.variables), 'variable')}, on "
             f"{count(len(edges), 'edge')}.",
             *self._warnings(),
@@ -320,13 +336,16 @@ class JCIResult(Reported):
         )
         against = "" if self.baseline is None else f" against the baseline {self.baseline}"
         start = "" if self._learnt.proposal is None else ", from the shift model's graph"
-        notes += self._learnt.shifts.notes if self._learnt.shifts else []
+        backing = "Its errors have no bound."
+        if shifts := self._learnt.shifts:
+            notes += shifts.notes
+            backing = f"Each cause has a probability above {1 - self._options.claim_alpha:g}."
         notes += self._system.data.notes
         notes.append(
             f"FCI with {count(len(self.contexts), 'context')}{against}{start}: "
             f"{count(self._learnt.tests, f'{self._test.name} test')} at alpha = "
             f"{self._options.alpha:g}. It assumes {_ASSUMED[self.assumptions]}, no feedback, and "
-            "that every causal path shows as a dependence. Its errors have no bound."
+            f"that every causal path shows as a dependence. {backing}"
         )
         return Report(lead, rows if edges else [], notes)
 

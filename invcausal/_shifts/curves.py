@@ -70,7 +70,7 @@ def arrange_rows(data: Problem, moments: Moments, order: Sorted) -> Rows:
 def fit_curves(
     evidence: Evidence, rows: Rows, found: Findings, direct: Bools, likely: Bools, proposed: Bools
 ) -> Curves:
-    """Weigh the `proposed` edges, which include the `direct` ones. `found` is for those as lines."""
+    """Weigh the `proposed` edges. They include the `direct` ones, whose lines gave `found`."""
     size, environments = len(direct), len(evidence.sizes)
     straight, bent, beside_all = np.zeros((3, size, size))
     bend, (levels, spreads) = np.zeros(size), np.zeros((2, size, environments))
@@ -82,19 +82,20 @@ def fit_curves(
         fit = _Regression(evidence, rows, found, terms, np.flatnonzero(owners == j))
         lines = np.arange(len(terms)) < len(columns)
         indirect, unlikely = ~direct[pool, j], ~(direct | likely)[pool, j]
-        narrow, wide = (~uses[:, others].any(axis=1) for others in (indirect, unlikely))
+        narrow, wide = (~(uses @ others) for others in (indirect, unlikely))
 
         fit.reweight(wide)
-        bend[j] = max(fit.gain(wide, wide & lines), 0) / fit.freedom / len(fit.targets)
+        gains = [fit.gain(kept, kept & lines) for kept in (narrow, wide)]
+        bend[j] = max(*gains, 0) / fit.freedom / len(fit.targets)
         levels[j], spreads[j], noises[j] = fit.compare_environments(narrow)
         if (wide != narrow).any():  # a change must show whichever parents are right
             changes = fit.compare_environments(wide)[:2]
             levels[j], spreads[j] = np.minimum(changes, (levels[j], spreads[j]))
         for cause, its_terms in zip(pool, uses.T, strict=True):
-            kept = ~uses[:, indirect & (pool != cause)].any(axis=1)
+            kept = ~(uses @ (indirect & (pool != cause)))
             straight[cause, j] = fit.gain(kept & lines, kept & lines & ~its_terms)
             bent[cause, j] = fit.gain(kept, kept & ~its_terms)
-            kept = ~uses[:, unlikely & (pool != cause)].any(axis=1)
+            kept = ~(uses @ (unlikely & (pool != cause)))
             beside_all[cause, j] = fit.gain(kept, kept & ~its_terms)
     return Curves(straight.clip(0), bent.clip(0), beside_all.clip(0), bend, levels, spreads, noises)
 
@@ -104,7 +105,7 @@ def _terms(evidence: Evidence, rows: Rows, columns: Ints, members: Bools) -> tup
 
     Curves and products are of bounded functions, so that no far row has much leverage.
     """
-    lines, quantity = rows.values[columns], evidence.tails[columns] > 0
+    lines, quantity = rows.values[columns], evidence.has_spread[columns]
     terms, uses = [lines], [members]
     room = min(_MOST_TERMS, evidence.sizes.sum() / _ROWS_A_TERM) - len(columns)
     bounded = lines / np.sqrt(1 + lines * lines)
@@ -130,8 +131,9 @@ class _Regression:
         self, evidence: Evidence, rows: Rows, found: Findings, terms: Floats, targets: Ints
     ) -> None:
         self.rows, self.targets, self.terms = rows, targets, len(terms)
-        self.has_spread = evidence.tails[targets[0]] > 0
+        self.has_spread = evidence.has_spread[targets[0]]
         self.sizes = np.add.reduceat(rows.weights, rows.edges[:-1])
+        self.level_sizes = self.sizes * evidence.level_sizes / evidence.sizes
         self.table = np.vstack([terms, rows.values[targets]])
         self.means = rows.sums(self.table) / self.sizes
         self.table -= rows.spread(self.means)
@@ -165,7 +167,7 @@ class _Regression:
         apart = self.means[terms] - self.means[terms] @ usual[:, None]
         leverages = (apart * np.linalg.solve(self.gram[terms][:, terms], apart)).sum(axis=0)
         noise = np.maximum(variances, _middle(variances))
-        errors = noise * (1 / self.sizes + LEAST_DRIFT**2)
+        errors = noise * (1 / self.level_sizes + LEAST_DRIFT**2)
         errors += np.outer(self._solve(kept)[1] / self.freedom, leverages)
         levels = _against_the_rest(contrast @ self.means, errors, self.trust)
         if not self.has_spread:

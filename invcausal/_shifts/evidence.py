@@ -10,7 +10,7 @@ import numpy as np
 
 from invcausal._data.arrays import Floats, Ints
 from invcausal._data.baseline import default_baseline, mechanisms
-from invcausal._data.moments import POOLED, SEPARATE, WITHIN, Moments, within_blocks
+from invcausal._data.moments import POOLED, SEPARATE, WITHIN, Moments
 from invcausal._data.problem import Problem, offsets
 from invcausal._shifts.bulk import two_valued
 from invcausal._shifts.knowledge import Knowledge
@@ -33,11 +33,17 @@ class Sorted(NamedTuple):
 
 
 def sort_evidence(
-    data: Problem, moments: Moments, knowledge: Knowledge, among: int, max_size: int | None
+    data: Problem,
+    moments: Moments,
+    knowledge: Knowledge,
+    among: int,
+    max_size: int | None,
+    level_rows: Ints | None = None,
 ) -> Sorted:
     """`data` has all its levels, and its outcome counts as one more variable if it has one.
 
     Out of `among` variables, each number of parents up to `max_size` is half as likely as the last.
+    `level_rows` is what each environment is worth for its means, if that is more than its rows.
     """
     columns, sizes = len(data.values), moments.rows
     owners = np.append(data.owners, np.full(columns - len(data.owners), len(data.names)))
@@ -63,7 +69,7 @@ def sort_evidence(
     environments = np.lexsort([offset, -sizes, np.arange(len(sizes)) != baseline])
     grams = moments.grams[np.ix_(SEPARATE + environments, order, order)].transpose(1, 2, 0).copy()
 
-    correlation, factor = moments.correlation(WITHIN)
+    correlation = moments.correlation(WITHIN)[0]
     ridge = 1e-6 + (len(order) / sizes.sum()) ** 2
     precision = np.linalg.inv(correlation[np.ix_(order, order)] + ridge * np.eye(len(order)))
     spread = np.sqrt(np.diag(precision))
@@ -71,8 +77,6 @@ def sort_evidence(
     affinity = np.maximum.reduceat(np.maximum.reduceat(partial, starts[:-1]), starts[:-1], axis=1)
 
     binary = two_valued(data.values)[order]
-    weights = np.zeros((len(order), columns))
-    weights[:, order] = precision * factor[order]
     constant = np.einsum("iie->ie", grams) == 0
     held = constant & ~binary[:, None] & (sizes[environments] >= _FEWEST_TO_HOLD)
     counts = np.arange(len(variables) + 1)
@@ -84,12 +88,13 @@ def sort_evidence(
         pooled=grams.sum(axis=2),
         means=moments.means[np.ix_(environments, order)].T.copy(),
         sizes=sizes[environments].astype(float),
+        level_sizes=(sizes if level_rows is None else level_rows)[environments].astype(float),
         log_sizes=np.log(sizes[environments] + 1.0),
         starts=starts,
         within=within[order],
         overall=overall[order],
         least=np.where(binary, 1e-2, 1e-8) * within[order] + 1e-200,
-        tails=np.where(binary, 0.0, _heavy_tails(data, moments, weights)),
+        has_spread=~binary,
         counted=1.0 * ~(held | (within[order] == 0)[:, None]),
         roles=knowledge.roles[np.ix_(variables, environments)],
         anchors=anchors,
@@ -99,24 +104,3 @@ def sort_evidence(
     return Sorted(
         evidence, variables, order, environments, affinity, moments.scale[order[starts[:-1]]]
     )
-
-
-def _heavy_tails(data: Problem, moments: Moments, weights: Floats) -> Floats:
-    """(Kurtosis - 1) / 2 of the residuals with these weights: a variance is so much noisier.
-
-    Each environment is on its own scale, or a change of spread would hide itself.
-    """
-    squares, fourths = np.zeros((2, len(weights), len(data.sizes)))
-    start = 0
-    for block in within_blocks(data, moments):
-        stop = start + block.shape[1]
-        first, last = np.searchsorted(data.edges, [start, stop - 1], side="right") - 1
-        cuts = np.maximum(data.edges[first : last + 1] - start, 0)
-        power = weights @ block
-        for total in (squares, fourths):
-            power *= power
-            total[:, first : last + 1] += np.add.reduceat(power, cuts, axis=1)
-        start = stop
-    rows = (data.sizes - 1) * (squares > 0)
-    kurtosis = (data.sizes + 2) * fourths / (squares**2 + 1e-300)
-    return np.maximum(((rows * kurtosis).sum(axis=1) / (rows.sum(axis=1) + 1e-9) - 1) / 2, 1.0)

@@ -16,6 +16,7 @@ from invcausal._shifts.curves import Curves
 from invcausal._shifts.mechanisms import (
     LEAST_DRIFT,
     Mechanisms,
+    ancestry,
     by_pair,
     by_variable,
     score_families,
@@ -83,19 +84,22 @@ class Inquiry:
         others = self._direct[:, b] & ~is_a
         # Given the parents of both, either direction fits the dependence, so only changes count.
         both = (others | self._direct[:, a]) & ~is_a & ~is_b
-        families = [others | is_a, others, both | is_a, both, both | is_b, both]
+        its_own = self._direct[:, a] & ~is_b
+        families = [others | is_a, others, both | is_a, both]  # of the effect
+        families += [its_own | is_b, its_own, both | is_b, both]  # of the cause
         flat = self.evidence._replace(size_prior=np.zeros_like(self.evidence.size_prior))
-        scores = score_families(flat, np.concatenate([b, b, b, b, a, a]), np.hstack(families))
-        need, forward, backward = np.subtract(*scores.reshape(3, 2, len(a)).swapaxes(0, 1))
-        by_path = (posterior[a] * posterior.T[b]).max(axis=1, initial=0)
+        scores = score_families(flat, np.concatenate([b] * 4 + [a] * 4), np.hstack(families))
+        need, forward, reverse, backward = np.subtract(*scores.reshape(4, 2, len(a)).swapaxes(0, 1))
+        by_path = (posterior[a] * posterior.T[b]).max(axis=1)
         return {
             "posterior": _logit(posterior[a, b]),
             "posterior of the reverse": _logit(posterior[b, a]),
             "posterior, or of a path": _logit(np.maximum(posterior[a, b], by_path)),
             "log odds against no edge": _signed_log(need),
-            "log odds against the reverse": _signed_log(forward - backward) * self.allowed[b, a],
-            "the reverse is ruled out": 1.0 * ~self.allowed[b, a],
-            "beats a hidden cause": 1.0 * self._direct[a, b],
+            "log odds against the reverse": _signed_log(need - reverse) * self.allowed[b, a],
+            "the same, from changes alone": _signed_log(forward - backward) * self.allowed[b, a],
+            "the reverse is ruled out": (~self.allowed[b, a]).astype(float),
+            "beats a hidden cause": self._direct[a, b].astype(float),
             "log odds against a hidden cause": _signed_log(self.rivals.odds[a, b].clip(0)),
         }
 
@@ -109,7 +113,7 @@ class Inquiry:
         acted_on = self.evidence.roles == ACTED_ON
         aimed = acted_on[a] * ~acted_on[b] / np.maximum(acted_on.sum(axis=0), 1)
         new_slopes = by_variable(self.evidence, self.mechanisms.found.new_slopes)
-        foretold = self._foretold(a, b) * origin[a]
+        foretold, upstream = self._foretold(a, b), (ancestry(self._direct).T @ origin)[a]
         return {
             "first mover, followed": (first[a] * moved[b]).max(axis=1),
             "first mover, not followed": (first[a] * (1 - moved[b])).max(axis=1),
@@ -123,8 +127,9 @@ class Inquiry:
                 axis=1
             ),
             "known target, not followed": (aimed * (1 - moved[b])).max(axis=1),
-            "followed as foretold, at best": foretold.max(axis=1),
-            "followed as foretold, in all": _count(foretold),
+            "followed as foretold, at best": (foretold * origin[a]).max(axis=1),
+            "followed as foretold, in all": _count(foretold * origin[a]),
+            "followed as foretold, from upstream": (foretold * (upstream - origin[a])).max(axis=1),
             "effect moved alone": _count(moved[b] * (1 - moved[a])),
             "effect changed alone": (moved[b] * alone[b] * (1 - moved[a])).max(axis=1),
             "both changed": _count(changed[a] * changed[b]),
@@ -149,6 +154,7 @@ class Inquiry:
             "direction compelled by colliders": 1.0 * _compelled(likely, adjacent)[a, b],
             "columns free of the cause alone": unrelated(a, b),
             "columns free of the effect alone": unrelated(b, a),
+            "parents of the cause, apart from the effect": _count(self._direct.T[a] & ~adjacent[b]),
             "common neighbours": _count(adjacent[a] & adjacent[b]),
             "children of the cause": _count(likely[a]),
             "parents of the effect": _count(likely.T[b]),
@@ -273,11 +279,11 @@ class Inquiry:
     @cached_property
     def _chance(self) -> Floats:
         """The standard error of an environment's mean less the baseline's, for unit noise."""
-        return np.sqrt(1 / self.evidence.sizes + 1 / self.evidence.sizes[0])
+        return np.sqrt(1 / self.evidence.level_sizes + 1 / self.evidence.level_sizes[0])
 
     @cached_property
     def _categorical(self) -> Bools:
-        return by_variable(self.evidence, self.evidence.tails) == 0
+        return ~self.evidence.has_spread[self.evidence.starts[:-1]]
 
     @cached_property
     def _likely(self) -> Bools:
@@ -355,7 +361,7 @@ def _beyond(z: Floats, threshold: float) -> Floats:
 
 
 def _logit(chances: Floats) -> Floats:
-    chances = chances.clip(1e-4, 1 - 1e-4)
+    chances = chances.clip(1e-3, 1 - 1e-3)
     return np.log(chances / (1 - chances))
 
 

@@ -13,9 +13,9 @@ import numpy as np
 from invcausal._budget import Budget, Options, Runner
 from invcausal._data.absorption import without_controls
 from invcausal._data.arrays import Bools, Floats, Ints
-from invcausal._data.design_effect import independent_moments
+from invcausal._data.design_effect import design_effects, effective_rows, recounted
 from invcausal._data.messages import listing
-from invcausal._data.moments import Moments, compute_moments, counted_as
+from invcausal._data.moments import Moments, compute_moments
 from invcausal._data.problem import Problem
 from invcausal._shifts.bulk import Bulk
 from invcausal._shifts.curves import arrange_rows, fit_curves
@@ -25,13 +25,11 @@ from invcausal._shifts.knowledge import Knowledge
 from invcausal._shifts.mechanisms import ancestry, by_variable, describe_mechanisms
 from invcausal._shifts.moves import Moves, any_change_pvalue, find_moves
 from invcausal._shifts.rivals import weigh_rivals
-from invcausal._shifts.rule import Features, fitted_rule
+from invcausal._shifts.rule import CHANGES, EDGES, NOTHING_HIDDEN, Features, fitted_rule
 from invcausal._shifts.score import ACTED_ON, Evidence
 from invcausal._shifts.search import search_graphs
 from invcausal._shifts.sums import Sum, find_sums
 from invcausal._shifts.tasks import Workers, highest
-
-NOTHING_HIDDEN = "nothing is hidden, by assumption"  # one more feature of an edge
 
 _WORTH_ASKING = 0.1  # the least posterior of a proposed edge or change
 _MOST_PROPOSED = 12  # for one variable, unless more beat their rivals
@@ -42,8 +40,7 @@ class Model(NamedTuple):
     """What the model itself finds, in the problem's order. Edges are by (cause, effect)."""
 
     posterior: Floats  # of each edge, if the lines are right and nothing is hidden
-    odds: Floats  # this and the next are as in `Rivals`
-    hidden: Bools
+    odds: Floats  # as in `Rivals`
     too_dense: Bools  # by variable: the graph is too dense around it for any claim
     # The next three are by variable and environment.
     changed: Bools  # the mechanism more likely changes than not
@@ -83,10 +80,10 @@ def fit_shifts(
 ) -> Shifts:
     """An outcome counts as the last variable. The others were chosen from `among`, if given."""
     model, edges, changes = examine(bulk, knowledge, options, budget, among)
-    edges.features[NOTHING_HIDDEN] = np.full(len(edges.places[0]), float(nothing_hidden))
     chances, change_chances = np.zeros(model.posterior.shape), np.zeros(model.changed.shape)
-    chances[edges.places] = fitted_rule("edges").chances(edges.features)
-    change_chances[changes.places] = fitted_rule("changes").chances(changes.features)
+    rule = fitted_rule(NOTHING_HIDDEN if nothing_hidden else EDGES)
+    chances[edges.places] = rule.chances(edges.features)
+    change_chances[changes.places] = fitted_rule(CHANGES).chances(changes.features)
     for total, parts, derived in model.sums:
         chances[parts] *= 1 - derived[:-1, None]
         chances[parts, total] = derived[-1] * knowledge.allowed[parts, total]
@@ -109,9 +106,10 @@ def examine(
     bulk: Bulk, knowledge: Knowledge, options: Options, budget: Budget, among: int = 0
 ) -> tuple[Model, Proposals, Proposals]:
     """The model, and the edges and the changes that it proposes."""
-    data, moments, sums = _prepare(bulk)
+    data, sums = _without_totals(bulk)
+    moments, level_rows = _count_rows(data, bulk.information)
     among = max(among, len(knowledge.allowed))
-    order = sort_evidence(data, moments, knowledge, among, options.max_size)
+    order = sort_evidence(data, moments, knowledge, among, options.max_size, level_rows)
     inward = np.ix_(order.variables, order.variables)
     allowed = knowledge.allowed[inward]
     knowledge = knowledge._replace(allowed=allowed, required=knowledge.required[inward])
@@ -141,12 +139,11 @@ def examine(
     model = Model(
         posterior=posterior[edges_back],
         odds=rivals.odds[edges_back],
-        hidden=rivals.hidden[edges_back],
         too_dense=searched.too_dense[back],
         changed=by_variable(evidence, found.changed)[cells_back] > 0.5,
-        misfits=by_variable(evidence, 1.0 * misfits)[cells_back] > 0,
+        misfits=by_variable(evidence, misfits.astype(float))[cells_back] > 0,
         parents_moved=by_variable(evidence, parents_moved)[cells_back],
-        any_change_pvalue=any_change_pvalue(data, moments),
+        any_change_pvalue=any_change_pvalue(data, moments, level_rows.sum()),
         sums=sums,
         rows=moments.rows,
     )
@@ -163,7 +160,7 @@ def fit_coefficients(bulk: Bulk, knowledge: Knowledge, fitted: Shifts) -> tuple[
     They are NaN for a variable of many levels.
     """
     data = without_controls(bulk.untransformed.with_all_levels())
-    moments = counted_as(compute_moments(data), fitted.model.rows)
+    moments = recounted(data, compute_moments(data), fitted.model.rows)
     order = sort_evidence(data, moments, knowledge, len(data.names), None)
     evidence, back, single = order.evidence, np.argsort(order.variables), data.widths == 1
     inward, firsts = np.ix_(order.variables, order.variables), evidence.starts[:-1][back]
@@ -181,18 +178,25 @@ def fit_coefficients(bulk: Bulk, knowledge: Knowledge, fitted: Shifts) -> tuple[
     )
 
 
-def _prepare(bulk: Bulk) -> tuple[Problem, Moments, list[Sum]]:
-    """With all levels, no controls and blank totals; and moments as from independent rows."""
+def _without_totals(bulk: Bulk) -> tuple[Problem, list[Sum]]:
+    """With all levels and no controls, and with each derived column made constant."""
     data, sums = bulk.data, find_sums(bulk.untransformed)
     if sums:
         data = replace(data, values=data.values.copy())
         data.values[data.starts[[relation.total for relation in sums]]] = 0
-    data = without_controls(data.with_all_levels())
-    moments = independent_moments(data)
-    if bulk.information is not None:
-        rows = np.minimum(np.maximum(moments.rows * bulk.information, 2), moments.rows)
-        moments = counted_as(moments, rows.astype(np.int64))
-    return data, moments, sums
+    return without_controls(data.with_all_levels()), sums
+
+
+def _count_rows(data: Problem, information: Floats | None) -> tuple[Moments, Ints]:
+    """The moments as if from independent rows, and what each environment's means are worth."""
+    moments, (levels, slopes) = compute_moments(data), design_effects(data)
+    # Any one column can feign a change. The slopes are judged together, in one likelihood, for
+    # which their mean effect is the right divisor (Rao and Scott 1981).
+    effects = np.array([max(levels.max(), slopes.mean()), levels.max()])
+    rows = effective_rows(data, moments, effects)
+    if information is not None:
+        rows = np.minimum(np.maximum(rows * information, 2), rows).astype(np.int64)
+    return recounted(data, moments, rows[0]), rows[1]
 
 
 def _followers(evidence: Evidence, moves: Moves, changed: Floats) -> Bools:

@@ -155,11 +155,15 @@ def try_additions(
                 gains[cause, place] = after - before
 
 
-def measure_heterogeneity(found: Findings, before: Heterogeneity) -> Heterogeneity:
-    """One step of expectation and maximisation."""
+def measure_heterogeneity(evidence: Evidence, mechanisms: Mechanisms) -> Heterogeneity:
+    """One step of expectation and maximisation from the evidence's own.
+
+    A variable counts by its first column alone, or one change of many levels would be a drift.
+    """
+    found = Findings._make(values[evidence.starts[:-1]] for values in mechanisms.found)
     told, least = ~np.isnan(found.parents_moved), FIRST_HETEROGENEITY
     changed, moved = found.changed[told], found.parents_moved[told]
-    change, misfit = before.change, before.misfit
+    change, misfit = evidence.heterogeneity.change, evidence.heterogeneity.misfit
     for _ in range(10):  # with a few changes' worth of prior
         real = changed * change / (change + (1 - change) * misfit * moved)
         exposed = changed - real + (1 - changed) * moved * (1 - misfit) / (1 - misfit * moved)

@@ -42,12 +42,12 @@ def find_moves(evidence: Evidence) -> Moves:
     return Moves(moved, first, np.where(evidence.counted > 0, found.misses, held))
 
 
-def any_change_pvalue(data: Problem, moments: Moments) -> float:
+def any_change_pvalue(data: Problem, moments: Moments, rows: int) -> float:
     """For equal laws of every column in all environments. No tail or outlier can fool it.
 
     It compares each environment's mean of a bounded function of a column, and of its square. For
-    shuffled labels those means are close to normal, whatever the column's law. `moments` say how
-    many independent rows the data are worth.
+    shuffled labels those means are close to normal, whatever the column's law. The data are
+    worth so many independent `rows`.
     """
     spreads = np.sqrt(np.diag(moments.grams[POOLED]) / data.rows)
     largest = 0.0
@@ -57,6 +57,6 @@ def any_change_pvalue(data: Problem, moments: Moments) -> float:
         for own in (scores, scores * scores):
             own = own - own.mean()
             between = (np.add.reduceat(own, data.edges[:-1]) ** 2 / data.sizes).sum()
-            largest = max(largest, (moments.rows.sum() - 1) * between / (own @ own + 1e-9))
+            largest = max(largest, (rows - 1) * between / (own @ own + 1e-9))
     smallest = math.exp(log_tail(largest, len(data.sizes) - 1.0, CHI_SQUARED))
     return min(2 * len(spreads) * smallest, 1.0)

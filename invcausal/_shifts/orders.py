@@ -22,8 +22,9 @@ from invcausal._shifts.score import IMPOSSIBLE, Evidence, Work, list_columns, sc
 from invcausal._shifts.tasks import Workers
 
 _IDLE = 4.0  # the squared t statistic below which a member explains next to nothing
-_CHAINS, _COOLING_SWEEPS, _KEPT_SWEEPS = 6, 40, 20
-_STUCK = 5.0  # a chain whose mean score is this far below the best one's has missed the mode
+_CHAINS, _COOLING_SWEEPS = 6, 40
+# A chain keeps so many sweeps, or in a small system so many moves, which cost little.
+_KEPT_SWEEPS, _KEPT_MOVES = 20, 800
 
 
 class Tables(NamedTuple):
@@ -149,34 +150,32 @@ def edge_probabilities(tables: Tables, rows: float, workers: Workers) -> Floats:
     """From several chains, each cooled from a temperature at which any order will do."""
     size, links = len(tables.counts), _link(tables)
     cooling = np.linspace(1, 0, int(_COOLING_SWEEPS * max(size / 10, 1) ** 0.7))
-    temperatures = np.append(max(rows / 10, 10) ** cooling, np.ones(_KEPT_SWEEPS))
+    kept = max(_KEPT_SWEEPS, _KEPT_MOVES // size)
+    temperatures = np.append(max(rows / 10, 10) ** cooling, np.ones(kept))
     # A given parent starts before its child, and can then never be moved after it.
     depth = np.zeros(size)
     while (depth != (deeper := (tables.given * (depth + 1)).max(axis=1))).any():
         depth = deeper
     work = np.full(_CHAINS, len(temperatures) * (50.0 * size + 40 * len(links.others)))
-    task = partial(_run_chains, tables, links, temperatures, depth)
+    task = partial(_run_chains, tables, links, temperatures, kept, depth)
     outcomes = workers.share(task, np.arange(_CHAINS), work, np.zeros(_CHAINS, np.int64))
-    seen, means = map(np.concatenate, zip(*outcomes, strict=True))
-    kept, edges = seen[means > means.max() - _STUCK], tables.given.T.astype(float, order="C")
-    visits = np.bincount(kept.ravel(), minlength=len(tables.scores)) / (kept.size / size)
+    seen, edges = np.concatenate(outcomes), tables.given.T.astype(float, order="C")
+    visits = np.bincount(seen.ravel(), minlength=len(tables.scores)) / (seen.size / size)
     weigh_subsets(tables, visits, edges)
     return edges
 
 
 def _run_chains(
-    tables: Tables, links: Links, temperatures: Floats, depth: Floats, seeds: Ints
-) -> tuple[Ints, Floats]:
+    tables: Tables, links: Links, temperatures: Floats, kept: int, depth: Floats, seeds: Ints
+) -> Ints:
     size = len(depth)
-    seen, means = np.empty((len(seeds), _KEPT_SWEEPS, size), np.int64), np.empty(len(seeds))
+    seen = np.empty((len(seeds), kept, size), np.int64)
     scratch = np.empty(size + 1, np.int64), np.empty(size + 1)
     for chain, rng in enumerate(map(np.random.default_rng, seeds)):
         places = (depth + rng.random(size)) / (depth.max() + 1)
         draws = rng.random((len(temperatures), size, 2))
-        means[chain] = _sample_orders(
-            tables, links, temperatures, draws, places, seen[chain], *scratch
-        )
-    return seen, means
+        _sample_orders(tables, links, temperatures, draws, places, seen[chain], *scratch)
+    return seen
 
 
 def _link(tables: Tables) -> Links:
@@ -201,10 +200,10 @@ def _sample_orders(
     seen: Ints,
     order: Ints,
     weights: Floats,
-) -> float:
+) -> None:
     """One sweep at each temperature, with two uniform `draws` for each move.
 
-    The last sweeps fill `seen` with each variable's entry in the tables. Returns their mean score.
+    The last sweeps fill `seen` with each variable's entry in the tables.
     `order` and `weights` are scratch, with one more entry than there are variables.
     """
     totals, entries, others = tables.totals, seen[-1], links.others
@@ -212,7 +211,6 @@ def _sample_orders(
         entries[j] = tables.offsets[j]
         for i in range(links.starts[j], links.starts[j + 1]):
             entries[j] += links.own_bits[i] * (places[others[i]] < places[j])
-    mean = 0.0
     for sweep in range(len(temperatures)):
         cooling = 1 / temperatures[sweep]
         for j in range(len(places)):
@@ -252,5 +250,3 @@ def _sample_orders(
         kept = sweep - len(temperatures) + len(seen)
         for j in range(len(places) if kept >= 0 else 0):
             seen[kept, j] = entries[j]
-            mean += totals[entries[j]] / len(seen)
-    return mean

@@ -109,14 +109,11 @@ def _weigh(evidence: Evidence, pools: Pools, most: int, variables: Ints) -> tupl
 def _with_noises(evidence: Evidence, mechanisms: Mechanisms) -> Evidence:
     """The evidence with one more variable for each: its noise, under these mechanisms.
 
-    That is its residual, less what the environments did to it directly. A misfit where its parents
-    moved stays in, since other variables may share it.
+    That is its residual, less what the environments did to it directly.
     """
     sizes, variables = evidence.sizes, len(evidence.starts) - 1
-    found, usual = mechanisms.found, evidence.heterogeneity
-    moved = np.nan_to_num(found.parents_moved)
-    misfit = (1 - usual.change) * usual.misfit * moved > 2 * usual.change
-    acted_on = (found.changed > 0.5) & ~misfit
+    found = mechanisms.found
+    acted_on = found.changed > 0.5
     grams = evidence.grams.transpose(2, 0, 1)
     weights = np.eye(grams.shape[1]) - np.where(
         acted_on.T[..., None], mechanisms.separate_slopes, mechanisms.slopes
@@ -127,14 +124,14 @@ def _with_noises(evidence: Evidence, mechanisms: Mechanisms) -> Evidence:
     rows = evidence.counted * (sizes - 1) * np.where(acted_on, 1e-3, 1)
     change = ((rows * logs).sum(axis=1) / (rows.sum(axis=1) + 1e-9))[:, None] - logs
     # Added noise dilutes the hidden cause's share. A smaller spread is taken as a smaller unit.
-    factor = np.exp(np.minimum(change, change / 2) * found.changed * ~misfit) * evidence.counted
+    factor = np.exp(np.minimum(change, change / 2) * found.changed) * evidence.counted
     products *= factor.T[..., None]
     both = np.block(
         [[grams, products.mT], [products, products @ (weights * factor.T[..., None]).mT]]
     )
     return evidence._replace(
         grams=both.transpose(1, 2, 0).copy(),
-        means=np.vstack([evidence.means, found.misses * np.where(misfit, 1, 1 - found.changed)]),
+        means=np.vstack([evidence.means, found.misses * (1 - found.changed)]),
         starts=np.append(evidence.starts, evidence.starts[1:] + evidence.starts[-1]),
         within=np.tile(evidence.within, 2),
         overall=np.tile(evidence.overall, 2),

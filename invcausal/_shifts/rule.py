@@ -15,12 +15,13 @@ import numpy as np
 from invcausal._data.arrays import Floats
 
 RULES = Path(__file__).with_name("rule.json")
+EDGES, NOTHING_HIDDEN, CHANGES = "edges", "edges, if nothing is hidden", "changes"
 
 Features = dict[str, Floats]  # by name, with a value for each case
 
 
 class Rule(NamedTuple):
-    """A logistic regression on a few soft thresholds, each of a weighted sum of the features."""
+    """A logistic regression on soft thresholds of weighted sums: a network of one hidden layer."""
 
     weights: dict[str, list[float]]  # for each feature, its weight in each sum
     ranges: dict[str, list[float]]  # the values that the simulations covered
@@ -37,5 +38,5 @@ class Rule(NamedTuple):
 
 @cache
 def fitted_rule(name: str) -> Rule:
-    """The rule for "edges" or for "changes"."""
+    """One of the three in the package."""
     return Rule(**json.loads(RULES.read_text())[name])

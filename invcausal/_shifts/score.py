@@ -11,7 +11,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from invcausal._data.arrays import Floats, Ints
+from invcausal._data.arrays import Bools, Floats, Ints
 from invcausal._data.moments import RANK_TOLERANCE
 from invcausal._linalg.cholesky import cholesky, solve, solve_forward
 from invcausal._linalg.jit import inlined, plain, routine
@@ -43,13 +43,14 @@ class Evidence(NamedTuple):
     grams: Floats  # (columns, columns, environments)
     pooled: Floats  # (columns, columns): their sum
     means: Floats  # (columns, environments)
-    sizes: Floats
+    sizes: Floats  # how many independent rows each environment is worth
+    level_sizes: Floats  # the same for its means alone, which may suffer less from dependence
     log_sizes: Floats
     starts: Ints  # variable j owns columns starts[j]:starts[j + 1]
     within: Floats  # by column: its variance within environments
     overall: Floats  # and over all rows
     least: Floats  # no residual variance counts as less than this
-    tails: Floats  # (kurtosis - 1) / 2 of its noise; 0 if it has no spread beyond its mean
+    has_spread: Bools  # an indicator has none beyond what its mean implies
     counted: Floats  # (columns, environments): 0 where the column is held constant, else 1
     roles: Ints  # (variables, environments): ACTED_ON, SPARED, or 0
     anchors: int  # the first so many environments may set the common level and spread
@@ -298,7 +299,7 @@ def _level_anchor(evidence: Evidence, fit: Regression, k: int) -> int:
     """The environment that sets the common level."""
     counted, drift = evidence.counted[fit.columns[k]], evidence.heterogeneity.level_drift**2
     for e in range(len(counted)):
-        fit.weights[e] = counted[e] / (fit.variances[e] * (1 / evidence.sizes[e] + drift))
+        fit.weights[e] = counted[e] / (fit.variances[e] * (1 / evidence.level_sizes[e] + drift))
     return _most_agreed(evidence, fit.levels, fit.weights)
 
 
@@ -307,10 +308,8 @@ def _common_log_variance(evidence: Evidence, fit: Regression, k: int) -> float:
     """The mean of those near the most agreed. It leaves their precisions in `fit.weights`."""
     target, logs, precisions = fit.columns[k], fit.log_variances, fit.weights
     for e in range(len(logs)):
-        error = 2 * max(evidence.tails[target], 1.0) / evidence.sizes[e]
-        precisions[e] = evidence.counted[target, e] / (
-            error + evidence.heterogeneity.spread_drift**2
-        )
+        error = 2 / evidence.sizes[e] + evidence.heterogeneity.spread_drift**2
+        precisions[e] = evidence.counted[target, e] / error
     centre = logs[_most_agreed(evidence, logs, precisions)]
     total, near = 0.0, 0.0
     for e in range(len(logs)):
@@ -327,10 +326,12 @@ def _compare_environments(evidence: Evidence, work: Work, k: int, variable: int)
     is the prior for the next.
     """
     fit, found, target = work.fit, work.found, work.fit.columns[k]
-    tails, drift = evidence.tails[target], evidence.heterogeneity.level_drift**2
+    has_spread, drift = evidence.has_spread[target], evidence.heterogeneity.level_drift**2
     anchor = _level_anchor(evidence, fit, k)
     common = _common_log_variance(evidence, fit, k)
-    _start_filter(work.filter, k, fit.variances[anchor] * (1 / evidence.sizes[anchor] + drift))
+    _start_filter(
+        work.filter, k, fit.variances[anchor] * (1 / evidence.level_sizes[anchor] + drift)
+    )
     score = 0.0
     for e in range(len(evidence.sizes)):
         if not evidence.counted[target, e]:
@@ -342,14 +343,15 @@ def _compare_environments(evidence: Evidence, work: Work, k: int, variable: int)
         prior = _chance_of_change(evidence, role, moved) if first else found.changed[e]
 
         # Each likelihood is relative to that of the environment's best level and spread.
-        miss, error = _foresee(work.filter, fit, k, e, anchor, variance * (1 / n + drift))
-        new_level = _CAUCHY / (math.sqrt(n + 1) * (1 + miss * miss / variance))
-        same_level = exp(-miss * miss / (2 * error)) * math.sqrt(variance / (n * error))
+        m = evidence.level_sizes[e]
+        miss, error = _foresee(work.filter, fit, k, e, anchor, variance * (1 / m + drift))
+        new_level = _CAUCHY / (math.sqrt(m + 1) * (1 + miss * miss / variance))
+        same_level = exp(-miss * miss / (2 * error)) * math.sqrt(variance / (m * error))
         if e == anchor:
-            new_level, same_level = _CAUCHY / math.sqrt(n + 1), 1.0
+            new_level, same_level = _CAUCHY / math.sqrt(m + 1), 1.0
         ratio, precision = fit.log_variances[e] - common, fit.weights[e]
         same_spread = new_spread = separate_spread = 1.0
-        if tails:
+        if has_spread:
             same_spread = exp(-precision * (exp(ratio) - 1 - ratio)) * math.sqrt(2 * precision / n)
             unit = _CAUCHY / math.sqrt(n / 2 + 1)
             new_spread = unit / (1 + ratio**2)
@@ -367,8 +369,8 @@ def _compare_environments(evidence: Evidence, work: Work, k: int, variable: int)
         found.changed[e], found.misses[e], found.ratios[e] = changed / either, miss, ratio
         found.deviations[e] = math.sqrt(variance)
         found.new_slopes[e] = prior / 4 * new_slopes / either
-        found.level_errors[e] = max(error / variance - 2 * drift, 1 / n)
-        found.spread_errors[e] = 2 * tails / n if tails else 1e6
+        found.level_errors[e] = max(error / variance - 2 * drift, 1 / m)
+        found.spread_errors[e] = 2 / n if has_spread else 1e6
         if e != anchor:
             found.parents_moved[e] = math.nan if role == ACTED_ON else moved
             _learn(work.filter, k, miss, (unchanged + spread_alone) / either / error)

@@ -28,11 +28,11 @@ from invcausal._shifts.score import IMPOSSIBLE, Evidence, new_work
 from invcausal._shifts.sparse_order import sparsest_graph
 from invcausal._shifts.tasks import Workers, highest, set_work
 
-MOST_PARENTS = 30  # more make it too slow to weigh each against a hidden cause
+_MOST_PARENTS = 30  # more make it too slow to weigh each against a hidden cause
 _MOST_ROUNDS = 8
 _NEW_CANDIDATES = 2  # for each variable in a round
-_PROMISING, _CLEAR = -2.0, 1.0  # the gain in score that makes a candidate, and makes one again
-MOST_CANDIDATES = 10
+_PROMISING = -2.0  # the gain in score that makes a candidate
+_MOST_CANDIDATES = 10
 _MOST_PLACES = 12
 _SPARE_PLACES = 3  # beyond a variable's parents so far
 _NEIGHBOUR = 3.0  # the z of a partial correlation that makes a first candidate
@@ -53,23 +53,17 @@ class Searched(NamedTuple):
     """The outcome of the last round. Edges are indexed by (cause, effect)."""
 
     evidence: Evidence  # with the heterogeneity that was learnt
-    candidates: Candidates
     probabilities: Floats
     mechanisms: Mechanisms  # given the parents that are more likely than not
     too_dense: Bools  # by variable: the graph is too dense around it for its edges to be trusted
 
 
 def search_graphs(
-    evidence: Evidence,
-    knowledge: Knowledge,
-    affinity: Floats,
-    workers: Workers,
-    most_candidates: int = MOST_CANDIDATES,
+    evidence: Evidence, knowledge: Knowledge, affinity: Floats, workers: Workers
 ) -> Searched:
     """The first candidates come from `affinity`. Only a variable with many parents gets more."""
-    candidates, scored = _first_candidates(affinity, knowledge, most_candidates), Scored()
-    tried, too_dense = np.eye(len(affinity), dtype=bool), np.zeros(len(affinity), bool)
-    restarted = False
+    candidates, scored = _first_candidates(affinity, knowledge), Scored()
+    too_dense, restarted = np.zeros(len(affinity), bool), False
     for number in range(_MOST_ROUNDS):
         tables = _score(evidence, candidates, scored, workers)
         edges = edge_probabilities(tables, evidence.sizes.sum(), workers)
@@ -79,27 +73,23 @@ def search_graphs(
             break
         if not restarted and _crowded(edges > 0.5):
             sparsest, too_dense = sparsest_graph(evidence, workers.budget)
-            too_dense |= _mostly_adjacent(sparsest)
             # Surplus parents would be held fixed, so none may exceed the user's limit.
             sparsest = highest(sparsest.astype(float), (evidence.size_prior[1:] > IMPOSSIBLE).sum())
             new, restarted = np.zeros_like(sparsest), True
-            candidates = _next_candidates(sparsest.astype(float), new, knowledge, most_candidates)
+            candidates = _next_candidates(sparsest.astype(float), new, knowledge)
             continue
-        usual = measure_heterogeneity(mechanisms.found, evidence.heterogeneity)
+        usual = measure_heterogeneity(evidence, mechanisms)
         if differ(usual, evidence.heterogeneity):
             evidence, scored = evidence._replace(heterogeneity=usual), Scored()
         offered = candidates.free | candidates.given
-        tried |= offered
         wanted = knowledge.allowed & ~offered & ~ancestry(edges > 0.5).T
         gains = _try_additions(evidence, parents, wanted, workers)
-        new = highest(np.where(tried & (gains < _CLEAR), 0, gains - _PROMISING), _NEW_CANDIDATES)
-        following = _next_candidates(edges, new, knowledge, most_candidates)
+        new = highest(gains - _PROMISING, _NEW_CANDIDATES)
+        following = _next_candidates(edges, new, knowledge)
         if scored and not (new & following.free).any():
             break
         candidates = following
-    return Searched(
-        evidence, candidates, edges, mechanisms, too_dense | (parents.counts > MOST_PARENTS)
-    )
+    return Searched(evidence, edges, mechanisms, too_dense | (parents.counts > _MOST_PARENTS))
 
 
 def _score(evidence: Evidence, candidates: Candidates, scored: Scored, workers: Workers) -> Tables:
@@ -145,13 +135,13 @@ def _try(evidence: Evidence, parents: Parents, wanted: Bools, variables: Ints) -
     return gains
 
 
-def _first_candidates(affinity: Floats, knowledge: Knowledge, places: int) -> Candidates:
+def _first_candidates(affinity: Floats, knowledge: Knowledge) -> Candidates:
     """From the partial correlations."""
     merit = np.where(affinity > _NEIGHBOUR, affinity, 0.0)
-    return _choose(merit, knowledge.allowed, knowledge.required, places)
+    return _choose(merit, knowledge.allowed, knowledge.required, _MOST_CANDIDATES)
 
 
-def _next_candidates(edges: Floats, new: Bools, knowledge: Knowledge, places: int) -> Candidates:
+def _next_candidates(edges: Floats, new: Bools, knowledge: Knowledge) -> Candidates:
     """From the probabilities of a round, and the `new` parents that look promising.
 
     Parents come first. A child could turn out to be a parent, but hardly if dependence alone shows
@@ -167,7 +157,7 @@ def _next_candidates(edges: Floats, new: Bools, knowledge: Knowledge, places: in
         merit + 0.6 * (new | new.T) + 0.6 * new,
         knowledge.allowed,
         given | knowledge.required,
-        (counts + _SPARE_PLACES).clip(places, _MOST_PLACES),
+        (counts + _SPARE_PLACES).clip(_MOST_CANDIDATES, _MOST_PLACES),
     )
 
 
@@ -183,17 +173,8 @@ def unshielded(edges: Bools) -> Floats:
 def _crowded(edges: Bools) -> bool:
     """Whether one variable's parents, or many variables' neighbours, nearly fill their places."""
     parents, neighbours = edges.sum(axis=0), (edges | edges.T).sum(axis=0)
-    full = MOST_CANDIDATES - 1
+    full = _MOST_CANDIDATES - 1
     return bool(parents.max() >= full or np.mean(neighbours >= full) >= _CROWDED_SHARE)
-
-
-def _mostly_adjacent(edges: Bools) -> bool:
-    """Whether most pairs are neighbours, and too many for each to be the other's candidate.
-
-    Effects then cancel so often that a wrong order can look sparser than the right one.
-    """
-    others = len(edges) - 1
-    return bool(others > _MOST_PLACES and 2 * edges.sum() / len(edges) > others / 2)
 
 
 def _choose(merit: Floats, allowed: Bools, given: Bools, places: int | Ints) -> Candidates:

@@ -57,7 +57,10 @@ def find_sums(data: Problem) -> list[Sum]:
         members = np.flatnonzero(np.abs(relation) > np.sqrt(_EXACT) * np.abs(relation).max())
         signs = np.sign(relation[members])
         costs = np.array(
-            [_count(_without(precision, relation, m), members, shifts, data.rows) for m in members]
+            [
+                _count(_without(precision, relation, m), members, shifts, data.rows)
+                for m in members.tolist()
+            ]
         ).round(3)
         costs -= signs * signs.sum() == 2 - len(members)  # sums are more common than differences
         order = np.argsort(-costs, kind="stable")  # of equals, the last column is the total

@@ -4,8 +4,13 @@ Rows that look alike were either taken as dependent, or as only sorted. The data
 either, so the sets that decide the answer are tested again in the other way.
 """
 
+from collections.abc import Callable
 from dataclasses import replace
 
+import numpy as np
+
+from invcausal._data.arrays import Bools
+from invcausal._data.messages import count
 from invcausal._data.problem import Problem
 from invcausal._data.subsets import Subset
 from invcausal._icp.search.answer import Answer, Listed
@@ -26,6 +31,20 @@ def explain_ambiguity(data: Problem, otherwise: str) -> str:
         "Neighbouring rows are alike, and were taken as only sorted. If they are dependent, pass "
         f"cluster or time: {otherwise}."
     )
+
+
+def doubt_of_claims(data: Problem, claimed: Bools, claim: Callable[[Problem], Bools]) -> list[str]:
+    """A sentence if `claim` gives other edges under the other reading, where that could mislead.
+
+    Edges that stand though the rows count as dependent are safe, so those are not tried again.
+    """
+    other = data.other_reading()
+    if other is None or (data.detected and claimed.any()):
+        return []
+    if np.array_equal(instead := claim(other), claimed):
+        return []
+    otherwise = f"that gives {count(int(instead.sum()), 'edge')}, not {int(claimed.sum())}"
+    return [f"{AMBIGUOUS} {explain_ambiguity(data, otherwise)}"]
 
 
 def with_other_reading(model: Model) -> Model | None:

@@ -14,6 +14,12 @@ def closure(edges: Bools) -> Bools:
     return reach
 
 
+def on_paths(edges: Bools, pairs: Bools) -> Bools:
+    """The edges that lie on a path from the first to the second of one of these pairs."""
+    reach = (closure(edges) | np.eye(len(edges), dtype=bool)).astype(np.float32)
+    return edges & (reach.T @ pairs @ reach.T > 0)
+
+
 def possible_edges(pag: Pag) -> Bools:
     """Entry [a, b] is whether a may be a direct cause of b."""
     result = np.zeros((len(pag.marks),) * 2, bool)

@@ -7,10 +7,11 @@ import numpy as np
 
 from invcausal._budget import Options, Runner
 from invcausal._data.arrays import Bools
-from invcausal._jci.fci.ancestry import closure
+from invcausal._jci.contexts import System
+from invcausal._jci.fci.ancestry import closure, on_paths
 from invcausal._jci.fci.guided import GuidedSkeleton
 from invcausal._jci.fci.orientation import orient
-from invcausal._jci.fci.pag import ARROW, CIRCLE, TAIL, End, Knowledge, Pag
+from invcausal._jci.fci.pag import CIRCLE, TAIL, End, Knowledge, Pag
 from invcausal._jci.fci.possible_dsep import possible_dsep_tasks
 from invcausal._jci.fci.skeleton import Skeleton
 from invcausal._jci.fci.triples import Triples
@@ -36,9 +37,9 @@ def learn(
     system, fixed = test.system, knowledge.direct | knowledge.direct.T
     if test.exogenous or (test.guided and system.contexts.reference is not None):
         fixed[system.variables :, system.variables :] = True  # indicators exclude each other
-    shifts, known = None, (knowledge.direct, knowledge.forbidden)
+    p, shifts, known = system.variables, None, (knowledge.direct, knowledge.forbidden)
     if system.bulk and system.moments.grams.size <= MOST_GRAM_CELLS:
-        shifts = fit_system(system, system.bulk, *known, options)
+        shifts = fit_system(system, *known, options)
         proposal = propose(system, shifts, *known)
     with Runner(options, "tests") as runner:
         guided = proposal and GuidedSkeleton(test, options, fixed, proposal)
@@ -50,27 +51,37 @@ def learn(
             triples = Triples(skeleton)
             _search_all_sets(skeleton, triples, knowledge, runner)
     pag = Pag(skeleton, triples, knowledge, skeleton.unsettled & skeleton.adjacent)
-    disputed = orient(pag)
-    if shifts is not None:
-        _keep_to_claims(pag, shifts.claimed)
-    return Learnt(pag, disputed, skeleton.tests, proposal, shifts)
-
-
-def _keep_to_claims(pag: Pag, claimed: Bools) -> None:
-    """Let the marks say that one variable causes another just where the shift model claims so.
-
-    FCI's rules take every test at its word, and have no measure of how often they err. A claim is
-    left unmarked if they contradict it, or if the variables may cause the contexts.
-    """
-    p, forbidden = len(claimed), pag.knowledge.forbidden
-    claimed = claimed & ~forbidden[:p, :p]
-    reach = closure(claimed)
+    if shifts is None:
+        return Learnt(pag, orient(pag), skeleton.tests, proposal)
+    claimed = _claims(shifts, knowledge)
+    # The model takes the environments as given, so it directs nothing if variables may cause them.
+    directs = claimed & skeleton.adjacent & knowledge.forbidden[:p, p:].all()
+    disputed = orient(pag, directs | knowledge.direct)
+    # FCI's rules take every test at its word, so alone they cannot say that one causes another.
+    reach = closure(claimed | knowledge.direct)
     for effect, cause in list(pag.ends(TAIL)):
         if max(cause, effect) < p and not reach[cause, effect]:
             pag.marks[effect][cause] = CIRCLE
-    for cause, effect in np.argwhere(claimed & forbidden[:p, p:].all()).tolist():
-        if pag.may_cause(cause, effect):
-            pag.marks[effect][cause], pag.marks[cause][effect] = TAIL, ARROW
+    disputed |= _refuted_knowledge(system, knowledge, options)
+    return Learnt(pag, disputed, skeleton.tests, proposal, shifts)
+
+
+def _claims(shifts: Shifts, knowledge: Knowledge) -> Bools:
+    """Among all nodes, the claimed edges that make no forbidden path."""
+    claimed = np.pad(shifts.claimed, (0, len(knowledge.direct) - len(shifts.claimed)))
+    return claimed & ~on_paths(claimed | knowledge.direct, knowledge.forbidden)
+
+
+def _refuted_knowledge(system: System, knowledge: Knowledge, options: Options) -> set[End]:
+    """The edges that the shift model claims against the user's knowledge, if it is not told it."""
+    p = system.variables
+    denied = (knowledge.forbidden | closure(knowledge.direct).T)[:p, :p]
+    if not denied.any():
+        return set()
+    targets = knowledge.direct.copy()
+    targets[:p] = False
+    claimed = fit_system(system, targets, np.zeros_like(targets), options).claimed
+    return {(a, b) for a, b in np.argwhere(on_paths(claimed, denied)).tolist()}
 
 
 def _search_all_sets(

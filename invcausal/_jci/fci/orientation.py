@@ -2,18 +2,20 @@
 
 import numpy as np
 
-from invcausal._jci.fci.ancestry import closure
+from invcausal._data.arrays import Bools
+from invcausal._jci.fci.ancestry import closure, on_paths
 from invcausal._jci.fci.pag import ARROW, CIRCLE, TAIL, End, Pag
 from invcausal._jci.fci.rules import RULES
 
 
-def orient(pag: Pag) -> set[End]:
+def orient(pag: Pag, claimed: Bools | None = None) -> set[End]:
     """Set all the marks that follow. Returns the ends on which the evidence contradicts itself.
 
     Those are held as circles, unless they are known, and the rules start again without them.
+    The `claimed` edges count as known.
     """
     known = {(b, a): ARROW for a, b in pag.ends(CIRCLE) if pag.knowledge.forbidden[a, b]}
-    for a, b in np.argwhere(pag.knowledge.direct).tolist():
+    for a, b in np.argwhere(pag.knowledge.direct if claimed is None else claimed).tolist():
         known |= {(b, a): TAIL, (a, b): ARROW}
     disputed: set[End] = set()
     while True:
@@ -54,6 +56,4 @@ def _impossible(pag: Pag) -> set[End]:
     clash = reach & (arrows | pag.knowledge.forbidden)
     if not clash.any():
         return set()
-    inclusive = (reach | np.eye(len(reach), dtype=bool)).astype(np.float32)
-    on_path = tails & (inclusive.T @ clash @ inclusive.T > 0)
-    return {(b, a) for a, b in np.argwhere(on_path | (clash & arrows)).tolist()}
+    return {(b, a) for a, b in np.argwhere(on_paths(tails, clash) | (clash & arrows)).tolist()}

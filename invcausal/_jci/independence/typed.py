@@ -32,9 +32,14 @@ class TypedIndependence(LinearIndependence):
     model_test = "auto"  # as `icp` names it
 
     @cached_property
+    def _as_read(self) -> Problem:
+        """The rows in use, with counts still as counts."""
+        return self.system.bulk.untransformed if self.system.bulk else self.system.given
+
+    @cached_property
     def _families(self) -> list[tuple[str, ...]]:
         """For each node; none for a context or an ordinary number."""
-        data, families = self.system.given, []
+        data, families = self._as_read, []
         for levels, values in zip(data.levels, data.values[data.starts[:-1]], strict=True):
             low, high = values.min(), values.max()
             if levels or (low < high and ((values == low) | (values == high)).all()):
@@ -85,7 +90,7 @@ class TypedIndependence(LinearIndependence):
         self, target: int, other: int, given: list[int], contexts: list[int]
     ) -> Iterator[Problem]:
         """In each stratum of the contexts, the target on the given, with `other` as environment."""
-        p, data, design = self.system.variables, self.system.given, self.system.contexts
+        p, data, design = self.system.variables, self._as_read, self.system.contexts
         groups = _codes(data, other) if other < p else design.codes[data.codes, other - p]
         if self._families[other] == _COUNTS:
             groups = groups > min(np.median(groups), groups.max() - 1)
