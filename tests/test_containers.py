@@ -73,7 +73,9 @@ def test_nulls_among_categories_of_numbers_are_missing(form):
         ("y", lambda: IRMRegressor().fit(X, column, ENV)),
         ("X", lambda: model.predict({"k": column})),
     ]:
-        with pytest.raises(ValueError, match=f"^{role} has 5 missing values"):
+        refused = pytest.raises(ValueError, match=f"^{role} has 5 missing values")
+        accepted = pytest.warns(DataWarning, match="5 missing values|missing value in y: 5 rows")
+        with refused if role in ("env", "ids") else accepted:
             call()
 
 
@@ -197,20 +199,10 @@ def test_rows_with_no_label_may_be_the_controls(form):
         jci(X, form([[None, "drug", "diet"][e] for e in ENV]))
 
 
-def test_all_missing_values_are_named_at_once():
-    holed = X.mask(np.c_[HOLES, HOLES]).assign(
-        c=np.where(HOLES, None, "u"), d=np.where(HOLES, np.inf, A), e=np.nan
-    )
-    message = (
-        "X has 5 missing values in column 'a', 5 missing values in column 'b', 5 missing values "
-        "in column 'c', 5 infinite values in column 'd', 600 missing values in column 'e'"
-    )
-    with pytest.raises(ValueError, match=f"{message}; y has 5 .*; env has 5 .* empty: 'e'"):
-        icp(holed, np.where(HOLES, np.nan, Y), np.where(HOLES, None, ENV))
-    with pytest.raises(ValueError, match=message):
-        discover(holed, ENV)
-    with pytest.raises(ValueError, match=r"column 'a', .* column 'b'"):
-        AnchorRegressor(2).fit(X, Y, ENV).predict(holed[["a", "b"]])
+def test_all_infinite_values_are_named_at_once():
+    message = "X has 5 infinite values in column 'a', 5 infinite values in column 'b'"
+    with pytest.raises(ValueError, match=f"{message}; y has 5 "):
+        icp(X.mask(np.c_[HOLES, HOLES], np.inf), np.where(HOLES, np.inf, Y), ENV)
 
 
 @pytest.mark.parametrize("method", [*WITH_TARGET, IRMRegressor().fit])
@@ -268,8 +260,8 @@ def test_control_characters_do_not_reach_the_terminal():
     texts = [text for result in results for text in (repr(result), result._repr_html_())]
     with pytest.warns(DataWarning) as caught:
         icp(table.assign(**{clear: 1.0}), y, env)
-    with pytest.raises(ValueError, match="missing") as error:
-        icp(table.mask(table > 3), y, env)
+    with pytest.raises(ValueError, match="infinite") as error:
+        icp(table.mask(table > 3, np.inf), y, env)
     for text in [*texts, str(caught[0].message), str(error.value)]:
         assert r"\x1b[2J\x07\x9b\u202e" in text
         assert text.replace("\n", "").isprintable()

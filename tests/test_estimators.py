@@ -124,8 +124,8 @@ def test_a_redundant_column_changes_no_prediction(kind, recwarn):
 @pytest.mark.parametrize("kind", CLASSES)
 def test_bad_input_is_named(kind):
     model, X, y, env, _ = case(kind)
-    with pytest.raises(ValueError, match="1 missing value in column 'x2'"):
-        model.fit(X.assign(x2=X.x2.mask(X.index == 5)), y, env)
+    with pytest.raises(ValueError, match="1 infinite value in column 'x2'"):
+        model.fit(X.assign(x2=X.x2.mask(X.index == 5, np.inf)), y, env)
     with pytest.raises(ValueError, match="indexes"):
         model.fit(X, y, env.iloc[::-1])
     with pytest.raises(ValueError, match="indexes"):

@@ -117,17 +117,7 @@ def hole(column, value, dtype=None):
 
 
 BAD_COLUMNS = [
-    (hole(X["x1"], np.nan), "2 missing values in column 'extra'"),
-    (np.nan, "900 missing values in column 'extra'. The column is empty; drop it"),
     (hole(X["x1"], -np.inf), "2 infinite values in column 'extra'"),
-    (hole(X["x1"], pd.NA, "Float64"), "2 missing values in column 'extra'"),
-    (hole(X["x1"], pd.NA, object), "2 missing values in column 'extra'"),
-    (hole(cycle(1, 2), pd.NA, "Int64"), "2 missing values in column 'extra'"),
-    (hole(cycle(True, False), pd.NA, "boolean"), "2 missing values in column 'extra'"),
-    (hole(cycle("a", "b"), None), "2 missing values in column 'extra'"),
-    (hole(cycle("a", "b"), " "), "2 missing values in column 'extra'"),
-    (hole(cycle("a", "b"), np.nan, "category"), "2 missing values in column 'extra'"),
-    (hole(cycle(1, 2), np.nan, "category"), "2 missing values in column 'extra'"),
     (cycle("1,5", "2,25", "3"), "numbers stored as text in column 'extra', such as '1,5'"),
     (hole(cycle("1", "2", "3"), "n/a"), "numbers stored as text in column 'extra', such as 'n/a'"),
     (hole(X["x1"], "?", object), r"numbers stored as text in column 'extra', such as '\?'"),
@@ -152,8 +142,26 @@ def test_a_bad_column_is_named(values, message):
         icp(with_column(values), Y, ENV)
 
 
+GAPPY_COLUMNS = [
+    hole(X["x1"], np.nan),
+    hole(X["x1"], pd.NA, "Float64"),
+    hole(X["x1"], pd.NA, object),
+    hole(cycle(1, 2), pd.NA, "Int64"),
+    hole(cycle(True, False), pd.NA, "boolean"),
+    hole(cycle("a", "b"), None),
+    hole(cycle("a", "b"), " "),
+    hole(cycle("a", "b"), np.nan, "category"),
+    hole(cycle(1, 2), np.nan, "category"),
+]
+
+
+@pytest.mark.parametrize("values", GAPPY_COLUMNS)
+def test_every_form_of_gap_is_seen(values):
+    with pytest.warns(DataWarning, match="2 missing values, in 'extra'; 898 of 900 rows"):
+        icp(with_column(values), Y, ENV)
+
+
 BAD_CALLS = [
-    ((X, hole(Y, np.nan), ENV), "y has 2 missing values"),
     ((X, Y, hole(ENV, np.nan, float)), "env has 2 missing values"),
     ((X, Y, hole(ENV.astype(str), None)), "env has 2 missing values"),
     ((X, Y, [None] * ROWS), "env has 900 missing values. Check .* right column for env"),
@@ -162,8 +170,6 @@ BAD_CALLS = [
     ((X, Y, hole(pd.to_datetime(ENV, unit="D"), pd.NaT)), "env has 2 missing values"),
     ((X, Y, pd.array([pd.NA, *ENV[1:].astype(str)])), "env has 1 missing value"),
     ((X, Y, pd.DataFrame({"a": ENV, "b": hole(Y, np.nan)})), "2 missing values in column 'b'"),
-    ((pl.from_pandas(with_column(hole(Y, np.nan))), Y, ENV), "2 missing values in column 'extra'"),
-    ((np.ma.masked_equal(X.to_numpy(), X.iloc[0, 1]), Y, ENV), "1 missing value in column 1"),
     ((X, Y[1:], ENV), "X has 900, y has 899, env has 900 rows"),
     ((X.to_numpy().T, Y, ENV), "X has 5, y has 900"),
     ((X, Y[::-1], ENV), "indexes of X and y disagree"),

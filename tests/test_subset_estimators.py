@@ -207,7 +207,7 @@ def test_time_alone_cuts_a_series_into_environments():
 def test_a_wrapped_model_gets_the_gaps_that_it_takes(estimator):
     for X, y, env in map(cause_and_effect, range(4)):
         X = X.mask(np.random.default_rng(0).random(X.shape) < 0.25)
-        with pytest.warns(DataWarning, match="missing values, which the estimator gets"):
+        with pytest.warns(DataWarning, match="The estimator gets the gaps"):
             model = InvariantSubsetRegressor(estimator=estimator).fit(X, y, env)
         assert model.transform(X).equals(used := X[["cause"]])
         assert model.predict(X) == pytest.approx(clone(estimator).fit(used, y).predict(used))
@@ -276,7 +276,7 @@ def test_adaptation_needs_one_target():
     for missing in ([], *combinations(range(3), 2)):
         with pytest.raises(ValueError, match="missing in all rows of one domain"):
             JCIAdaptationRegressor().fit(data.X, data.y.mask(data.env.isin(missing)), data.env)
-    with pytest.raises(ValueError, match="y has 1 missing value"):
+    with pytest.warns(DataWarning, match="missing value in y: 1 row"):
         JCIAdaptationRegressor().fit(
             data.X, data.y.mask((data.env == 1) | (data.y.index == 0)), data.env
         )

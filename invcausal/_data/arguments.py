@@ -16,7 +16,7 @@ from invcausal._data.table import Table, read_table, require_aligned
 Tables = dict[str, Table]
 
 # A column of X that is named like one of these is no candidate, even if that came as data.
-_ABOUT_ROWS = ("controls", "cluster", "time", "weights")
+ABOUT_ROWS = ("controls", "cluster", "time", "weights")
 
 
 def gather(X: Any, **arguments: Any) -> Tables:
@@ -33,7 +33,7 @@ def gather(X: Any, **arguments: Any) -> Tables:
             tables[role] = environment_table(value, role)
         else:
             tables[role] = read_table(value, role)
-        if names is not None or (role in _ABOUT_ROWS and tables[role].named):
+        if names is not None or (role in ABOUT_ROWS and tables[role].named):
             taken.update(tables[role].names)
     _require_target_apart(tables)
     predictors = whole._replace(columns=[c for c in whole.columns if c.name not in taken])
@@ -97,7 +97,7 @@ def _named_columns(table: Table, names: list[Hashable], role: str, single: bool)
 def _require_target_apart(tables: Tables) -> None:
     if "y" not in tables or not tables["y"].named:
         return
-    for role in _ABOUT_ROWS:
+    for role in ABOUT_ROWS:
         own = tables[role].names if role in tables and tables[role].named else []
         if shared := [name for name in own if name in tables["y"].names]:
             raise ValueError(

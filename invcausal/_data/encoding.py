@@ -5,10 +5,11 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from invcausal._data.arrays import Floats
+from invcausal._data.arrays import Bools, Floats
 from invcausal._data.column import Column
+from invcausal._data.gaps import find_gaps
 from invcausal._data.labels import encode
-from invcausal._data.messages import listing
+from invcausal._data.messages import count, listing, warn
 from invcausal._data.missing import naming_missing, require_finite
 from invcausal._data.table import Table, read_table
 from invcausal._data.variables import numbers_in
@@ -20,6 +21,7 @@ class Encoding(NamedTuple):
     names: tuple[Hashable, ...]
     levels: tuple[tuple[Hashable, ...], ...]
     named: bool = False  # the names came from a frame
+    usual: Floats | None = None  # each column's mean, which then stands in for a gap
 
     @property
     def columns(self) -> list[Hashable]:
@@ -52,6 +54,8 @@ class Encoding(NamedTuple):
             if np.isfinite(total).all() and coef.all():
                 return total
         table = self._table(X)
+        if self.usual is not None and (gaps := find_gaps(table)).any():
+            return self._around_gaps(table, gaps, coef, self.usual)
         total = np.zeros((table.rows, *coef.shape[:-1]))
         blocks = np.split(coef.T, np.cumsum(self.widths)[:-1])
         for values, levels, block in zip(self._variables(table), self.levels, blocks, strict=True):
@@ -59,6 +63,21 @@ class Encoding(NamedTuple):
                 total += np.insert(block, 0, 0.0, axis=0)[values]
             else:
                 total += np.multiply.outer(values, block[0])
+        return total
+
+    def _around_gaps(self, table: Table, gaps: Bools, coef: Floats, usual: Floats) -> Floats:
+        total = np.zeros((table.rows, *coef.shape[:-1]))
+        ends = np.cumsum(self.widths).tolist()
+        for j, (column, own) in enumerate(zip(table.columns, gaps, strict=True)):
+            span = slice(ends[j] - self.widths[j], ends[j])
+            total[own] += coef[..., span] @ usual[span]
+            if not own.all():
+                seen = Table([column.take(~own)], int((~own).sum()), False)
+                alone = Encoding(self.names[j : j + 1], self.levels[j : j + 1])
+                total[~own] += alone.combine(seen, coef[..., span])
+        warn(
+            f"X has {count(int(gaps.sum()), 'missing value')}. Each is taken as its column's mean."
+        )
         return total
 
     def checked_rows(self, X: Any) -> int:

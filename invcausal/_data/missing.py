@@ -38,6 +38,21 @@ def is_unusable(entry: Any) -> bool:
     return entry is None or not (isinstance(same, bool | np.bool_) and same)
 
 
+def missing_entries(column: Column) -> Bools:
+    """Which rows have NaN, a null or a blank label. Infinity is a value, and is refused later."""
+    entries = column.entries
+    if entries.dtype.kind in "OUST":
+        gaps = unusable(entries)
+        gaps[gaps] = [not _is_infinite(entry) for entry in entries[gaps].tolist()]
+    else:
+        gaps = np.isnan(entries)
+    return gaps if column.codes is None else gaps[column.codes]
+
+
+def _is_infinite(entry: Any) -> bool:
+    return isinstance(entry, float | np.floating) and bool(np.isinf(entry))
+
+
 def require_finite(values: np.ndarray, role: str) -> None:
     """Refuse NaN and infinity. `naming_missing` adds where they are."""
     if not np.isfinite(values).all():
@@ -91,6 +106,6 @@ def _describe(tables: Mapping[str, Table]) -> str:
 def _amount(column: Column, rows: Bools) -> str:
     """Such as '3 missing values and 1 infinite value'."""
     entries = column.values[rows].tolist()
-    infinite = sum(isinstance(entry, float) and abs(entry) == np.inf for entry in entries)
+    infinite = sum(map(_is_infinite, entries))
     kinds = {"missing value": len(entries) - infinite, "infinite value": infinite}
     return " and ".join(count(number, kind) for kind, number in kinds.items() if number)

@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from invcausal._data.arrays import Floats, Ints
+from invcausal._data.arrays import Bools, Floats, Ints
 from invcausal._data.controls import Controls
 from invcausal._data.dependence import Dependence, resample_groups
 from invcausal._data.messages import listing
@@ -41,11 +41,14 @@ class Problem:
     persistence: float = np.inf  # then, the most that dependence multiplies any set's variance by
     index: Any = None  # the labels of the input's rows, if pandas gave it any
     bases: Mapping[Hashable, Callable[[Floats], Floats]] = field(default_factory=dict)  # of splines
+    gaps: Bools | None = None  # (variables and the outcome, rows): `values` only stand in there
     notes: tuple[str, ...] = ()  # what a summary must say of how the rows were treated
 
     def __post_init__(self) -> None:
         # Kernels are compiled for one memory order, and read along the rows.
         object.__setattr__(self, "values", np.ascontiguousarray(self.values))
+        if self.gaps is not None and not self.gaps.any():
+            object.__setattr__(self, "gaps", None)
 
     @property
     def target(self) -> Hashable:
@@ -109,6 +112,17 @@ class Problem:
         """The columns that these variables own."""
         return [c for j in variables for c in range(self.starts[j], self.starts[j + 1])]
 
+    def span(self, variable: int) -> slice:
+        """The columns of one variable. After the last comes the outcome."""
+        ends = [*self.starts[variable : variable + 2], len(self.values)]
+        return slice(ends[0], ends[1])
+
+    def gaps_by_column(self) -> Bools:
+        """Which of `values` were not observed."""
+        if self.gaps is None:
+            return np.zeros(self.values.shape, bool)
+        return self.gaps.repeat(np.diff([*self.starts, len(self.values)]), axis=0)
+
     def named(self, variables: Iterable[int]) -> tuple[Hashable, ...]:
         """Names for positions, in column order."""
         return tuple(self.names[j] for j in sorted(variables))
@@ -127,6 +141,7 @@ class Problem:
             values=self.values[
                 [*self.columns(variables), *range(self.starts[-1], len(self.values))]
             ],
+            gaps=None if self.gaps is None else self.gaps[[*variables, -1]],
         )
 
     def keep_environments(self, kept: Sequence[int]) -> "Problem":
@@ -188,6 +203,7 @@ class Problem:
             dependence=self.dependence and self.dependence.take(rows),
             controls=self.controls and self.controls.take(rows),
             absorbed=None if self.absorbed is None else self.absorbed[rows],
+            gaps=None if self.gaps is None else self.gaps[:, rows],
         )
 
     def with_target(self, variable: int) -> tuple["Problem", list[int]]:
@@ -201,6 +217,7 @@ class Problem:
             starts=offsets(self.widths[others]),
             outcome=Outcome(self.names[variable], self.levels[variable]),
             values=self.values[columns],
+            gaps=None if self.gaps is None else self.gaps[[*others, variable]],
         )
         return data, columns
 

@@ -6,14 +6,29 @@ from typing import Any
 
 import numpy as np
 
-from invcausal._data.arguments import Tables, gather
+from invcausal._data.arguments import ABOUT_ROWS, Tables, gather
 from invcausal._data.arrays import Bools, Floats, Ints
 from invcausal._data.controls import holds_codes, informative_rows, read_controls
 from invcausal._data.declared import in_clusters, in_time_or_input_order
 from invcausal._data.environments import read_environments
+from invcausal._data.gaps import (
+    COMPLETE_ROWS,
+    EVERY_CELL,
+    carried_forward,
+    complete_rows,
+    describe_gaps,
+    described_rows,
+    find_gaps,
+    with_placeholders,
+)
 from invcausal._data.labels import Labels, encode
 from invcausal._data.messages import count, listing, warn
-from invcausal._data.missing import naming_missing, require_finite
+from invcausal._data.missing import (
+    MissingValuesError,
+    missing_entries,
+    naming_missing,
+    require_finite,
+)
 from invcausal._data.neighbours import with_detected_dependence
 from invcausal._data.outcome import Outcome, read_outcome, target_column
 from invcausal._data.problem import Problem, offsets
@@ -37,6 +52,7 @@ def read_problem(
     time: Any = None,
     weights: Any = None,
     family: str | None = None,
+    use: str = COMPLETE_ROWS,
 ) -> Problem:
     """Check the input and copy it, once. Any `anchors` become variables after those of X."""
     if y is None:
@@ -47,7 +63,7 @@ def read_problem(
             "of one long series."
         )
     about_rows = {"controls": controls, "cluster": cluster, "time": time, "weights": weights}
-    return read_arguments(X, y=y, env=env, anchors=anchors, family=family, **about_rows)[0]
+    return read_arguments(X, y=y, env=env, anchors=anchors, family=family, use=use, **about_rows)[0]
 
 
 def read_system(
@@ -63,18 +79,69 @@ def read_system(
     if env is None:
         raise TypeError("env must be each row's environment, or name a column of X; got None.")
     about_rows = {"controls": controls, "cluster": cluster, "time": time, "weights": weights}
-    return read_arguments(X, env=env, **about_rows)[0]
+    return read_arguments(X, env=env, use=EVERY_CELL, **about_rows)[0]
 
 
 def read_arguments(
-    X: Any, *, cluster: Any = None, family: str | None = None, **arguments: Any
+    X: Any,
+    *,
+    cluster: Any = None,
+    family: str | None = None,
+    use: str = COMPLETE_ROWS,
+    **arguments: Any,
 ) -> tuple[Problem, Tables]:
-    """The problem, and each argument as a table. Without `env` the rows are one environment."""
+    """The problem, and each argument as a table. Without `env` the rows are one environment.
+
+    If there are gaps, `use` tells the user what becomes of them. Unless it is `COMPLETE_ROWS`, the
+    caller must see to the problem's `gaps`.
+    """
     if cluster is True or cluster is np.True_:
         raise TypeError("cluster must be each row's cluster, a column's name, or False; got True.")
     independent = cluster is False or cluster is np.False_
     tables = gather(X, **arguments, cluster=None if independent else cluster)
     index = next((t.pandas_index for t in tables.values() if t.pandas_index is not None), None)
+    try:
+        data, tables = _read_tables(tables, family, independent)
+    except MissingValuesError:
+        data, tables = _read_around_gaps(tables, family, independent, use)
+    return replace(data, index=index), tables
+
+
+def _read_around_gaps(
+    given: Tables, family: str | None, independent: bool, use: str
+) -> tuple[Problem, Tables]:
+    """Leave out the rows that cannot be placed, and mark the gaps of the others."""
+    if "env" in given:
+        with naming_missing({"env": given["env"]}):
+            for column in given["env"].columns:
+                encode(column, "env")
+    # Rows with no outcome teach a fit nothing. But they show what the gaps follow.
+    needed = ABOUT_ROWS if use.startswith(EVERY_CELL) else ("y", *ABOUT_ROWS)
+    with naming_missing({role: given[role] for role in ("y", *ABOUT_ROWS) if role in given}):
+        described_rows(given, ("y", *ABOUT_ROWS))
+    kept, notes = described_rows(given, needed)
+    tables = _take(given, kept)
+    found = {role: find_gaps(tables[role]) for role in ("X", "anchors", "y") if role in tables}
+    tables |= {role: carried_forward(tables[role], own) for role, own in found.items()}
+    of_outcome = found.pop("y", np.zeros((0, tables["X"].rows), bool)).any(axis=0)
+    gaps = np.vstack([*found.values(), of_outcome])
+    empty = gaps.all(axis=1)
+    data, tables = _read_tables(tables, family, independent, gaps & ~empty[:, None])
+    if empty.any():
+        notes.append(f"Empty, and taken as constant: {listing(data.named(np.flatnonzero(empty)))}.")
+    if data.gaps is not None:
+        notes.append(f"{describe_gaps(data)} {use}")
+    rows = np.flatnonzero(kept)[data.source_rows]
+    data = replace(data, source_rows=rows, notes=(*data.notes, *notes))
+    data = complete_rows(data) if use == COMPLETE_ROWS else data
+    warn(" ".join(notes))
+    return data, tables
+
+
+def _read_tables(
+    tables: Tables, family: str | None, independent: bool, gaps: Bools | None = None
+) -> tuple[Problem, Tables]:
+    """The problem, and the tables' rows that it holds. `gaps` marks entries that only stand in."""
     with naming_missing(tables):
         weights = read_weights(tables["weights"]) if "weights" in tables else None
     rows, where = np.arange(tables["X"].rows), ""
@@ -94,13 +161,16 @@ def read_arguments(
         data = _with_weights(data, weights[rows[data.source_rows]])
     if times is not None and "env" not in tables:
         data = cut_into_blocks(data, times)
+    if gaps is not None:
+        gaps = gaps[:, rows[data.source_rows]]
+        data = with_placeholders(data, gaps & ~gaps.all(axis=1, keepdims=True))
     if clusters is not None:
         data = in_clusters(data, clusters.codes[data.source_rows])
     elif times is not None and not independent:
         data = in_time_or_input_order(data, times.codes, tables)
     elif not independent:
         data = with_detected_dependence(data, tables)
-    return replace(data, source_rows=rows[data.source_rows], index=index), tables
+    return replace(data, source_rows=rows[data.source_rows]), tables
 
 
 def _take(tables: Tables, kept: Bools) -> Tables:
@@ -246,7 +316,8 @@ def numeric_target(y: Any) -> Table:
     column = target_column(response)._replace(categorical=False)
     if numbers_in(column, "y", "") is None:
         with naming_missing({"y": response}):
-            levels = encode(column, "y").levels
+            gaps = missing_entries(column)
+            levels = encode(column if gaps.all() else column.take(~gaps), "y").levels
         if not all(isinstance(level, bool) for level in levels):
             raise ValueError(
                 f"y has the labels {listing(levels)}, but a regression predicts numbers. Convert "

@@ -37,9 +37,14 @@ def read_series(name: Hashable, series: Any, role: str) -> Column:
     numbered = categorical or (
         dtype == nw.String and (library.is_polars() or (library.is_pandas() and _in_arrow(series)))
     )
-    if not numbered or series.is_empty() or series.is_null().any():
+    if not numbered or (nulls := series.is_null()).all():
         return Column(name, _entries(series, categorical), categorical)
-    entries, codes, ordered, ranked = _numbered(series)
+    gaps = nulls.to_numpy()
+    entries, codes, ordered, ranked = _numbered(series.filter(~nulls) if gaps.any() else series)
+    if gaps.any():  # a null is one more entry, so that the others keep their declared order
+        codes, known = np.full(len(gaps), len(entries)), codes
+        codes[~gaps] = known
+        entries = np.fromiter([*entries, None], object, len(entries) + 1)
     return Column(name, entries, categorical, codes, ordered, ranked).without_unused()
 
 

@@ -7,7 +7,10 @@ import networkx as nx
 
 from invcausal._budget import Options
 from invcausal._data.degeneracy import NoNoiseError
-from invcausal._data.messages import listing
+from invcausal._data.gaps import advise_on_gaps, complete_rows
+from invcausal._data.imputation import impute
+from invcausal._data.messages import listing, warn
+from invcausal._data.missing import MissingValuesError
 from invcausal._data.moments import Moments, compute_moments, select_moments
 from invcausal._data.problem import Problem
 from invcausal._data.subsets import members
@@ -16,6 +19,7 @@ from invcausal._icp.search.answer import Answer
 from invcausal._icp.search.enumeration import MOST_SETS
 from invcausal._icp.search.solver import check_and_narrow, search_all
 from invcausal._icp.search.width import MOST_COLUMNS, too_wide
+from invcausal._icp.selection import selection_bias
 from invcausal._models.choice import TestOption, choose_model
 from invcausal._shifts.knowledge import Knowledge
 from invcausal._shifts.score import ACTED_ON
@@ -32,7 +36,11 @@ def certified_graph(
             f"evidence='certified' takes up to {MOST_COLUMNS} columns, fewer with very many "
             f"environments; X has {len(system.values):,}."
         )
-    alpha = options.alpha
+    alpha, notes = options.alpha, system.notes
+    if system.gaps is not None:
+        rule = "Certifying uses only the complete rows, and skips a column that the gaps follow."
+        warn(note := f"{rule} {advise_on_gaps(system)}".strip())
+        system, notes = impute(system).data, (*notes, note)
     plans = _plan(system, knowledge)
     searches = max(sum(map(len, plans)), 1)
     options, moments = replace(options, alpha=options.alpha / searches), compute_moments(system)
@@ -56,7 +64,7 @@ def certified_graph(
                 pvalue = float(answer.pvalues[parent]) * searches if answer.listed else float(alpha)
                 known = graph.get_edge_data(cause, name, {"pvalue": 1.0})["pvalue"]
                 graph.add_edge(cause, name, pvalue=min(pvalue, known))
-    return _annotated(graph, system.notes)
+    return _annotated(graph, notes)
 
 
 def _plan(system: Problem, knowledge: Knowledge) -> list[list[list[int]]]:
@@ -81,10 +89,17 @@ def _explain(
     rng: Any,
     options: Options,
 ) -> Answer | None:
-    """One search, or None if the variable has no noise in these environments."""
+    """One search, or None if the variable has no noise here, or no fair sample of complete rows."""
     data, columns = system.keep_environments(kept).with_target(j)
     # What the controls take from the columns depends on which environments are kept.
     known = select_moments(moments, columns, kept) if data.controls is None else None
+    if data.gaps is not None:
+        if selection_bias(data, data, ()):
+            return None
+        try:
+            data, known = complete_rows(data), None
+        except MissingValuesError:
+            return None
     choice = choose_model(data, test, "auto", rng, known)
     try:
         return search_all(choice, *check_and_narrow(choice), options, options.budget())

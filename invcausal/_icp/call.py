@@ -4,10 +4,11 @@ from collections.abc import Hashable, Iterable
 from typing import Any, Literal
 
 from invcausal._budget import read_options
+from invcausal._data.gaps import EVERY_CELL_AND_ROWS
 from invcausal._data.reading import read_problem
 from invcausal._data.validators import is_auto
 from invcausal._icp.result import ICPResult
-from invcausal._icp.tiers import ScreenOption, find_tiers
+from invcausal._icp.tiers import ScreenOption, find_tiers, find_tiers_with_gaps
 from invcausal._models.choice import TestOption, choose_model
 from invcausal._models.resolutions import across_resolutions
 
@@ -47,7 +48,8 @@ def icp(
     Parameters
     ----------
     X : data frame, array or list, of shape (rows, variables)
-        The candidate causes. A categorical, text or boolean column is one variable.
+        The candidate causes. A categorical, text or boolean column is one variable. With missing
+        values, the tests use the complete rows, and certify nothing if the gaps follow `y`.
     y : series, array, list or column name
         The target. Here and below, a name picks a column of `X`, which is then no candidate.
     env : series, array, list, data frame or column names
@@ -159,9 +161,8 @@ def icp(
     1   marker   other
     """
     options = read_options(alpha, test, max_size, max_nodes, timeout, n_jobs, progress)
-    data = read_problem(
-        X, y, env, controls=controls, cluster=cluster, time=time, weights=weights, family=family
-    )
+    about_rows = {"controls": controls, "cluster": cluster, "time": time, "weights": weights}
+    data = read_problem(X, y, env, family=family, use=EVERY_CELL_AND_ROWS, **about_rows)
     if not data.names:
         raise ValueError("X has no columns, so there are no candidate causes.")
     choice = across_resolutions(choose_model(data, test, family, rng))
@@ -172,4 +173,6 @@ def icp(
         columns = data.positions(screen, "screen")
     elif screen is not None:
         raise ValueError(f"screen must be 'auto', None or a list of X's columns; got {screen!r}.")
+    if data.gaps is not None:
+        return ICPResult(*find_tiers_with_gaps(choice, options, columns, checked=is_auto(test)))
     return ICPResult(find_tiers(choice, options, columns, checked=is_auto(test)), choice)

@@ -2,12 +2,13 @@
 
 from collections import defaultdict
 from collections.abc import Hashable, Iterable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
+from invcausal._data.gaps import advise_on_gaps, complete_rows
 from invcausal._data.problem import Problem
 from invcausal._icp.search.answer import Answer
 from invcausal._icp.sets import Conservative, SetFamily
@@ -119,8 +120,8 @@ class ICPResult(Reported):
     @property
     def shifted(self) -> Names:
         """The environments that seem to act on the target itself."""
-        shifts = self._tiers.shifts
-        return tuple(self._data.environments[e] for e in shifts.shifted) if shifts else ()
+        shifts, data = self._tiers.shifts, (self._tiers.whole or self._choice.source).given
+        return tuple(data.environments[e] for e in shifts.shifted) if shifts else ()
 
     @property
     def set_aside(self) -> tuple[int, ...]:
@@ -324,6 +325,8 @@ class ICPResult(Reported):
     def _diagnosis(self) -> "Diagnosis":
         from invcausal._icp.diagnosis.result import diagnose
 
+        if self._data.gaps is not None:
+            raise ValueError(f"Too few rows are complete to diagnose. {advise_on_gaps(self._data)}")
         return diagnose(self._choice, self._answer)
 
     def plot(self, *, truth: Any = None) -> "Figure":
@@ -393,7 +396,12 @@ class ICPResult(Reported):
         from invcausal._models.refit.call import refit
 
         chosen = self.parents if variables is None else variables
-        return refit(self._answer.model, self._data.positions(chosen, "refit"))
+        model, positions = self._answer.model, self._data.positions(chosen, "refit")
+        if (whole := self._tiers.whole) and (gaps := whole.given.gaps) is not None:
+            # A gap in a column that is not fitted costs no row.
+            fitted = np.isin(np.arange(len(gaps)), [*positions, len(gaps) - 1])
+            model = whole.on(complete_rows(replace(whole.given, gaps=gaps & fitted[:, None])))
+        return refit(model, positions)
 
     def to_frame(self) -> "pd.DataFrame":
         """One row for each variable, in column order.

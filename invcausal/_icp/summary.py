@@ -4,6 +4,7 @@ from collections.abc import Iterable
 
 import numpy as np
 
+from invcausal._data.gaps import advise_on_gaps
 from invcausal._data.messages import count, listing
 from invcausal._data.problem import Problem
 from invcausal._data.subsets import Subset
@@ -25,6 +26,8 @@ _MOST_ROWS = 15
 
 def headline(data: Problem, tiers: Tiers) -> str:
     """Which of the four outcomes it is; after a warning, if the order of the rows decided that."""
+    if tiers.obstacle:
+        return f"Nothing can be certified: {tiers.obstacle}"
     outcome = _outcome(data, tiers)
     return f"{AMBIGUOUS} {outcome}" if hangs_on_order(tiers.answer) else outcome
 
@@ -47,10 +50,18 @@ def summarise(data: Problem, tiers: Tiers) -> Report:
     lead = [headline(data, tiers) + "."]
     if lead[0].startswith(AMBIGUOUS):
         lead.append(explain_ambiguity(answer.model.given, "the answer may then be another"))
-    if not answer.exact:
+    if tiers.whole and (advice := advise_on_gaps(tiers.whole.given)):
+        lead.append(f"Gaps cost the tests most rows of some environment. {advice}")
+    if not answer.exact and not tiers.obstacle:
         lead.append(_incomplete(data, tiers))
-    lead += _from_shifts(data, tiers)
-    lead += [_rejection(data, answer)] if answer.rejected else _from_sets(data, answer)
+    lead += _from_shifts(tiers.whole.given if tiers.whole else data, tiers)
+    if tiers.obstacle:
+        return Report(lead, _table(data, tiers), list(data.notes))
+    lead += (
+        [_rejection(data, answer)]
+        if answer.rejected
+        else _from_sets(data, answer, tiers.whole is not None)
+    )
     return Report(lead, _table(data, tiers), _notes(data, answer))
 
 
@@ -99,9 +110,13 @@ def _from_shifts(data: Problem, tiers: Tiers) -> list[str]:
     return sentences
 
 
-def _from_sets(data: Problem, answer: Answer) -> list[str]:
+def _from_sets(data: Problem, answer: Answer, gaps: bool) -> list[str]:
     sentences = []
-    if answer.accepts(frozenset()) and differs_plainly(answer):
+    if gaps and answer.accepts(frozenset()):
+        sentences.append(
+            f"The empty set is accepted: the complete rows show no change in {data.target}."
+        )
+    elif answer.accepts(frozenset()) and differs_plainly(answer):
         sentences.append(
             f"The empty set is accepted: {data.target} differs between environments, but by no "
             "more than dependent rows could by chance."

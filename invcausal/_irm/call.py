@@ -1,12 +1,16 @@
 """Invariant risk minimisation."""
 
 import warnings
+from contextlib import suppress
 from typing import Any
 
 from invcausal._budget import Options
 from invcausal._data.absorption import without_controls
 from invcausal._data.degeneracy import check_columns
 from invcausal._data.encoding import Encoding
+from invcausal._data.gaps import DRAWN, complete_rows
+from invcausal._data.imputation import impute
+from invcausal._data.missing import MissingValuesError
 from invcausal._data.moments import compute_moments
 from invcausal._data.reading import read_problem
 from invcausal._data.validators import read_alpha, read_flag
@@ -83,7 +87,8 @@ def irm(
     """
     tuning, intercept = read_tuning(penalty, ridge), read_flag("intercept", intercept)
     alpha = read_alpha(alpha)
-    given = read_problem(X, y, env, controls=controls, cluster=cluster, time=time, weights=weights)
+    about_rows = {"controls": controls, "cluster": cluster, "time": time, "weights": weights}
+    given = impute(read_problem(X, y, env, use=DRAWN, **about_rows)).data
     data = without_controls(given)
     if data.absorbed is not None and not intercept:
         raise ValueError("controls come with a constant, so intercept must be True.")
@@ -102,6 +107,11 @@ def irm(
     assert isinstance(loss, SquaredLoss)
     chosen = select(data, loss, v, alpha)
     pvalue, encoding = equal_coefficients(data, moments, chosen), Encoding(data.names, data.levels)
+    if given.gaps is not None:
+        # Draws would pass for evidence, so this test has only the rows that need none.
+        with suppress(MissingValuesError):
+            seen = without_controls(complete_rows(given.select(chosen)))
+            pvalue = equal_coefficients(seen, compute_moments(seen), list(range(len(chosen))))
     parents, notes = list[int](), data.notes
     if chosen and pvalue > alpha:
         options = Options(alpha, n_jobs=1, progress=False)

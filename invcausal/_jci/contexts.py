@@ -9,9 +9,10 @@ from invcausal._data.absorption import without_controls
 from invcausal._data.arrays import Ints
 from invcausal._data.baseline import default_baseline, mechanisms
 from invcausal._data.column import Column
+from invcausal._data.gaps import COMPLETE_ROWS, EVERY_CELL
 from invcausal._data.labels import encode
 from invcausal._data.messages import listing
-from invcausal._data.moments import Moments, compute_moments
+from invcausal._data.moments import Moments, compute_moments, counted_as
 from invcausal._data.problem import Problem, environment_position
 from invcausal._data.reading import read_arguments
 from invcausal._data.table import Table
@@ -67,7 +68,7 @@ class System(NamedTuple):
         """The same contexts on rows drawn with replacement."""
         bulk = self.bulk and find_bulk(self.bulk.untransformed.resampled(rng))
         given = bulk.data if bulk else self.given.resampled(rng)
-        data, moments, worth = _prepare(given)
+        data, moments, worth = _prepare(given, bulk)
         return System(data, moments, self.contexts, given, worth, bulk)
 
     @property
@@ -110,7 +111,8 @@ def read_with_contexts(
     `robust`, only the bulk of the rows is kept, on the scales that suit it.
     """
     require_env(env)
-    given, tables = read_arguments(X, env=env, **about_rows)
+    use = EVERY_CELL if robust else COMPLETE_ROWS
+    given, tables = read_arguments(X, env=env, use=use, **about_rows)
     data, table = given, tables["env"]
     if len(data.environments) > MOST_CONTEXTS + 1 and not is_design(table):
         raise ValueError(
@@ -123,7 +125,7 @@ def read_with_contexts(
         )
     bulk = find_bulk(given) if robust else None
     given = bulk.data if bulk else given
-    data, moments, worth = _prepare(given)
+    data, moments, worth = _prepare(given, bulk)
     if is_design(table):
         contexts = design_contexts(table, data.environments, baseline)
     else:
@@ -145,10 +147,18 @@ def read_with_contexts(
     return System(data, moments, contexts, given, worth, bulk)
 
 
-def _prepare(given: Problem) -> tuple[Problem, Moments, Worth | None]:
+def _prepare(given: Problem, bulk: Bulk | None) -> tuple[Problem, Moments, Worth | None]:
     # Every level gets its indicator, so that no test depends on which comes first.
     data = without_controls(given.with_all_levels())
-    return data, *measure_worth(data)
+    moments, worth = measure_worth(data)
+    if bulk is None or (information := bulk.information) is None:
+        return data, moments, worth
+
+    def informative(rows: Ints) -> Ints:
+        return np.minimum(np.maximum(rows * information, 2), rows).astype(np.int64)
+
+    worth = worth and worth._replace(rows=informative(worth.rows))
+    return data, counted_as(moments, informative(moments.rows)), worth
 
 
 def indicator_contexts(prefix: Hashable, labels: tuple[Hashable, ...], baseline: int) -> Contexts:

@@ -31,6 +31,12 @@ class Choice(NamedTuple):
         source = model if self.source is self.model else self.source.on(change(self.source.data))
         return Choice(model, source)
 
+    def on_given(self, change: Callable[[Problem], Problem]) -> "Choice":
+        """The same models on some of the rows, to which the controls are fitted anew."""
+        model = self.model.on(change(self.model.given))
+        source = model if self.source is self.model else self.source.on(change(self.source.given))
+        return Choice(model, source)
+
 
 def choose_model(
     data: Problem, test: TestOption, family: str, rng: Any = None, moments: Moments | None = None

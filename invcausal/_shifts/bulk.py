@@ -11,6 +11,7 @@ from typing import NamedTuple
 import numpy as np
 
 from invcausal._data.arrays import Bools, Floats, Ints
+from invcausal._data.imputation import impute
 from invcausal._data.messages import count, listing
 from invcausal._data.moments import unit_diagonal
 from invcausal._data.problem import Problem
@@ -32,6 +33,7 @@ class Bulk(NamedTuple):
     set_aside: Ints  # where the others stood in the input
     scales: Ints  # by column, a position in SCALES
     information: Floats | None = None  # by environment: the share that is not filled in
+    lost_cells: int = 0  # gross values that became gaps, while their rows were kept
 
     def transformed(self) -> dict[Hashable, str]:
         """The scale of each variable that is not left plain."""
@@ -50,6 +52,10 @@ class Bulk(NamedTuple):
                 f"The shift model set aside {count(len(rows), 'row')} with gross values, at "
                 f"{listing(rows, 5)}."
             )
+        if self.lost_cells:
+            notes.append(
+                f"The shift model took {count(self.lost_cells, 'gross value')} as missing."
+            )
         taken = [
             f"the {scale} of {listing(names, 5, quote=False)}"
             for scale in SCALES
@@ -59,31 +65,76 @@ class Bulk(NamedTuple):
 
 
 def find_bulk(data: Problem) -> Bulk:
-    """A scale is chosen without the gross rows, and what is gross is then judged on that scale."""
+    """A scale is chosen without the gross rows, and what is gross is then judged on that scale.
+
+    Both go by the observed cells. The gaps are then drawn on that scale.
+    """
     quantities = _quantities(data)
-    values = data.values[quantities]
-    gross = _gross_rows(data, values)
+    cells = _gross_cells(data, data.values[quantities], quantities)
+    gross = _gross_rows(data, cells)
     kept = data.take(np.flatnonzero(~gross)) if gross.any() else data
     scales = np.zeros(len(data.values), np.int64)
     scales[quantities] = _choose_scales(kept, quantities)
+    offsets = {column: _offset(kept.values[column]) for column in np.flatnonzero(scales).tolist()}
     scaled = data
-    if scales.any():
+    if offsets:
         scaled = replace(data, values=data.values.copy())
-        for column in np.flatnonzero(scales):
-            scaled.values[column] = _on_scale(
-                data.values[column], scales[column], _offset(kept.values[column])
-            )
-        values = scaled.values[quantities]
-        gross = _gross_rows(data, values) | (data.values[scales > 0] < 0).any(axis=0)
+        for column, offset in offsets.items():
+            scaled.values[column] = _on_scale(data.values[column], scales[column], offset)
+        cells = _gross_cells(data, scaled.values[quantities], quantities)
+        gross = _gross_rows(data, cells)
+        gross |= ((data.values < 0) & ~data.gaps_by_column())[scales > 0].any(axis=0)
+    lost = 0
+    if 2 * cells.any(axis=0).sum() > data.rows:
+        # So wide a table would have no bulk of rows. It loses the cells instead.
+        data, lost, gross = _with_gaps(data, quantities, cells), int(cells.sum()), gross & False
+        scaled = replace(scaled, gaps=data.gaps)
     # A cell can be ordinary for its column, and still far from what the rest of its row foretells.
+    drawn, information = _drawn(scaled, gross)
     if len(quantities) > 1 and 10 * len(data.values) < data.rows:
         # Of a column that is mostly one value, such as a sparse count, little can be foretold.
-        spread = np.array([column.min() < np.median(column) < column.max() for column in values])
-        gross |= _gross_rows(data, _given_the_rest(scaled, ~gross)[quantities[spread]])
-    if not gross.any():
-        return Bulk(scaled, data, np.empty(0, np.int64), scales)
-    rows = np.flatnonzero(~gross)
-    return Bulk(scaled.take(rows), data.take(rows), np.sort(data.source_rows[gross]), scales)
+        values = scaled.values[quantities]
+        spread = quantities[[column.min() < np.median(column) < column.max() for column in values]]
+        residuals = _given_the_rest(drawn, ~gross)[spread]
+        if (unforeseen := _gross_rows(data, _gross_cells(data, residuals, spread)) & ~gross).any():
+            gross |= unforeseen
+            drawn, information = _drawn(scaled, gross)
+    plain = _in_own_units(data, drawn, scales, offsets)
+    if gross.any():
+        drawn, plain = (own.take(np.flatnonzero(~gross)) for own in (drawn, plain))
+    return Bulk(drawn, plain, np.sort(data.source_rows[gross]), scales, information, lost)
+
+
+def _with_gaps(data: Problem, quantities: Ints, cells: Bools) -> Problem:
+    """With a gap in each of these cells too."""
+    gaps = np.zeros((len(data.starts), data.rows), bool) if data.gaps is None else data.gaps.copy()
+    gaps[np.searchsorted(data.starts, quantities, side="right") - 1] |= cells
+    return replace(data, gaps=gaps)
+
+
+def _drawn(data: Problem, gross: Bools) -> tuple[Problem, Floats | None]:
+    """With a draw in each gap of the rows that are not gross, and the information in those."""
+    if data.gaps is None:
+        return data, None
+    kept, information = impute(data.take(np.flatnonzero(~gross)))
+    values = data.values.copy()
+    values[:, ~gross] = kept.values
+    return replace(data, values=values), information
+
+
+def _in_own_units(
+    data: Problem, drawn: Problem, scales: Ints, offsets: dict[int, float]
+) -> Problem:
+    """The table as it was given, with the draws in its gaps."""
+    if data.gaps is None:
+        return data
+    values = drawn.values.copy()
+    for column, offset in offsets.items():
+        own = values[column]
+        values[column] = (own.clip(0) ** 2 / 4 if scales[column] == 1 else np.exp(own)) - offset
+    if data.outcome.survival is not None:
+        values[-1] = values[-1].round()
+    return replace(data, values=np.where(data.gaps_by_column(), values, data.values))
 
 
 def two_valued(values: Floats) -> Bools:
@@ -96,14 +147,14 @@ def _quantities(data: Problem) -> Ints:
     return np.flatnonzero(~two_valued(data.values))
 
 
-def _gross_rows(data: Problem, values: Floats) -> Bools:
-    """The rows with a value far outside the bulk of its column in its environment.
+def _gross_cells(data: Problem, values: Floats, columns: Ints) -> Bools:
+    """The observed values far outside the bulk of their column in their environment.
 
     Each side has its own spread, so a skewed law keeps its tail. An environment is not taken to be
     tighter than most are, and a column that is nearly constant has no bulk to be outside of.
     """
     if data.rows < _FEWEST_ROWS or not len(values):
-        return np.zeros(data.rows, bool)
+        return np.zeros(values.shape, bool)
     low, middle, high = _quantiles(data, values)
     usual = np.median(high - low, axis=1, keepdims=True)
     if (small := data.sizes < _FEWEST_ROWS).any():
@@ -114,10 +165,15 @@ def _gross_rows(data: Problem, values: Floats) -> Bools:
     below, above = (
         _GROSS / _TAIL_DEVIATE * np.maximum(side, least) for side in (middle - low, high - middle)
     )
-    gross = np.zeros(data.rows, bool)
-    for column, floor, ceiling in zip(values, middle - below, middle + above, strict=True):
-        gross |= (column < floor.repeat(data.sizes)) | (column > ceiling.repeat(data.sizes))
-    # An environment without a bulk is left whole.
+    gross = np.empty(values.shape, bool)
+    for own, column, floor, top in zip(gross, values, middle - below, middle + above, strict=True):
+        own[:] = (column < floor.repeat(data.sizes)) | (column > top.repeat(data.sizes))
+    return gross if data.gaps is None else gross & ~data.gaps_by_column()[columns]
+
+
+def _gross_rows(data: Problem, cells: Bools) -> Bools:
+    """The rows with a gross cell. An environment without a bulk is left whole."""
+    gross = cells.any(axis=0)
     return gross & np.repeat(2 * np.add.reduceat(gross, data.edges[:-1]) < data.sizes, data.sizes)
 
 
@@ -185,6 +241,12 @@ def _choose_scales(data: Problem, quantities: Ints) -> Ints:
     columns. So a skewed column that follows its causes in a straight line stays as it is.
     """
     scales = np.zeros(len(data.values), np.int64)
+    if data.gaps is not None and 10 * len(scales) < (complete := ~data.gaps.any(axis=0)).sum():
+        # Placeholders keep each column's own law, but not its ties to the others.
+        amounts = quantities[data.values[quantities].min(axis=1) >= 0]
+        data = data.take(np.flatnonzero(complete))
+        scales[amounts] = _choose_scales(data.regrouped(data.codes), amounts)
+        return scales[quantities]
     if data.values.size > _MOST_SCALE_CELLS:
         data = data.take(
             np.arange(

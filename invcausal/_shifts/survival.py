@@ -48,7 +48,7 @@ def with_completed_times(bulk: Bulk) -> Bulk:
         data=_with_outcome(data, completed),
         untransformed=_with_outcome(bulk.untransformed, completed),
         scales=np.append(bulk.scales[:-1], 0),
-        information=1 - lost,
+        information=(1 - lost) * (1 if bulk.information is None else bulk.information),
     )
 
 

@@ -10,6 +10,7 @@ import pandas as pd
 from invcausal._budget import read_options
 from invcausal._data.arrays import Bools, Floats
 from invcausal._data.environments import environment_table, read_environments
+from invcausal._data.gaps import COMPLETE_ROWS
 from invcausal._data.messages import count, listing, warn
 from invcausal._data.outcome import target_column
 from invcausal._data.problem import Problem, environment_position
@@ -120,7 +121,7 @@ class JCIAdaptationRegressor(Regressor):
             data = self._read(X, y, env, sample_weight)
             return self._fit_on(data, list(range(len(data.names))), [0])
         label, y = self._without_target(y, env)
-        data = self._read(X, y, env, sample_weight)
+        data = self._read(X, y, env, sample_weight, use=COMPLETE_ROWS)
         target = environment_position(data.environments, label, "target")
         baseline = self.baseline
         if baseline is not None:

@@ -19,9 +19,11 @@ from invcausal._data.arrays import Floats
 from invcausal._data.column import Column
 from invcausal._data.encoding import Encoding
 from invcausal._data.environments import environment_table
+from invcausal._data.gaps import COMPLETE_ROWS, DRAWN
+from invcausal._data.imputation import impute
 from invcausal._data.labels import encode
 from invcausal._data.messages import count, listing, warn
-from invcausal._data.missing import naming_missing
+from invcausal._data.missing import missing_entries, naming_missing
 from invcausal._data.moments import compute_moments
 from invcausal._data.outcome import target_column
 from invcausal._data.problem import Problem
@@ -56,20 +58,22 @@ class TableEstimator(BaseEstimator):
         extra: Any = None,
         cluster: Any = False,
         time: Any = None,
-        values: Table | None = None,
+        use: str = DRAWN,
     ) -> Problem:
         """The training data. Without `env` or `time` they are one environment.
 
-        `cluster` and `time` are as for `icp`. `values` stand in for those of X.
+        `cluster` and `time` are as for `icp`. `use` is what becomes of the gaps in X.
         """
         # So that a failed fit cannot pair old weights with new names.
         self._ready = False
         X = self._checked(X, reset=True, y=y)
-        data = self._read_rows(values or X, y, env, sample_weight, needs_env, extra, cluster, time)
+        data = self._read_rows(X, y, env, sample_weight, needs_env, extra, cluster, time, use)
         if not data.names:
             raise ValueError("X has no columns, so there is nothing to predict from.")
         own = self.n_features_in_
-        self._encoding = Encoding(data.names[:own], data.levels[:own], _has_names(X))
+        data = impute(data).data if use == DRAWN else data
+        usual = data.values[: data.starts[own]].mean(axis=1)
+        self._encoding = Encoding(data.names[:own], data.levels[:own], _has_names(X), usual)
         self._used: Sequence[int] = range(own)  # the variables that predictions depend on
         return data
 
@@ -83,6 +87,7 @@ class TableEstimator(BaseEstimator):
         extra: Any = None,
         cluster: Any = False,
         time: Any = None,
+        use: str = COMPLETE_ROWS,
     ) -> Problem:
         if not (hasattr(y, "shape") or hasattr(y, "type") or isinstance(y, list | tuple)):
             y = np.asarray(y)
@@ -94,6 +99,7 @@ class TableEstimator(BaseEstimator):
         data, _ = read_arguments(
             X,
             y=y,
+            use=use,
             env=None if env is None else environment_table(env),
             anchors=None if extra is None else read_table(extra, "anchors"),
             weights=None if sample_weight is None else _weight_table(sample_weight),
@@ -139,7 +145,7 @@ class TableEstimator(BaseEstimator):
 
     def __sklearn_tags__(self) -> Tags:
         tags = super().__sklearn_tags__()
-        tags.input_tags.string = tags.input_tags.sparse = True
+        tags.input_tags.string = tags.input_tags.sparse = tags.input_tags.allow_nan = True
         return tags
 
 
@@ -232,8 +238,13 @@ class LinearEstimator(TableEstimator):
         return positions, table._replace(columns=[table.columns[j] for j in positions])
 
     def _used_encoding(self) -> Encoding:
-        names, levels = self._encoding.names, self._encoding.levels
-        return Encoding(tuple(names[j] for j in self._used), tuple(levels[j] for j in self._used))
+        names, levels, _, usual = self._encoding
+        used = np.repeat(mask_of(frozenset(self._used), len(names)), self._encoding.widths)
+        return Encoding(
+            tuple(names[j] for j in self._used),
+            tuple(levels[j] for j in self._used),
+            usual=None if usual is None else usual[used],
+        )
 
 
 class Regressor(RegressorMixin, LinearEstimator):
@@ -263,6 +274,8 @@ class LogOddsMixin(ClassifierMixin):
         table = read_table(y, "y")
         # scikit-learn's metrics take the classes as sorted, whatever order a dtype declares.
         column = target_column(table)._replace(ordered=False)
+        known = ~missing_entries(column)
+        column = column.take(known) if known.any() else column
         with naming_missing({"y": table}):
             labels = encode(column, "y")
         found = f"{len(labels.levels):,} class(es): {listing(labels.levels)}"
@@ -273,7 +286,9 @@ class LogOddsMixin(ClassifierMixin):
             raise ValueError(f"A classifier needs 2 to {_MOST_CLASSES} classes, but y has {found}.")
         first = column.values[np.unique(labels.codes, return_index=True)[1]]
         self.classes_ = pd.Series(first).infer_objects().to_numpy()
-        return in_place_of(table, labels.codes)
+        codes = np.full(table.rows, np.nan)
+        codes[known] = labels.codes
+        return in_place_of(table, codes)
 
     def _targets(self, data: Problem) -> Iterator[Problem]:
         if len(self.classes_) == 2:

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable
 from dataclasses import replace
-from functools import cache, partial
+from functools import cache
 from typing import Any, Self
 
 import numpy as np
@@ -16,11 +16,13 @@ from sklearn.utils.validation import check_is_fitted
 from invcausal._budget import Options, read_options
 from invcausal._data.arrays import Bools
 from invcausal._data.degeneracy import check_environments
+from invcausal._data.gaps import DRAWN, complete_rows, find_gaps
+from invcausal._data.imputation import impute
 from invcausal._data.messages import count, listing, warn
 from invcausal._data.outcome import Outcome
 from invcausal._data.problem import Problem
 from invcausal._data.subsets import Subset, mask_of
-from invcausal._data.table import Table, read_table
+from invcausal._data.table import Table
 from invcausal._data.validators import require
 from invcausal._icp.search.predictive import most_predictive
 from invcausal._icp.search.width import narrowed
@@ -33,14 +35,11 @@ from invcausal.estimators._solvers.left_out import (
     least_squares_errors,
     refitting_errors,
 )
-from invcausal.estimators._solvers.usable_rows import (
-    find_gaps,
-    imputed,
-    with_placeholders,
-    without_wild_rows,
-)
+from invcausal.estimators._solvers.usable_rows import without_wild_rows
 from invcausal.estimators.base import ROUTED, Classifier, LinearEstimator, Regressor
 from invcausal.estimators.wrapping import Wrapped, declares_gaps, inputs, take
+
+_AS_THEY_ARE = "The estimator gets the gaps as they are; they are drawn only to choose the columns."
 
 
 def _wrapped_has(method: str) -> Callable[[Any], bool]:
@@ -98,20 +97,23 @@ class _InvariantSubset(SelectorMixin, LinearEstimator):
         for name in ("coef_", "intercept_", "columns_", "level_effects_", "estimator_"):
             self.__dict__.pop(name, None)  # of an earlier fit, which may be of the other kind
         compared = env is not None or time is not None
-        read = partial(
-            self._read, X, y, env, sample_weight, cluster=compared and cluster, time=time
+        use = DRAWN if self.estimator is None else _AS_THEY_ARE
+        whole = self._read(
+            X, y, env, sample_weight, cluster=compared and cluster, time=time, use=use
         )
 
         def wrap(data: Problem) -> Wrapped:
             values = self.classes_[data.y.astype(int)] if isinstance(self, Classifier) else data.y
             return Wrapped(self.estimator, X, values, data, sample_weight is not None)
 
-        whole, gaps = self._read_with_gaps(X, y, read, wrap)
+        if self.estimator is not None and whole.gaps is not None and not wrap(whole).takes_gaps():
+            warn("The estimator takes no missing values, so only the complete rows are used.")
+            whole = complete_rows(whole)
         data = without_wild_rows(whole) if compared else whole
         self._chosen: Subset = frozenset(range(len(data.names)))
         self.pvalue_, self.exact_ = 1.0, True
         if compared:
-            data = data if gaps is None else imputed(data, gaps)
+            data = impute(data).data
             check_environments(data)
             self._choose(data, options, None if self.estimator is None else wrap(data))
         self._used = sorted(self._chosen)
@@ -150,24 +152,6 @@ class _InvariantSubset(SelectorMixin, LinearEstimator):
             As from `transform`.
         """
         return self.fit(X, y, env, **about_rows).transform(X)
-
-    def _read_with_gaps(
-        self, X: Any, y: Any, read: Callable[..., Problem], wrap: Callable[[Problem], Wrapped]
-    ) -> tuple[Problem, Bools | None]:
-        """If the wrapped model takes X's gaps, the data hold placeholders, and these are where."""
-        self._takes_gaps = declares_gaps(self.estimator)
-        if self.estimator is not None:
-            table = read_table(self._checked(X, reset=True, y=y), "X")
-            if (gaps := find_gaps(table)).any():
-                data = read(values=with_placeholders(table, gaps))
-                if wrap(data).takes_gaps():
-                    self._takes_gaps = True
-                    warn(
-                        f"X has {count(int(gaps.sum()), 'missing value')}, which the estimator "
-                        "gets as they are. Only to choose the columns, each is drawn given its row."
-                    )
-                    return data, gaps
-        return read(), None
 
     def _options(self) -> Options:
         if hasattr(self.alpha, "fit"):
@@ -237,7 +221,7 @@ class _InvariantSubset(SelectorMixin, LinearEstimator):
             The columns of `subset_`. A frame stays a frame, with its dtypes.
         """
         positions, table = self._used_columns(X)
-        if self._takes_gaps:
+        if find_gaps(table).any() or declares_gaps(self.estimator):
             _require_no_infinity(table)
         elif positions:
             self._used_encoding().checked_rows(table)
@@ -250,7 +234,7 @@ class _InvariantSubset(SelectorMixin, LinearEstimator):
     def __sklearn_tags__(self) -> Tags:
         tags = super().__sklearn_tags__()
         tags.transformer_tags.preserves_dtype = ["float64", "float32"]
-        tags.input_tags.allow_nan = declares_gaps(self.estimator)
+        tags.input_tags.allow_nan = self.estimator is None or declares_gaps(self.estimator)
         return tags
 
 
