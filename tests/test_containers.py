@@ -59,17 +59,18 @@ TEXT_COLUMNS = COLUMNS | {
 }
 
 
+@pytest.mark.filterwarnings("ignore:No penalty makes")
 @pytest.mark.parametrize("form", COLUMNS)
 def test_nulls_among_categories_of_numbers_are_missing(form):
-    column = COLUMNS[form](pd.Categorical.from_codes(np.where(HOLES, -1, ENV % 2), [10, 20]))
+    column = COLUMNS[form](pd.Categorical.from_codes(np.where(HOLES, -1, A > 0), [10, 20]))
     model = AnchorRegressor(2).fit({"k": pd.Categorical(10 + ENV % 2 * 10)}, Y, ENV)
     for role, call in [
         ("X", lambda: icp({"k": column}, Y, ENV)),
-        ("y", lambda: icp(X, column, ENV)),
+        ("y", lambda: icp({"y0": Y}, column, ENV)),
         ("env", lambda: icp(X, Y, column)),
         ("anchors", lambda: AnchorRegressor(2).fit(X, Y, anchors=column)),
         ("ids", lambda: CoReRegressor().fit(X, Y, column)),
-        ("y", lambda: IRMClassifier().fit(X, column, ENV)),
+        ("y", lambda: IRMClassifier().fit({"y0": Y}, column, ENV)),
         ("y", lambda: IRMRegressor().fit(X, column, ENV)),
         ("X", lambda: model.predict({"k": column})),
     ]:

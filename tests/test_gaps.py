@@ -27,13 +27,15 @@ def study(seed, column="u", follows="nothing"):
 @pytest.mark.parametrize("follows", ["nothing", "a", "site"])
 def test_harmless_gaps_leave_the_parent_certified(follows):
     found = [icp(study(seed, "u", follows), "y", ENV).parents for seed in range(6)]
-    assert found.count(("a",)) >= 4 and set(found) <= {(), ("a",)}
+    assert found.count(("a",)) >= 4
+    assert set(found) <= {(), ("a",)}
 
 
 @pytest.mark.parametrize(("column", "follows"), [("u", "y"), ("a", "y"), ("u", "c")])
 def test_gaps_that_follow_the_target_certify_nothing(column, follows):
     result = icp(study(0, column, follows), "y", ENV)
-    assert not result.parents and result.likely_parents == ("a",)
+    assert not result.parents
+    assert result.probabilities["a"] > 0.9 > 0.1 > result.probabilities["c"]
     assert f"the gaps in {column!r} follow y" in " ".join(str(result).split())
     assert result.refit(["c"]).nobs == 1500
 
@@ -41,7 +43,8 @@ def test_gaps_that_follow_the_target_certify_nothing(column, follows):
 def test_with_no_complete_row_the_columns_to_drop_are_named():
     table = study(0).assign(u=lambda t: t.u.where(ENV == 0), c=lambda t: t.c.mask(ENV == 0))
     result = icp(table, "y", ENV)
-    assert not result.parents and "Drop 'c', 'u'" in " ".join(str(result).split())
+    assert not result.parents
+    assert "Drop 'c', 'u'" in " ".join(str(result).split())
 
 
 def test_hardly_a_complete_row_in_any_order():
@@ -49,7 +52,8 @@ def test_hardly_a_complete_row_in_any_order():
     table = data.X.join(data.y)
     gappy = table.mask(np.random.default_rng(0).random(table.shape) < 0.2)
     edges, whole = set(discover(gappy, data.env).edges), discover(table, data.env).edges
-    assert edges <= set(data.graph.edges) and len(edges) >= 0.8 * len(whole) > 0
+    assert edges <= set(data.graph.edges)
+    assert len(edges) >= 0.8 * len(whole) > 0
     shuffled = gappy.sample(frac=1, random_state=0)
     assert set(discover(shuffled, data.env[shuffled.index]).edges) == edges
 
@@ -66,7 +70,8 @@ def test_a_wide_table_loses_gross_cells_and_keeps_its_rows():
     rng = np.random.default_rng(0)
     table = np.where(rng.random((1500, 60)) < 0.02, -999, rng.normal(size=(1500, 60)))
     bulk = find_bulk(read_system(table, ENV))
-    assert bulk.data.rows > 1490 and bulk.data.values.min() > -10
+    assert bulk.data.rows > 1490
+    assert bulk.data.values.min() > -10
 
 
 @pytest.mark.parametrize("column", ["a", "y"])

@@ -143,9 +143,9 @@ def test_a_bad_column_is_named(values, message):
 
 
 GAPPY_COLUMNS = [
-    hole(X["x1"], np.nan),
-    hole(X["x1"], pd.NA, "Float64"),
-    hole(X["x1"], pd.NA, object),
+    hole(X["x1"] ** 2, np.nan),
+    hole(X["x1"] ** 2, pd.NA, "Float64"),
+    hole(X["x1"] ** 2, pd.NA, object),
     hole(cycle(1, 2), pd.NA, "Int64"),
     hole(cycle(True, False), pd.NA, "boolean"),
     hole(cycle("a", "b"), None),

@@ -76,7 +76,7 @@ class Encoding(NamedTuple):
                 alone = Encoding(self.names[j : j + 1], self.levels[j : j + 1])
                 total[~own] += alone.combine(seen, coef[..., span])
         warn(
-            f"X has {count(int(gaps.sum()), 'missing value')}. Each is taken as its column's mean."
+            f"X has {count(int(gaps.sum()), 'missing value')}. Each counts as its column's mean."
         )
         return total
 

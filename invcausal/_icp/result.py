@@ -98,7 +98,7 @@ class ICPResult(Reported):
 
     @property
     def likely_parents(self) -> Names:
-        """`parents`, and those whose probability is above ``1 - alpha``. It carries no guarantee."""
+        """`parents`, and those whose probability is above ``1 - alpha``. It has no guarantee."""
         return self._data.named(self._tiers.likely)
 
     @property

@@ -28,9 +28,8 @@ def selection_bias(whole: Problem, drawn: Problem, parents: Collection[int]) -> 
     """
     assert whole.gaps is not None
     gappy, by_source = np.flatnonzero(whole.gaps.any(axis=1)), np.argsort(whole.source_rows)
-    gaps = whole.gaps[gappy][
-        :, by_source[whole.source_rows[by_source].searchsorted(drawn.source_rows)]
-    ]
+    rows = by_source[whole.source_rows[by_source].searchsorted(drawn.source_rows)]
+    gaps = whole.gaps[np.ix_(gappy, rows)]
     data = drawn.select(sorted(parents))
     values = np.vstack([data.values, gaps, gaps.any(axis=0)])
     values = centred(data, without_controls(replace(data, values=values)).values)

@@ -72,7 +72,7 @@ class TableEstimator(BaseEstimator):
             raise ValueError("X has no columns, so there is nothing to predict from.")
         own = self.n_features_in_
         data = impute(data).data if use == DRAWN else data
-        usual = data.values[: data.starts[own]].mean(axis=1)
+        usual = data.values[: data.starts[own]] @ np.full(data.rows, 1 / data.rows)
         self._encoding = Encoding(data.names[:own], data.levels[:own], _has_names(X), usual)
         self._used: Sequence[int] = range(own)  # the variables that predictions depend on
         return data
