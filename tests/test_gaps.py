@@ -4,7 +4,17 @@ import numpy as np
 import pandas as pd
 import pytest
 
-from invcausal import DataWarning, discover, hidden_icp, icp, invariance_test, irm, jci, simulate
+from invcausal import (
+    DataWarning,
+    discover,
+    hidden_icp,
+    icp,
+    invariance_test,
+    irm,
+    jci,
+    lcd,
+    simulate,
+)
 from invcausal._data.reading import read_system
 from invcausal._shifts.bulk import find_bulk
 from invcausal.estimators import AnchorRegressor, InvariantSubsetRegressor, IRMClassifier
@@ -92,3 +102,14 @@ def test_every_call_takes_gaps_and_says_so(column):
         assert not isinstance(result, np.ndarray) or np.isfinite(result).all()
     with pytest.raises(ValueError, match="infinite value"):
         icp(X.assign(u=np.inf), y, ENV)
+
+
+@pytest.mark.parametrize("role", ["weights", "controls"])
+def test_a_screen_leaves_out_rows_that_it_cannot_place(role):
+    table = study(0).drop(columns="u")
+    about = np.where(np.arange(1500) % 7, np.random.default_rng(1).uniform(1, 2, 1500), np.nan)
+    kept = ~np.isnan(about)
+    with pytest.warns(DataWarning, match=f"missing value in {role}: 215 rows"):
+        graph = lcd(table, ENV, targets={1: "a"}, **{role: about})
+    expected = lcd(table[kept], ENV[kept], targets={1: "a"}, **{role: about[kept]})
+    assert list(graph.edges(data=True)) == list(expected.edges(data=True)) != []

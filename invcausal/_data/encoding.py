@@ -75,9 +75,7 @@ class Encoding(NamedTuple):
                 seen = Table([column.take(~own)], int((~own).sum()), False)
                 alone = Encoding(self.names[j : j + 1], self.levels[j : j + 1])
                 total[~own] += alone.combine(seen, coef[..., span])
-        warn(
-            f"X has {count(int(gaps.sum()), 'missing value')}. Each counts as its column's mean."
-        )
+        warn(f"X has {count(int(gaps.sum()), 'missing value')}. Each counts as its column's mean.")
         return total
 
     def checked_rows(self, X: Any) -> int:

@@ -63,7 +63,7 @@ def with_placeholders(data: Problem, gaps: Bools) -> Problem:
     So a column's quantiles stay those of its observed cells.
     """
     rng, values = np.random.default_rng(0), data.values.copy()
-    for j in np.flatnonzero(gaps.any(axis=1)):
+    for j in np.flatnonzero(gaps.any(axis=1)).tolist():
         block = values[data.span(j)]
         ranked = np.lexsort(block)
         ranked = ranked[~gaps[j, ranked]]

@@ -48,11 +48,11 @@ def impute(data: Problem) -> Imputed:
     values = np.nan_to_num((values - center) / (unit + 1e-300))
 
     laws, values, unknown = _fit_laws(data, values, missing)
-    precisions = np.linalg.inv(laws.covariances)
+    precisions = np.asarray(np.linalg.inv(laws.covariances), float)
     noise = _noise(data, values - laws.levels, precisions)
     values = _given_observed(data, values, missing, laws.levels, precisions, noise)[0]
     completed = np.where(missing, values * unit + center, data.values)
-    for j in np.flatnonzero(data.gaps.any(axis=1) & ~data.gaps.all(axis=1)):
+    for j in np.flatnonzero(data.gaps.any(axis=1) & ~data.gaps.all(axis=1)).tolist():
         if _is_discrete(data, j):
             span, gaps = data.span(j), data.gaps[j]
             foretold = _foretold(data, values, laws.levels, precisions, span)

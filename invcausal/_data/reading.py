@@ -125,7 +125,7 @@ def _read_around_gaps(
     tables |= {role: carried_forward(tables[role], own) for role, own in found.items()}
     of_outcome = found.pop("y", np.zeros((0, tables["X"].rows), bool)).any(axis=0)
     gaps = np.vstack([*found.values(), of_outcome])
-    empty = gaps.all(axis=1)
+    empty = np.count_nonzero(gaps, axis=1) == tables["X"].rows
     data, tables = _read_tables(tables, family, independent, gaps & ~empty[:, None])
     if empty.any():
         notes.append(f"Empty, and taken as constant: {listing(data.named(np.flatnonzero(empty)))}.")

@@ -31,7 +31,7 @@ def selection_bias(whole: Problem, drawn: Problem, parents: Collection[int]) -> 
     rows = by_source[whole.source_rows[by_source].searchsorted(drawn.source_rows)]
     gaps = whole.gaps[np.ix_(gappy, rows)]
     data = drawn.select(sorted(parents))
-    values = np.vstack([data.values, gaps, gaps.any(axis=0)])
+    values = np.vstack([data.values, gaps, gaps.any(axis=0)]).astype(float)
     values = centred(data, without_controls(replace(data, values=values)).values)
     values /= np.abs(values).max(axis=1, keepdims=True) + 1e-300
     causes, targets, flags = np.split(values, [data.starts[-1], len(data.values)])

@@ -7,11 +7,12 @@ from typing import Any, NamedTuple
 import numpy as np
 from scipy import sparse
 
-from invcausal._data.arguments import Tables
+from invcausal._data.arguments import ABOUT_ROWS, Tables
 from invcausal._data.arrays import Bools, Floats, Ints
 from invcausal._data.column import Column
 from invcausal._data.controls import read_controls
 from invcausal._data.environments import read_labels
+from invcausal._data.gaps import described_rows
 from invcausal._data.labels import Labels
 from invcausal._data.messages import count, listing, warn
 from invcausal._data.missing import naming_missing, unusable
@@ -225,22 +226,24 @@ def _read_rows(tables: Tables, independent: bool) -> Problem:
 
     The controls stay as they were given, for `design.py` to interpret.
     """
-    weighed = np.ones(tables["X"].rows, bool)
+    weighed, notes = described_rows(tables, ABOUT_ROWS)
     if "weights" in tables:
         with naming_missing(tables):
-            weighed = read_weights(tables["weights"]) > 0
+            weighed[weighed.copy()] = read_weights(tables["weights"].take(weighed)) > 0
+    for note in notes:
+        warn(note)
     kept = np.flatnonzero(weighed)
     labels = read_labels(tables["env"].take(weighed), "env")
     about: dict[str, Any] = {
-        role: table for role, table in tables.items() if role not in ("X", "controls")
+        role: table.take(weighed) for role, table in tables.items() if role != "controls"
     }
     if independent:
         about["cluster"] = False
     if 2 * len(labels.levels) <= len(kept) or len(labels.levels) < 2:
-        rows = read_arguments(tables["X"], **about)[0]
+        rows = read_arguments(**about)[0]
     else:
         about = {"cluster": False} | about | {"env": None}
-        rows = read_arguments(tables["X"], **about)[0]
+        rows = read_arguments(**about)[0]
         rows = replace(rows.regrouped(labels.codes[rows.source_rows]), environments=labels.levels)
     rows = replace(rows.select([]), source_rows=kept[rows.source_rows])
     if "controls" not in tables or not tables["controls"].columns:
