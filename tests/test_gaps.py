@@ -113,3 +113,11 @@ def test_a_screen_leaves_out_rows_that_it_cannot_place(role):
         graph = lcd(table, ENV, targets={1: "a"}, **{role: about})
     expected = lcd(table[kept], ENV[kept], targets={1: "a"}, **{role: about[kept]})
     assert list(graph.edges(data=True)) == list(expected.edges(data=True)) != []
+
+
+def test_gaps_may_follow_the_parent_of_a_binary_target():
+    rng = np.random.default_rng(0)
+    a = rng.normal(2 * (ENV == 1))
+    y = rng.logistic(1.5 * a - 1) > 0
+    u = np.where(rng.normal(a, 0.2) > 1.5, np.nan, rng.normal(size=1500))
+    assert icp({"a": a, "c": rng.normal(y, 0.5), "u": u}, y, ENV).parents == ("a",)

@@ -18,6 +18,7 @@ from invcausal._data.problem import Problem
 from invcausal._shifts.bulk import centred
 
 _LEVEL = 0.01
+_KNOTS = np.arange(1, 10) / 10
 
 
 def selection_bias(whole: Problem, drawn: Problem, parents: Collection[int]) -> str:
@@ -32,12 +33,14 @@ def selection_bias(whole: Problem, drawn: Problem, parents: Collection[int]) -> 
     gaps = whole.gaps[np.ix_(gappy, rows)]
     data = drawn.select(sorted(parents))
     values = np.vstack([data.values, gaps, gaps.any(axis=0)]).astype(float)
-    values = centred(data, without_controls(replace(data, values=values)).values)
+    values = without_controls(replace(data, values=values)).values
+    values -= values[:, :1].copy()
     values /= np.abs(values).max(axis=1, keepdims=True) + 1e-300
-    causes, targets, flags = np.split(values, [data.starts[-1], len(data.values)])
-    # Powers of the fit take up a link, or a curve, through which a parent would pass for noise.
-    fitted = targets - _residuals(targets, causes)
-    basis = centred(data, np.vstack([causes, fitted**2, fitted**3]))
+    causes, targets, flags = np.split(centred(data, values), [data.starts[-1], len(data.values)])
+    # Hinges in the fit take up a link, or a curve, through which a parent would pass for noise.
+    fitted = np.linalg.lstsq(causes.T, targets.T, rcond=1e-8)[0].T @ values[: len(causes)]
+    hinges = [np.maximum(own, knot) for own in fitted for knot in np.quantile(own, _KNOTS)]
+    basis = centred(data, np.vstack([causes, *hinges]))
     noise, flags = _residuals(targets, basis), _residuals(flags, basis)
     noise = np.vstack([noise, _residuals(centred(data, np.abs(noise)), basis)])
     pvalues = np.min([_pvalues(data, flags * own) for own in noise], axis=0)
