@@ -88,7 +88,9 @@ def find_tiers_with_gaps(
         obstacle = "too few rows are complete"
     shifts = _explain(whole.source, kept, screen, options, budget, answer.certified)
     if not obstacle:
-        parents = members(shifts.probabilities >= 0.5)  # an undecided lead has just that
+        # A certified variable counts too, unless all the observed cells rule it out.
+        possible = members(shifts.probabilities > options.alpha)
+        parents = members(shifts.probabilities > 0.5) | (answer.certified & possible)
         near = sorted({*kept, *parents})
         drawn = find_bulk(whole.model.family.linearised(given.select(near))).data
         if obstacle := selection_bias(given, drawn, [near.index(j) for j in parents]):
