@@ -167,8 +167,8 @@ def test_bad_data_are_named():
         jci(X.assign(**{"env=drug": env == "drug"}), env, baseline="rest")
     with pytest.raises(ValueError, match="250 labels"):
         jci(X, np.arange(1000) // 4)
-    with pytest.raises(ValueError, match="1 missing value in column 'a'"):
-        lcd(X.assign(a=X.a.mask(X.index == 3)), env)
+    with pytest.raises(ValueError, match="1 infinite value in column 'a'"):
+        lcd(X.assign(a=X.a.mask(X.index == 3, np.inf)), env)
 
 
 @pytest.mark.parametrize(

@@ -28,7 +28,10 @@ class Sum(NamedTuple):
 
 
 def find_sums(data: Problem) -> list[Sum]:
-    """Among the variables of one column."""
+    """Among the variables of one column, in the complete rows."""
+    if data.gaps is not None and (complete := ~data.gaps.any(axis=0)).any():
+        data = data.take(np.flatnonzero(complete))
+        data = data.regrouped(data.codes)
     single, moments = np.flatnonzero(data.widths == 1), compute_moments(data)
     columns = data.starts[single]
     correlation, factor = moments.correlation(POOLED)
