@@ -2,7 +2,7 @@
 
     python -m benchmarks.refit
 
-Run it after any change to the model or to its features. It takes about a quarter of an hour.
+Run it after any change to the model or to its features. It takes about twenty minutes on two cores.
 """
 
 import argparse
@@ -17,9 +17,17 @@ import numpy as np
 import pandas as pd
 from joblib import Parallel, delayed
 from sklearn.exceptions import ConvergenceWarning
+from sklearn.linear_model import LogisticRegression
 from sklearn.neural_network import MLPClassifier
 
-from benchmarks.troubles import Study, draw_study, random_design, random_troubles
+from benchmarks.troubles import (
+    Study,
+    draw_study,
+    random_design,
+    random_troubles,
+    screen_design,
+    small_design,
+)
 from invcausal import DataWarning
 from invcausal._budget import Options
 from invcausal._data.reading import read_system
@@ -28,9 +36,10 @@ from invcausal._shifts.fit import examine
 from invcausal._shifts.knowledge import read_knowledge
 from invcausal._shifts.rule import CHANGES, EDGES, NOTHING_HIDDEN, RULES, Features, Rule
 
-STUDIES = 32_000
+_DESIGNS = {random_design: 32_000, small_design: 16_000, screen_design: 4_000}
+STUDIES = sum(_DESIGNS.values())
 _SEED = 77  # no table of benchmarks uses it
-_THRESHOLDS = {EDGES: 20, NOTHING_HIDDEN: 10, CHANGES: 6}
+_THRESHOLDS = {EDGES: 24, NOTHING_HIDDEN: 10, CHANGES: 6}
 
 
 class Cases(NamedTuple):
@@ -79,7 +88,8 @@ def label_study(study: Study, rng: np.random.Generator) -> dict[str, tuple[Featu
 
 def _simulate(number: int) -> tuple[set[str], dict[str, tuple[list[str], np.ndarray, np.ndarray]]]:
     rng = np.random.default_rng([_SEED, number])
-    design = random_design(rng)
+    draw = list(_DESIGNS)[np.cumsum([*_DESIGNS.values()]).searchsorted(number, side="right")]
+    design = draw(rng)
     troubles = random_troubles(design, rng)
     study = draw_study(design, troubles, rng)
     if np.bincount(study.env).min() < 2 or len(study.env) < 20:
@@ -94,7 +104,8 @@ def _simulate(number: int) -> tuple[set[str], dict[str, tuple[list[str], np.ndar
 
 def simulate_cases(count: int) -> tuple[dict[str, Cases], list[set[str]]]:
     """The edges and changes of so many studies, and each study's troubles."""
-    troubles, studies = zip(*Parallel(-1)(map(delayed(_simulate), range(count))), strict=True)
+    seeds = np.linspace(0, STUDIES - 1, min(count, STUDIES)).round().astype(int).tolist()
+    troubles, studies = zip(*Parallel(-1)(map(delayed(_simulate), seeds)), strict=True)
     cases = {}
     for kind in _THRESHOLDS:
         numbers = [number for number, study in enumerate(studies) if kind in study]
@@ -124,6 +135,11 @@ def fit_rule(cases: Cases, thresholds: int, fits: int = 3) -> Rule:
     offsets = np.hstack([fit.intercepts_[0] for fit in networks]) - centre @ slopes
     log_odds = np.hstack([fit.coefs_[1][:, 0] for fit in networks])
     log_odds = np.append(log_odds, sum(fit.intercepts_[1][0] for fit in networks)) / fits
+    # An average of fits is too timid, so its scale is fitted once more (Platt 1999).
+    average = np.tanh(values.clip(low, high) @ slopes + offsets) @ log_odds[:-1] + log_odds[-1]
+    scaling = LogisticRegression().fit(average[:, None], cases.real, weights)
+    log_odds *= scaling.coef_[0]
+    log_odds[-1] += scaling.intercept_[0]
 
     def listed(numbers: np.ndarray) -> list:
         return numbers.astype(float).round(3).tolist()

@@ -53,7 +53,7 @@ class Design(NamedTuple):
 
     columns: int = 8
     degree: float = 2.6
-    shape: str = "random"  # or "hubs", or "sensors": a few sources that many columns respond to
+    shape: str = "random"  # or "hubs", "tree", or "sensors": columns that a few sources drive
     weights: tuple[float, float] = (0.5, 1.2)
     signal: float | None = None  # if given, the parents' part has about so many noises' spread
     noise: str = "normal"
@@ -66,6 +66,7 @@ class Design(NamedTuple):
     curvature: float = 0.0  # of every mechanism: real ones are never quite straight
     drift: float = 0.0  # of every level between environments, in standard deviations of the noise
     dosed: bool = False  # every environment sets the first column, almost exactly
+    bent: bool = False  # the mechanisms are neural networks, whatever else the troubles are
 
 
 class Study(NamedTuple):
@@ -124,12 +125,39 @@ def random_design(rng: np.random.Generator) -> Design:
     return design
 
 
+def small_design(rng: np.random.Generator) -> Design:
+    """A few columns in a chain or a tree, and an experiment or two, as in a focused study."""
+    return Design(
+        columns=rng.choice([2, 3, 3, 3, 4, 4, 5]),
+        shape="tree",
+        weights=(0.5, 1.5),
+        experiments=rng.choice([1, 1, 2, 2, 3]),
+        kind=rng.choice(["shift"] * 4 + ["both", "scale", "cut", "hold"]),
+        strength=(0.5, 4.0),
+        rows=rng.choice([100, 300, 500, 1000, 1000]),
+    )
+
+
+def screen_design(rng: np.random.Generator) -> Design:
+    """An experiment for each of many columns, in a precise device or in a network."""
+    design, columns = random_design(rng), rng.choice([10, 10, 14, 20])
+    design = design._replace(columns=columns, experiments=columns, targets=1, dosed=False)
+    design = design._replace(degree=rng.choice([1.5, 2, 3, 7 if columns == 10 else 2]), rows=400)
+    if rng.random() < 0.3:
+        return design._replace(shape="sensors", signal=8, strength=(2.0, 8.0), curvature=0.05)
+    return design._replace(shape="random", bent=True, kind=rng.choice(["cut", "shift", "both"]))
+
+
 def random_troubles(design: Design, rng: np.random.Generator) -> set[str]:
     """Up to three. A study of very few columns, or a large screen, more often has none."""
     controlled = design.columns < 5 or min(design.columns, design.experiments) >= 10
     count = rng.choice(4, p=[0.58, 0.33, 0.08, 0.01] if controlled else [0.3, 0.52, 0.15, 0.03])
     common = np.array([_MORE_COMMON.get(name, 1) for name in TROUBLES])
     troubles = set(rng.choice(TROUBLES, count, replace=False, p=common / common.sum()).tolist())
+    if design.shape == "tree" and rng.random() < 0.6:  # its mechanisms at most
+        troubles = set(rng.choice([*MECHANISMS, *["none"] * 7], 1).tolist()) - {"none"}
+    if design.bent:
+        troubles.add("networks")
     if design.shape == "sensors" and rng.random() < 0.25:  # physical laws multiply
         troubles.add("products")
     if "rescaling" in troubles and rng.random() < 0.6:  # as between sites, with no experiment
@@ -213,6 +241,9 @@ def _draw_weights(design: Design, size: int, rng: np.random.Generator) -> np.nda
         appeal[sources:] = appeal[:, :sources] = 0
         appeal *= rng.exponential(size=(size, 1))
     chances = np.minimum(appeal * design.degree * size / 2 / appeal.sum(), 0.9)
+    if design.shape == "tree":
+        later, chances = np.arange(1, size), np.zeros((size, size))
+        chances[np.where(rng.random(size - 1) < 0.6, later - 1, rng.integers(later)), later] = 1
     signs = _signs(rng, size, size) if rng.random() < 2 / 3 else 1
     return (rng.random((size, size)) < chances) * rng.uniform(*design.weights, (size, size)) * signs
 
@@ -223,6 +254,8 @@ def _draw_targets(
     """By column and environment. Cell types differ in all their master regulators."""
     size, first = len(weights), int(design.control > 0)
     aimed, turns = np.zeros((size, count), bool), rng.permutation(size)
+    if design.shape == "tree" and rng.random() < 0.6:  # the first experiment is on the root
+        turns = np.roll(turns, first - turns.argmin())
     for e in range(first, count):
         several = rng.permutation(size)[: design.targets]
         aimed[turns[e % size] if design.targets == 1 else several, e] = True

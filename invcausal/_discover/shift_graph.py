@@ -13,6 +13,7 @@ from invcausal._shifts.bulk import Bulk, find_bulk
 from invcausal._shifts.fit import Shifts, fit_coefficients, fit_shifts
 from invcausal._shifts.knowledge import Knowledge
 from invcausal._shifts.moves import any_change_pvalue
+from invcausal._shifts.score import ACTED_ON
 
 _MOST_COLUMNS, _MOST_GRAM_CELLS = 3000, 60_000_000
 
@@ -28,6 +29,9 @@ def shift_graph(
             f"discover. It takes up to {_MOST_COLUMNS:,} columns, and their square times the "
             f"environments up to {_MOST_GRAM_CELLS:,}. Drop columns or merge environments."
         )
+    untargeted = np.flatnonzero(~(knowledge.roles == ACTED_ON).any(axis=0))
+    if knowledge.baseline is None and len(untargeted) == 1:
+        knowledge = knowledge._replace(baseline=int(untargeted[0]))
 
     def fit(bulk: Bulk) -> Shifts:
         return fit_shifts(bulk, knowledge, options, options.budget(), nothing_hidden=nothing_hidden)

@@ -17,6 +17,7 @@ from invcausal._shifts.knowledge import no_knowledge
 from invcausal._shifts.survival import with_completed_times
 
 MOST_VARIABLES = 24
+_UNLIKELY = 0.25  # above this probability, the model does not speak against a certified parent
 _NEAR = 0.1  # of `Shifts.parents_moved`: a third of a standard deviation
 
 
@@ -96,12 +97,17 @@ def explain_target(
 def _doubt(fitted: Shifts, j: int) -> str:
     """Why variable j may be no parent; empty unless the model speaks against it."""
     model = fitted.model
-    if model.too_dense[[j, -1]].any() or fitted.probabilities[j, -1] > 0.5:
+    if model.too_dense[[j, -1]].any() or fitted.claimed[j, -1]:
+        return ""
+    # With a hidden cause of the target, ICP has no guarantee, and only the probability is left.
+    if np.any((model.posterior[:, -1] > 0.5) & (model.odds[:, -1] < 0)):
+        return "the target has a hidden cause, which may explain this link too"
+    if fitted.probabilities[j, -1] > _UNLIKELY:
         return ""
     if model.posterior[-1, j] > 0.5:
         return "it may well be an effect of the target"
     if model.posterior[j, -1] + model.posterior[-1, j] > 0.5:
-        return "a hidden common cause may well explain its link"
+        return "a hidden common cause explains its link better"
     return "it is not needed once environments may change the target's mechanism"
 
 
