@@ -27,6 +27,7 @@ from benchmarks.troubles import (
     random_troubles,
     screen_design,
     small_design,
+    subtle_design,
 )
 from invcausal import DataWarning
 from invcausal._budget import Options
@@ -36,7 +37,7 @@ from invcausal._shifts.fit import examine
 from invcausal._shifts.knowledge import read_knowledge
 from invcausal._shifts.rule import CHANGES, EDGES, NOTHING_HIDDEN, RULES, Features, Rule
 
-_DESIGNS = {random_design: 32_000, small_design: 16_000, screen_design: 4_000}
+_DESIGNS = {random_design: 32_000, small_design: 16_000, screen_design: 4_000, subtle_design: 5_000}
 STUDIES = sum(_DESIGNS.values())
 _SEED = 77  # no table of benchmarks uses it
 _THRESHOLDS = {EDGES: 24, NOTHING_HIDDEN: 10, CHANGES: 6}
@@ -96,6 +97,8 @@ def _simulate(number: int) -> tuple[set[str], dict[str, tuple[list[str], np.ndar
         return troubles, {}  # a selection has left next to nothing
     with warnings.catch_warnings(action="ignore", category=DataWarning):
         labelled = label_study(study, rng)
+    if draw is subtle_design:  # these are there for their kinds of change
+        labelled = {CHANGES: labelled[CHANGES]}
     return troubles, {
         kind: (list(features), np.array([*features.values()], np.float32).T, real)
         for kind, (features, real) in labelled.items()

@@ -59,7 +59,7 @@ class Design(NamedTuple):
     noise: str = "normal"
     experiments: int = 5
     targets: int = 1  # of each experiment
-    kind: str = "shift"  # or "scale", "both", "cut" (from the parents), or "hold" (constant)
+    kind: str = "shift"  # or "scale", "both", "cut" (from the parents), "hold", "slopes", "calm"
     strength: tuple[float, float] = (1.5, 3.0)
     rows: int = 300  # of each experiment
     control: float = 1  # its rows, relative to an experiment's; 0 for none
@@ -67,6 +67,7 @@ class Design(NamedTuple):
     drift: float = 0.0  # of every level between environments, in standard deviations of the noise
     dosed: bool = False  # every environment sets the first column, almost exactly
     bent: bool = False  # the mechanisms are neural networks, whatever else the troubles are
+    levels: int = 0  # if given, the first column is a category of so many
 
 
 class Study(NamedTuple):
@@ -136,6 +137,14 @@ def small_design(rng: np.random.Generator) -> Design:
         strength=(0.5, 4.0),
         rows=rng.choice([100, 300, 500, 1000, 1000]),
     )
+
+
+def subtle_design(rng: np.random.Generator) -> Design:
+    """Experiments that change slopes, remove noise, or change the mix of many categories."""
+    design = small_design(rng)._replace(experiments=rng.integers(1, 8))
+    if rng.random() < 0.4:
+        return design._replace(levels=rng.integers(3, 14), kind="shift", strength=(0.3, 1.5))
+    return design._replace(kind=rng.choice(["slopes", "calm"]))
 
 
 def screen_design(rng: np.random.Generator) -> Design:
@@ -280,7 +289,11 @@ def _draw_noise(
         noise = rng.standard_t(rng.uniform(2, 3.5), (rows, size))
     shifts = aimed * rng.uniform(*design.strength, aimed.shape) * _signs(rng, size, count)
     scales = np.where(aimed, rng.uniform(1, 2, aimed.shape), 1.0)
-    shifts *= design.kind != "scale"
+    shifts *= design.kind not in ("scale", "slopes", "calm")
+    if design.kind in ("slopes", "calm"):
+        scales = np.where(
+            aimed, rng.choice([0.1, 0.3, 0.6, 1.0][: 3 + (design.kind == "slopes")]), 1
+        )
     scales = {"shift": 1 + 0 * scales, "cut": 1 + 0 * scales, "hold": 1.0 * ~aimed}.get(
         design.kind, scales
     )
@@ -361,6 +374,7 @@ def _run_system(
         levels = rng.choice([2, 2, 3, 3, 4], len(weights))
     elif "switches" in troubles:
         levels = rng.choice([0, 0, 0, 0, 2, 2, 4, rng.integers(5, 13)], len(weights))
+    levels[0] = design.levels or levels[0]
     bend, signal, inner_noise = rng.uniform(0.3, 1), design.signal, rng.random() < 0.3
     if signal is None and not {"networks", "products", "categories"}.isdisjoint(troubles):
         signal = rng.uniform(0.8, 4)
@@ -393,6 +407,8 @@ def _run_system(
                 * signal
             )
             spread = np.where(connected, 0.2, 1.0)
+        if design.kind == "slopes":
+            effect = effect * np.where(aimed[j, env], rng.choice([-1, 0.3, 2]), 1)
         values[:, j] = connected * effect + spread * noise[:, j]
         if levels[j]:
             cuts = np.quantile(values[:, j], np.cumsum(rng.dirichlet([2] * levels[j]))[:-1])

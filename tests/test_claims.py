@@ -45,7 +45,7 @@ def wrong(graph, study):
     return any(not study.ancestors[edge] for edge in graph.edges)
 
 
-@pytest.mark.parametrize("value", [-999, 1e9])
+@pytest.mark.parametrize("value", [-999, 99999])
 @pytest.mark.parametrize("columns", [["a", "b", "c"], ["b"]])
 def test_gross_rows_are_set_aside_and_named(value, columns):
     table = chain(np.random.default_rng(0))

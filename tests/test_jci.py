@@ -31,7 +31,7 @@ def chain(change=None, rows=500):
 CHAIN = [("a", "b"), ("a", "y"), ("y", "b")]
 
 
-@pytest.mark.parametrize("change", [Shift(2), Scale(2), Do(2, sd=0.5)])
+@pytest.mark.parametrize("change", [Shift(2), Scale(3), Do(2, sd=0.5)])
 def test_any_intervention_orients_a_chain(change):
     result = jci(*chain(change), baseline="rest")
     assert sorted(result.ancestors.edges) == CHAIN

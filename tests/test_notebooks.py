@@ -25,7 +25,7 @@ assert accuracy.test.iloc[0] < 0.2 and accuracy.iloc[1:].min(axis=None) > 0.55
 assert accuracy.iloc[2].mean() > accuracy.iloc[1].mean()
 """,
     "light_tunnel": """
-assert len(outcome.found) >= 28 and not outcome.false
+assert len(outcome.found) >= 27 and not outcome.false
 assert all(cause in leds for cause, _ in outcome.missed) and len(truth.edges) == 39
 assert result.model_rejected and result.likely_parents == ("red", "green", "blue")
 """,

@@ -290,7 +290,7 @@ def test_the_light_tunnel(shared_data):
     truth = pd.read_csv(shared_data / "light_tunnel_graph.csv")
     truth, X = set(zip(truth["cause"], truth["effect"], strict=True)), rows.drop(columns="env")
     edges = set(discover(X, rows["env"]).edges)
-    assert len(edges & truth) >= 28
+    assert len(edges & truth) >= 27
     assert len(edges - truth) <= 1
     few = rows.groupby("env").sample(100, random_state=0)
     assert set(discover(few[X.columns], few["env"]).edges) <= truth

@@ -51,11 +51,11 @@ def screen_graph(
     scores = nx.to_numpy_array(moved, weight="score") * allowed
     chances = _chances(qvalues) * allowed
 
-    # An effect that passes through another variable is weaker than both of its steps.
+    # An effect that passes through another variable is no stronger than either of its steps.
     sure = chances > 1 - options.alpha
     for cause, effect in np.argwhere(chances):
         steps = np.minimum(scores[cause], scores[:, effect]) * sure[cause] * sure[:, effect]
-        chances[cause, effect] *= steps.max() <= scores[cause, effect]
+        chances[cause, effect] *= steps.max() < scores[cause, effect]
     kept = highest(chances, options.largest(len(names)) - required.sum(axis=0))
     chances = np.where(required, 1.0, np.where(kept, chances, chances.clip(max=0.5)))
 

@@ -1,12 +1,13 @@
 """Context variables: what sets each environment apart."""
 
 from collections.abc import Container, Hashable, Iterable
+from dataclasses import replace
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from invcausal._data.absorption import without_controls
-from invcausal._data.arrays import Ints
+from invcausal._data.arrays import Floats, Ints
 from invcausal._data.baseline import default_baseline, mechanisms
 from invcausal._data.column import Column
 from invcausal._data.gaps import COMPLETE_ROWS, EVERY_CELL
@@ -20,6 +21,7 @@ from invcausal._jci.worth import Worth, measure_worth
 from invcausal._shifts.bulk import Bulk, find_bulk
 
 MOST_CONTEXTS, MOST_VARIABLES = 100, 1000
+_SMALL_COUNT = 20
 
 
 class Contexts(NamedTuple):
@@ -67,7 +69,7 @@ class System(NamedTuple):
     def resampled(self, rng: np.random.Generator) -> "System":
         """The same contexts on rows drawn with replacement."""
         bulk = self.bulk and find_bulk(self.bulk.untransformed.resampled(rng))
-        given = bulk.data if bulk else self.given.resampled(rng)
+        given = _for_the_tests(bulk) if bulk else self.given.resampled(rng)
         data, moments, worth = _prepare(given, bulk)
         return System(data, moments, self.contexts, given, worth, bulk)
 
@@ -124,7 +126,7 @@ def read_with_contexts(
             f"X must have from 1 to {MOST_VARIABLES:,} columns; it has {len(data.names):,}."
         )
     bulk = find_bulk(given) if robust else None
-    given = bulk.data if bulk else given
+    given = _for_the_tests(bulk) if bulk else given
     data, moments, worth = _prepare(given, bulk)
     if is_design(table):
         contexts = design_contexts(table, data.environments, baseline)
@@ -145,6 +147,20 @@ def read_with_contexts(
             "contexts, or rename them."
         )
     return System(data, moments, contexts, given, worth, bulk)
+
+
+def are_small_counts(values: Floats) -> bool:
+    """Whether a column is tested as counts. Larger ones are as good as any other number."""
+    whole = 0 <= values.min() < values.max() and not (values % 1).any()
+    return bool(whole and np.median(values) <= _SMALL_COUNT)
+
+
+def _for_the_tests(bulk: Bulk) -> Problem:
+    """The bulk on its scales, but for small counts, which have a model of their own."""
+    values, given = bulk.data.values.copy(), bulk.untransformed.values
+    counts = [c for c in np.flatnonzero(bulk.scales).tolist() if are_small_counts(given[c])]
+    values[counts] = given[counts]
+    return replace(bulk.data, values=values)
 
 
 def _prepare(given: Problem, bulk: Bulk | None) -> tuple[Problem, Moments, Worth | None]:

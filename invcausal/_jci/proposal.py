@@ -32,8 +32,13 @@ class Proposal:
     odds: Floats | None = None  # between variables: as `Rivals.odds`
 
 
-def fit_system(system: System, direct: Bools, forbidden: Bools, options: Options) -> Shifts:
-    """Fit the shift model, knowing that some nodes are direct causes and some no causes at all."""
+def fit_system(
+    system: System, direct: Bools, forbidden: Bools, options: Options, anchored: bool = True
+) -> Shifts:
+    """Fit the shift model, knowing that some nodes are direct causes and some no causes at all.
+
+    Unless `anchored`, it finds a baseline for itself.
+    """
     p, contexts = system.variables, system.contexts
     allowed, _, roles, _ = no_knowledge(p, len(system.data.sizes))
     if contexts.reference is not None:
@@ -41,10 +46,11 @@ def fit_system(system: System, direct: Bools, forbidden: Bools, options: Options
         roles[:, acted_on.any(axis=0)], roles[acted_on] = SPARED, ACTED_ON
     # Two variables that cannot cause each other may share a hidden cause, which needs an edge here.
     allowed &= ~forbidden[:p, :p] | forbidden[:p, :p].T
-    knowledge = Knowledge(allowed, direct[:p, :p], roles, contexts.reference)
+    knowledge = Knowledge(allowed, direct[:p, :p], roles, contexts.reference if anchored else None)
     budget = Budget(_MOST_WORK, math.inf, options.budget().deadline)
     assert system.bulk is not None
-    return fit_shifts(system.bulk, knowledge, replace(options, alpha=options.claim_alpha), budget)
+    options = replace(options, alpha=options.claim_alpha)
+    return fit_shifts(system.bulk, knowledge, options, budget, retested=True)
 
 
 def propose(system: System, shifts: Shifts, direct: Bools, forbidden: Bools) -> Proposal:

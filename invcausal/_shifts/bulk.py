@@ -236,7 +236,11 @@ def _on_scale(column: Floats, scale: int, offset: float) -> Floats:
 
 
 def _choose_scales(data: Problem, quantities: Ints) -> Ints:
-    """Box and Cox's choice for each quantity that is never negative."""
+    """Box and Cox's choice for each quantity that is never negative.
+
+    A scale must raise the likelihood of the column on its own, and then also given the other
+    columns. So a skewed column that follows its causes in a straight line stays as it is.
+    """
     scales = np.zeros(len(data.values), np.int64)
     if data.gaps is not None and 10 * len(scales) < (complete := ~data.gaps.any(axis=0)).sum():
         # Placeholders keep each column's own law, but not its ties to the others.
@@ -264,6 +268,9 @@ def _choose_scales(data: Problem, quantities: Ints) -> Ints:
     costs = _log_spreads(data, versions)
     costs[1:] += _LEAST_GAIN
     scales[amounts] = costs.argmin(axis=0)
+    if scales.any() and 10 * len(data.values) < data.rows:
+        columns = _unit_range(centred(data, data.values))
+        scales[amounts] = _scales_together(data, columns, amounts, versions, scales[amounts])
     return scales[quantities]
 
 
@@ -276,3 +283,38 @@ def _log_spreads(data: Problem, residuals: Floats) -> Floats:
         @ data.sizes
         / (2 * data.rows)
     )
+
+
+def _scales_together(
+    data: Problem, columns: Floats, amounts: Ints, versions: Floats, scales: Ints
+) -> Ints:
+    """From the scales that suit the columns alone, to those that suit them together.
+
+    Each column in turn takes the scale on which the others foretell it best. Columns that are tied
+    in a straight line cannot leave a scale one at a time, so the plain table is tried as well.
+    """
+    columns[amounts] = versions[0]
+    plain = _joint_cost(data, columns)
+    scales, places = scales.copy(), np.arange(len(amounts))
+    columns[amounts] = versions[scales, places]
+    gram = columns @ columns.T
+    for place in np.flatnonzero(scales):
+        column = amounts[place]
+        others = np.delete(np.arange(len(columns)), column)
+        products = versions[:, place] @ columns.T
+        products[:, column] = 0
+        slopes = np.zeros_like(products)
+        slopes[:, others] = products[:, others] @ inverse_gram(gram[np.ix_(others, others)])
+        costs = _log_spreads(data, versions[:, place] - slopes @ columns)
+        costs[1:] += _LEAST_GAIN
+        scales[place] = costs.argmin()
+        columns[column] = versions[scales[place], place]
+        gram[column] = gram[:, column] = columns @ columns[column]
+    better = _joint_cost(data, columns) + _LEAST_GAIN * np.count_nonzero(scales) < plain
+    return scales * better
+
+
+def _joint_cost(data: Problem, columns: Floats) -> float:
+    """`_log_spreads` of the columns, less what their correlations explain."""
+    correlation = unit_diagonal(columns @ columns.T)[0] + 1e-6 * np.eye(len(columns))
+    return float(_log_spreads(data, columns).sum() + np.linalg.slogdet(correlation)[1] / 2)

@@ -77,9 +77,14 @@ def fit_shifts(
     budget: Budget,
     among: int = 0,
     nothing_hidden: bool = False,
+    retested: bool = False,
 ) -> Shifts:
-    """An outcome counts as the last variable. The others were chosen from `among`, if given."""
-    model, edges, changes = examine(bulk, knowledge, options, budget, among)
+    """An outcome counts as the last variable. The others were chosen from `among`, if given.
+
+    If the caller has changes `retested` column by column, rows count as for the typical column, and
+    not as for the most dependent one.
+    """
+    model, edges, changes = examine(bulk, knowledge, options, budget, among, retested)
     chances, change_chances = np.zeros(model.posterior.shape), np.zeros(model.changed.shape)
     rule = fitted_rule(NOTHING_HIDDEN if nothing_hidden else EDGES)
     chances[edges.places] = rule.chances(edges.features)
@@ -103,11 +108,16 @@ def fit_shifts(
 
 
 def examine(
-    bulk: Bulk, knowledge: Knowledge, options: Options, budget: Budget, among: int = 0
+    bulk: Bulk,
+    knowledge: Knowledge,
+    options: Options,
+    budget: Budget,
+    among: int = 0,
+    retested: bool = False,
 ) -> tuple[Model, Proposals, Proposals]:
     """The model, and the edges and the changes that it proposes."""
     data, sums = _without_totals(bulk)
-    moments, level_rows = _count_rows(data, bulk.information)
+    moments, level_rows = _count_rows(data, bulk.information, retested)
     among = max(among, len(knowledge.allowed))
     order = sort_evidence(data, moments, knowledge, among, options.max_size, level_rows)
     inward = np.ix_(order.variables, order.variables)
@@ -187,12 +197,15 @@ def _without_totals(bulk: Bulk) -> tuple[Problem, list[Sum]]:
     return without_controls(data.with_all_levels()), sums
 
 
-def _count_rows(data: Problem, information: Floats | None) -> tuple[Moments, Ints]:
+def _count_rows(data: Problem, information: Floats | None, retested: bool) -> tuple[Moments, Ints]:
     """The moments as if from independent rows, and what each environment's means are worth."""
     moments, (levels, slopes) = compute_moments(data), design_effects(data)
     # Any one column can feign a change. The slopes are judged together, in one likelihood, for
     # which their mean effect is the right divisor (Rao and Scott 1981).
-    effects = np.array([max(levels.max(), slopes.mean()), levels.max()])
+    level, slope = (
+        np.median([levels, slopes], axis=1) if retested else (levels.max(), slopes.mean())
+    )
+    effects = np.array([max(level, slope), level])
     rows = effective_rows(data, moments, effects)
     if information is not None:
         rows = np.minimum(np.maximum(rows * information, 2), rows).astype(np.int64)

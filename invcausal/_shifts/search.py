@@ -73,6 +73,7 @@ def search_graphs(
             break
         if not restarted and _crowded(edges > 0.5):
             sparsest, too_dense = sparsest_graph(evidence, workers.budget)
+            too_dense |= _mostly_adjacent(sparsest)
             # Surplus parents would be held fixed, so none may exceed the user's limit.
             sparsest = highest(sparsest.astype(float), (evidence.size_prior[1:] > IMPOSSIBLE).sum())
             new, restarted = np.zeros_like(sparsest), True
@@ -175,6 +176,15 @@ def _crowded(edges: Bools) -> bool:
     parents, neighbours = edges.sum(axis=0), (edges | edges.T).sum(axis=0)
     full = _MOST_CANDIDATES - 1
     return bool(parents.max() >= full or np.mean(neighbours >= full) >= _CROWDED_SHARE)
+
+
+def _mostly_adjacent(edges: Bools) -> bool:
+    """Whether most pairs are neighbours, and too many for each to be the other's candidate.
+
+    Effects then cancel so often that a wrong order can look sparser than the right one.
+    """
+    others = len(edges) - 1
+    return bool(others > _MOST_PLACES and 2 * edges.sum() / len(edges) > others / 2)
 
 
 def _choose(merit: Floats, allowed: Bools, given: Bools, places: int | Ints) -> Candidates:

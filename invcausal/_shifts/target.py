@@ -18,6 +18,7 @@ from invcausal._shifts.survival import with_completed_times
 
 MOST_VARIABLES = 24
 _UNLIKELY = 0.25  # above this probability, the model does not speak against a certified parent
+_DECISIVE = 5.0  # log odds against a hidden common cause
 _NEAR = 0.1  # of `Shifts.parents_moved`: a third of a standard deviation
 
 
@@ -99,8 +100,9 @@ def _doubt(fitted: Shifts, j: int) -> str:
     model = fitted.model
     if model.too_dense[[j, -1]].any() or fitted.claimed[j, -1]:
         return ""
-    # With a hidden cause of the target, ICP has no guarantee, and only the probability is left.
-    if np.any((model.posterior[:, -1] > 0.5) & (model.odds[:, -1] < 0)):
+    # With a hidden cause of the target, ICP has no guarantee.
+    confounded = np.any((model.posterior[:, -1] > 0.5) & (model.odds[:, -1] < 0))
+    if confounded and model.odds[j, -1] < _DECISIVE:
         return "the target has a hidden cause, which may explain this link too"
     if fitted.probabilities[j, -1] > _UNLIKELY:
         return ""

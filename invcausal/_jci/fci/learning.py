@@ -55,12 +55,15 @@ def learn(
         return Learnt(pag, orient(pag), skeleton.tests, proposal)
     claimed = _claims(shifts, knowledge)
     # The model takes the environments as given, so it directs nothing if variables may cause them.
+    # Nor does it beside a column for which the tests have a better model than its lines.
     directs = claimed & skeleton.adjacent & knowledge.forbidden[:p, p:].all()
-    disputed = orient(pag, directs | knowledge.direct)
+    misfits = test.misfits(proposal.edges) if proposal else np.zeros(len(claimed), bool)
+    rough = misfits | misfits[:, None]
+    disputed = orient(pag, directs & ~rough | knowledge.direct)
     # FCI's rules take every test at its word, so alone they cannot say that one causes another.
-    reach = closure(claimed | knowledge.direct)
+    backed = closure(claimed | knowledge.direct | _passed_on(pag, rough, p))
     for effect, cause in list(pag.ends(TAIL)):
-        if max(cause, effect) < p and not reach[cause, effect]:
+        if max(cause, effect) < p and not backed[cause, effect]:
             pag.marks[effect][cause] = CIRCLE
     disputed |= _refuted_knowledge(system, knowledge, options)
     return Learnt(pag, disputed, skeleton.tests, proposal, shifts)
@@ -72,6 +75,24 @@ def _claims(shifts: Shifts, knowledge: Knowledge) -> Bools:
     return claimed & ~on_paths(claimed | knowledge.direct, knowledge.forbidden)
 
 
+def _passed_on(pag: Pag, rough: Bools, variables: int) -> Bools:
+    """The causes that the shift model cannot judge, and that Cooper's triples show.
+
+    If an edge is known to point at b, and b screens its other end off from c, then b causes c. The
+    first edge is the user's, or else a context's where the second is `rough`.
+    """
+    knowledge, shown = pag.knowledge, np.zeros_like(rough)
+    known = [(a, b) for a, b in pag.onward if knowledge.forbidden[b, a] or knowledge.direct[a, b]]
+    starts = [(a, b, max(a, b) < variables) for a, b in known]
+    while starts:
+        a, b, told = starts.pop()
+        for c in pag.onward.get((a, b), ()):
+            if pag.causes(b, c) and (told or rough[b, c]) and not shown[b, c]:
+                shown[b, c] = True
+                starts.append((b, c, told))
+    return shown
+
+
 def _refuted_knowledge(system: System, knowledge: Knowledge, options: Options) -> set[End]:
     """The edges that the shift model claims against the user's knowledge, if it is not told it."""
     p = system.variables
@@ -80,7 +101,7 @@ def _refuted_knowledge(system: System, knowledge: Knowledge, options: Options) -
         return set()
     targets = knowledge.direct.copy()
     targets[:p] = False
-    claimed = fit_system(system, targets, np.zeros_like(targets), options).claimed
+    claimed = fit_system(system, targets, np.zeros_like(targets), options, anchored=False).claimed
     return {(a, b) for a, b in np.argwhere(on_paths(claimed, denied)).tolist()}
 
 

@@ -10,12 +10,12 @@ import numpy as np
 from invcausal._data.arrays import Bools, Floats, Ints
 from invcausal._data.outcome import MOST_UNORDERED_CLASSES, Outcome
 from invcausal._data.problem import Problem
+from invcausal._jci.contexts import are_small_counts
 from invcausal._jci.independence.linear import LinearIndependence, fisher
 from invcausal._models.choice import choose_model
 
 # The families that may suit each kind of column. One of them that fits is enough.
 _LABELS, _COUNTS = ("auto",), ("poisson", "gaussian")
-_SMALL_COUNT = 20  # larger counts are as good as any other number
 _MODEL_WORK = 2e6
 
 
@@ -32,21 +32,15 @@ class TypedIndependence(LinearIndependence):
     model_test = "auto"  # as `icp` names it
 
     @cached_property
-    def _as_read(self) -> Problem:
-        """The rows in use, with counts still as counts."""
-        return self.system.bulk.untransformed if self.system.bulk else self.system.given
-
-    @cached_property
     def _families(self) -> list[tuple[str, ...]]:
         """For each node; none for a context or an ordinary number."""
-        data, families = self._as_read, []
+        data, families = self.system.given, []
         for levels, values in zip(data.levels, data.values[data.starts[:-1]], strict=True):
             low, high = values.min(), values.max()
             if levels or (low < high and ((values == low) | (values == high)).all()):
                 families.append(_LABELS * (len(levels) <= MOST_UNORDERED_CLASSES))
             else:
-                whole = 0 <= low < high and not (values % 1).any()
-                families.append(_COUNTS * bool(whole and np.median(values) <= _SMALL_COUNT))
+                families.append(_COUNTS * are_small_counts(values))
         return families + [()] * len(self.system.contexts.names)
 
     def misfits(self, edges: Bools) -> Bools:
@@ -90,7 +84,7 @@ class TypedIndependence(LinearIndependence):
         self, target: int, other: int, given: list[int], contexts: list[int]
     ) -> Iterator[Problem]:
         """In each stratum of the contexts, the target on the given, with `other` as environment."""
-        p, data, design = self.system.variables, self._as_read, self.system.contexts
+        p, data, design = self.system.variables, self.system.given, self.system.contexts
         groups = _codes(data, other) if other < p else design.codes[data.codes, other - p]
         if self._families[other] == _COUNTS:
             groups = groups > min(np.median(groups), groups.max() - 1)
