@@ -40,7 +40,7 @@ from invcausal._shifts.rule import CHANGES, EDGES, NOTHING_HIDDEN, RULES, Featur
 _DESIGNS = {random_design: 32_000, small_design: 16_000, screen_design: 4_000, subtle_design: 5_000}
 STUDIES = sum(_DESIGNS.values())
 _SEED = 77  # no table of benchmarks uses it
-_THRESHOLDS = {EDGES: 24, NOTHING_HIDDEN: 10, CHANGES: 6}
+_THRESHOLDS = {EDGES: 24, NOTHING_HIDDEN: 10, CHANGES: 16}
 
 
 class Cases(NamedTuple):

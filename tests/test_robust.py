@@ -96,7 +96,7 @@ def test_gamma_is_chosen_for_continuous_anchors_and_not_for_two_environments():
     assert AnchorRegressor().fit(x[:, None], y, anchors=anchor).gamma_ > 1
     with pytest.warns(DataWarning, match="two environments"):
         assert AnchorRegressor().fit(x[:, None], y, anchor > 0).gamma_ == 2
-    with pytest.raises(ValueError, match="anchors has 1 missing value"):
+    with pytest.warns(DataWarning, match="1 missing value"):
         AnchorRegressor().fit(x[:, None], y, anchors=np.append(anchor[1:], np.nan))
 
 

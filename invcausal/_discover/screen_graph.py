@@ -48,15 +48,11 @@ def screen_graph(
     names = tuple(moved)
     allowed, required = read_edge_knowledge(names, *edge_knowledge)
     qvalues = nx.to_numpy_array(moved, weight="qvalue", nonedge=np.inf)
-    scores = nx.to_numpy_array(moved, weight="score") * allowed
     chances = _chances(qvalues) * allowed
 
-    # An effect that passes through another variable is no stronger than either of its steps.
-    sure = chances > 1 - options.alpha
-    for cause, effect in np.argwhere(chances):
-        steps = np.minimum(scores[cause], scores[:, effect]) * sure[cause] * sure[:, effect]
-        chances[cause, effect] *= steps.max() < scores[cause, effect]
-    kept = highest(chances, options.largest(len(names)) - required.sum(axis=0))
+    # A move that two other edges pass on may be indirect, and is left as a lead.
+    sure = (chances > 1 - options.alpha).astype(np.float32)
+    kept = highest(chances * (sure @ sure == 0), options.largest(len(names)) - required.sum(axis=0))
     chances = np.where(required, 1.0, np.where(kept, chances, chances.clip(max=0.5)))
 
     graph = causal_graph(

@@ -339,7 +339,7 @@ class JCIResult(Reported):
         backing = "Its errors have no bound."
         if shifts := self._learnt.shifts:
             notes += shifts.notes
-            backing = f"Each cause has a probability above {1 - self._options.claim_alpha:g}."
+            backing = f"It claims causes from a probability of {1 - self._options.claim_alpha:g}."
         notes += self._system.data.notes
         notes.append(
             f"FCI with {count(len(self.contexts), 'context')}{against}{start}: "

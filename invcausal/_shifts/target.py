@@ -18,7 +18,6 @@ from invcausal._shifts.survival import with_completed_times
 
 MOST_VARIABLES = 24
 _UNLIKELY = 0.25  # above this probability, the model does not speak against a certified parent
-_DECISIVE = 5.0  # log odds against a hidden common cause
 _NEAR = 0.1  # of `Shifts.parents_moved`: a third of a standard deviation
 
 
@@ -100,9 +99,10 @@ def _doubt(fitted: Shifts, j: int) -> str:
     model = fitted.model
     if model.too_dense[[j, -1]].any() or fitted.claimed[j, -1]:
         return ""
-    # With a hidden cause of the target, ICP has no guarantee.
-    confounded = np.any((model.posterior[:, -1] > 0.5) & (model.odds[:, -1] < 0))
-    if confounded and model.odds[j, -1] < _DECISIVE:
+    # With a hidden cause of the target, ICP has no guarantee, and so no benefit of the doubt.
+    # A parent that loses to its rival shows one, unless the target's mechanism mostly misfits.
+    lost = (model.posterior[:, -1] > 0.5) & (model.odds[:, -1] < 0)
+    if lost.any() and model.changed[-1].mean() < 0.5:
         return "the target has a hidden cause, which may explain this link too"
     if fitted.probabilities[j, -1] > _UNLIKELY:
         return ""

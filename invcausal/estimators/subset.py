@@ -16,7 +16,7 @@ from sklearn.utils.validation import check_is_fitted
 from invcausal._budget import Options, read_options
 from invcausal._data.arrays import Bools
 from invcausal._data.degeneracy import check_environments
-from invcausal._data.gaps import DRAWN, complete_rows, find_gaps
+from invcausal._data.gaps import DRAWN, find_gaps
 from invcausal._data.imputation import impute
 from invcausal._data.messages import count, listing, warn
 from invcausal._data.outcome import Outcome
@@ -106,9 +106,12 @@ class _InvariantSubset(SelectorMixin, LinearEstimator):
             values = self.classes_[data.y.astype(int)] if isinstance(self, Classifier) else data.y
             return Wrapped(self.estimator, X, values, data, sample_weight is not None)
 
+        self._takes_gaps = self.estimator is None or whole.gaps is not None
         if self.estimator is not None and whole.gaps is not None and not wrap(whole).takes_gaps():
-            warn("The estimator takes no missing values, so only the complete rows are used.")
-            whole = complete_rows(whole)
+            raise ValueError(
+                "The data have missing values (NaN), which the estimator does not take. Put an "
+                "imputer before it in a Pipeline, or wrap one that takes them."
+            )
         data = without_wild_rows(whole) if compared else whole
         self._chosen: Subset = frozenset(range(len(data.names)))
         self.pvalue_, self.exact_ = 1.0, True
@@ -221,7 +224,7 @@ class _InvariantSubset(SelectorMixin, LinearEstimator):
             The columns of `subset_`. A frame stays a frame, with its dtypes.
         """
         positions, table = self._used_columns(X)
-        if find_gaps(table).any() or declares_gaps(self.estimator):
+        if declares_gaps(self.estimator) or (self._takes_gaps and find_gaps(table).any()):
             _require_no_infinity(table)
         elif positions:
             self._used_encoding().checked_rows(table)
