@@ -103,7 +103,7 @@ def _calibration(chances: np.ndarray, right: np.ndarray) -> list[float]:
 
 def _calibration_row(sure: float, right: float, band: float, said: float, seen: float) -> Row:
     return {
-        "above 0.99: right": f"{right / max(sure, 1):.3f}",
+        "above 0.99: right": f"{right / sure:.3f}" if sure else "-",
         "0.7 to 0.95: said / right": f"{said / max(band, 1):.2f} / {seen / max(band, 1):.2f}",
     }
 

@@ -33,6 +33,7 @@ from invcausal._shifts.tasks import Workers, highest
 
 _WORTH_ASKING = 0.1  # the least posterior of a proposed edge or change
 _MOST_PROPOSED = 12  # for one variable, unless more beat their rivals
+_CAUTION = 20  # a small p-value understates the chance that nothing differs, by about so much
 _MISFIT = 0.25  # of a variable's move: if its parents explain the rest, this much may be misfit
 
 
@@ -94,7 +95,7 @@ def fit_shifts(
         chances[parts, total] = derived[-1] * knowledge.allowed[parts, total]
 
     # What the data cannot decide is left as a lead.
-    differ = max(1 - model.any_change_pvalue, 0.5)
+    differ = max(1 - _CAUTION * model.any_change_pvalue, 0.5)
     chances = chances.clip(max=1 if nothing_hidden else differ)
     undecided = model.too_dense | model.too_dense[:, None]
     undecided |= ~highest(chances, options.largest(len(chances)) - knowledge.required.sum(axis=0))
