@@ -33,7 +33,7 @@ from invcausal._shifts.tasks import Workers, highest
 
 _WORTH_ASKING = 0.1  # the least posterior of a proposed edge or change
 _MOST_PROPOSED = 12  # for one variable, unless more beat their rivals
-_CAUTION = 20  # a small p-value understates the chance that nothing differs, by about so much
+_CAUTION = 20  # edges need environments that differ at this many times less than `alpha`
 _MISFIT = 0.25  # of a variable's move: if its parents explain the rest, this much may be misfit
 
 
@@ -101,7 +101,7 @@ def fit_shifts(
     undecided |= ~highest(chances, options.largest(len(chances)) - knowledge.required.sum(axis=0))
     chances = np.where(undecided, chances.clip(max=0.5), chances)
     chances = _without_cycles(np.where(knowledge.required, 1.0, chances))
-    change_chances = change_chances.clip(max=differ)
+    change_chances = change_chances.clip(max=max(1 - model.any_change_pvalue, 0.5))
 
     sure, notes = 1 - options.alpha, [*bulk.notes(), *_notes_on_sums(bulk.data.names, model.sums)]
     claimed, shifted = chances > sure, change_chances > sure
