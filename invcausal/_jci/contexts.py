@@ -167,14 +167,10 @@ def _prepare(given: Problem, bulk: Bulk | None) -> tuple[Problem, Moments, Worth
     # Every level gets its indicator, so that no test depends on which comes first.
     data = without_controls(given.with_all_levels())
     moments, worth = measure_worth(data)
-    if bulk is None or (information := bulk.information) is None:
+    if bulk is None or bulk.information is None:
         return data, moments, worth
-
-    def informative(rows: Ints) -> Ints:
-        return np.minimum(np.maximum(rows * information, 2), rows).astype(np.int64)
-
-    worth = worth and worth._replace(rows=informative(worth.rows))
-    return data, counted_as(moments, informative(moments.rows)), worth
+    worth = worth and worth._replace(rows=bulk.informative(worth.rows))
+    return data, counted_as(moments, bulk.informative(moments.rows)), worth
 
 
 def indicator_contexts(prefix: Hashable, labels: tuple[Hashable, ...], baseline: int) -> Contexts:

@@ -35,6 +35,12 @@ class Bulk(NamedTuple):
     information: Floats | None = None  # by environment: the share that is not filled in
     lost_cells: int = 0  # gross values that became gaps, while their rows were kept
 
+    def informative(self, rows: Ints) -> Ints:
+        """What so many rows of each environment are worth, less what was filled in."""
+        if self.information is None:
+            return rows
+        return np.minimum(np.maximum(rows * self.information, 2), rows).astype(np.int64)
+
     def transformed(self) -> dict[Hashable, str]:
         """The scale of each variable that is not left plain."""
         names, firsts = [*self.data.names, self.data.target], self.data.starts

@@ -60,12 +60,11 @@ class Proposals(NamedTuple):
 
 
 class Shifts(NamedTuple):
-    """The chances that edges and changes are real, and those that are claimed."""
+    """The chances that edges are real, and the edges and changes that are claimed."""
 
     probabilities: Floats  # by (cause, effect)
     claimed: Bools
-    change_probabilities: Floats  # by variable and environment
-    shifted: Bools
+    shifted: Bools  # by variable and environment
     model: Model
     complete: bool  # False if the budget ended the search
     notes: list[str]  # what was done to the table
@@ -105,7 +104,7 @@ def fit_shifts(
 
     sure, notes = 1 - options.alpha, [*bulk.notes(), *_notes_on_sums(bulk.data.names, model.sums)]
     claimed, shifted = chances > sure, change_chances > sure
-    return Shifts(chances, claimed, change_chances, shifted, model, not budget.spent, notes)
+    return Shifts(chances, claimed, shifted, model, not budget.spent, notes)
 
 
 def examine(
@@ -118,7 +117,7 @@ def examine(
 ) -> tuple[Model, Proposals, Proposals]:
     """The model, and the edges and the changes that it proposes."""
     data, sums = _without_totals(bulk)
-    moments, level_rows = _count_rows(data, bulk.information, retested)
+    moments, level_rows = _count_rows(data, bulk, retested)
     among = max(among, len(knowledge.allowed))
     order = sort_evidence(data, moments, knowledge, among, options.max_size, level_rows)
     inward = np.ix_(order.variables, order.variables)
@@ -198,7 +197,7 @@ def _without_totals(bulk: Bulk) -> tuple[Problem, list[Sum]]:
     return without_controls(data.with_all_levels()), sums
 
 
-def _count_rows(data: Problem, information: Floats | None, retested: bool) -> tuple[Moments, Ints]:
+def _count_rows(data: Problem, bulk: Bulk, retested: bool) -> tuple[Moments, Ints]:
     """The moments as if from independent rows, and what each environment's means are worth."""
     moments, (levels, slopes) = compute_moments(data), design_effects(data)
     # Any one column can feign a change. The slopes are judged together, in one likelihood, for
@@ -207,9 +206,7 @@ def _count_rows(data: Problem, information: Floats | None, retested: bool) -> tu
         np.median([levels, slopes], axis=1) if retested else (levels.max(), slopes.mean())
     )
     effects = np.array([max(level, slope), level])
-    rows = effective_rows(data, moments, effects)
-    if information is not None:
-        rows = np.minimum(np.maximum(rows * information, 2), rows).astype(np.int64)
+    rows = bulk.informative(effective_rows(data, moments, effects))
     return recounted(data, moments, rows[0]), rows[1]
 
 
