@@ -1,6 +1,7 @@
 """Large calls on a local Dask cluster, beside the same calls in threads."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from functools import partial
 from typing import Any
 from unittest.mock import patch
@@ -14,17 +15,27 @@ from invcausal.simulate import Scenario
 _PROCESSES, _THREADS = 2, 50
 
 
+@contextmanager
+def local_cluster(processes: int, threads: int) -> Iterator[Any]:
+    """A client of Dask workers on this machine."""
+    from distributed import Client, LocalCluster
+
+    # Even without a dashboard the scheduler serves HTTP, by default on a port that may be taken.
+    http = {"dashboard_address": "127.0.0.1:0", "scheduler_kwargs": {"dashboard": False}}
+    with (
+        LocalCluster(processes, threads_per_worker=threads, host="127.0.0.1", **http) as workers,
+        Client(workers) as client,
+    ):
+        yield client
+
+
 def cluster(settings: Settings) -> Jobs:
     """Two processes of 50 threads stand in for a hundred workers. That shows the tasks and the
     traffic, but no gain in speed: they share this machine's cores. "Sent" counts the objects that
     each worker received, such as the model with its data."""
 
     def measure(call: Callable[[], Any]) -> Row:
-        from distributed import Client, LocalCluster
-
         local_seconds, expected = timed(call)
-        # Even without a dashboard the scheduler serves HTTP, on a port that may be taken.
-        http = {"dashboard_address": "127.0.0.1:0", "scheduler_kwargs": {"dashboard": False}}
         widths, run_round = [0], joblib.Parallel.__call__
 
         def counted(parallel: joblib.Parallel, tasks: Any) -> Any:
@@ -32,8 +43,7 @@ def cluster(settings: Settings) -> Jobs:
             return run_round(parallel, tasks)
 
         with (
-            LocalCluster(_PROCESSES, threads_per_worker=_THREADS, host="127.0.0.1", **http) as own,
-            Client(own) as client,
+            local_cluster(_PROCESSES, _THREADS) as client,
             joblib.parallel_config(backend="dask"),
             patch.object(joblib.Parallel, "__call__", counted),
             patch.object(client, "scatter", wraps=client.scatter) as scatter,

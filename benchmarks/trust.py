@@ -15,7 +15,7 @@ from benchmarks.common import Jobs, Row, Settings, in_parallel, job
 from benchmarks.real import without_data
 from benchmarks.troubles import TROUBLES, Design, Study, draw_study
 from invcausal import discover, jci
-from invcausal._shifts.mechanisms import ancestry
+from invcausal._data.subsets import ancestry
 from invcausal._shifts.rule import EDGES
 
 # The rules were not fitted on these, which were written after them.

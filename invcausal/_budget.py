@@ -9,7 +9,7 @@ from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack, contextmanager
 from contextvars import copy_context
 from dataclasses import dataclass
-from functools import cache, cached_property
+from functools import cache, cached_property, partial
 from typing import Any, Literal, TypeVar
 
 from threadpoolctl import ThreadpoolController
@@ -26,11 +26,33 @@ from invcausal._data.validators import (
 Outcome = TypeVar("Outcome")
 Other = TypeVar("Other")
 
-# Work is counted in nanoseconds of a typical core, by formula.
-DEFAULT_WORK = 1e10
+# Work is counted by formula and not by the clock, so that a budget ends at the same point on every
+# machine. Its unit is a nanosecond of a typical core. Whatever a method does, it counts as so many
+# calls, steps, passes and products, and only these four have a price.
+SECOND = 1e9
+CALL_WORK = 6e4  # of a kernel from Python, with the making of its scratch
 
-# Below this much work in all, starting workers or a progress bar costs more than it gives.
-_BRIEF_WORK = 2e7
+
+def step_work(columns: Any, depth: Any = 0, fits: Any = 1) -> Any:
+    """Of a Cholesky step or a sweep, which takes `depth` rows from one of so many columns."""
+    return fits * (60 + columns * (2.5 + 0.15 * depth))
+
+
+def pass_work(rows: float, columns: Any = 0) -> Any:
+    """Of a pass through the rows that forms the products of so many columns."""
+    return 500 + rows * (4 + 0.4 * columns + 0.04 * columns**2)
+
+
+def product_work(multiplications: float) -> float:
+    """Of a matrix product in BLAS."""
+    return 0.04 * multiplications
+
+
+DEFAULT_WORK = 10 * SECOND
+
+# Below this much work in all, joblib's workers or a progress bar cost more than they give.
+_BRIEF_WORK = SECOND / 20
+_WORK_FOR_TWO = SECOND / 200  # from which a second thread pays
 
 _TASKS_A_ROUND = 12
 
@@ -141,9 +163,9 @@ def default_jobs(alone: int) -> int:
     siblings have the other cores, and `alone` elsewhere."""
     if "joblib" not in sys.modules:  # then neither is the case, and a brief call need not load it
         return alone
-    from joblib.parallel import get_active_backend
+    import joblib  # whole, since another thread may be halfway through importing it
 
-    backend, n_jobs = get_active_backend()
+    backend, n_jobs = joblib.parallel.get_active_backend()
     if n_jobs or backend.default_n_jobs != 1:
         return n_jobs or backend.default_n_jobs
     return 1 if backend.nesting_level else alone
@@ -153,10 +175,10 @@ def _joblib_is_configured() -> bool:
     """Whether this thread is inside a `joblib.parallel_config`."""
     if "joblib" not in sys.modules:
         return False
-    from joblib.parallel import default_parallel_config, parallel_config
+    import joblib
 
-    with parallel_config() as settings:
-        return settings != default_parallel_config
+    with joblib.parallel_config() as settings:
+        return settings != joblib.parallel.default_parallel_config
 
 
 def side_by_side(
@@ -238,8 +260,19 @@ class Runner(ExitStack):
         Each is called with the `shared` arguments, which must not change afterwards.
         """
         self._work += work
-        if len(tasks) == 1 or work < _BRIEF_WORK:
-            return [task(*shared) for task in tasks]
+
+        def in_turn(share: Sequence[Callable[..., Outcome]]) -> list[Outcome]:
+            return [task(*shared) for task in share]
+
+        if len(tasks) == 1 or work < min(_WORK_FOR_TWO, _BRIEF_WORK):
+            return in_turn(tasks)
+        if work < _BRIEF_WORK:
+            halves = (
+                partial(in_turn, half)
+                for half in (tasks[: len(tasks) // 2], tasks[len(tasks) // 2 :])
+            )
+            first, second = side_by_side(next(halves), next(halves), self._options)
+            return first + second
         from joblib import delayed
 
         handles = [self._handle(value) for value in shared]

@@ -56,8 +56,7 @@ def linear_pvalue(X, y, env):
     parts, kurtosis, k = linear_statistics(X, y, env)
     sizes = np.unique(env, return_counts=True)[1]
     n, environments = len(y), len(sizes)
-    step = 0.1 * np.sqrt(2 / (environments - 1))
-    inflation = np.exp(step * np.floor(np.log(max((kurtosis - 1) / 2, 1)) / step + 0.5))
+    inflation = max((kurtosis - 1) / 2, 1)
 
     def discount(unequal, df1, df2):
         spread = 1 / max(df1, 1) + 1 / max(df2, 1)

@@ -29,11 +29,7 @@ from invcausal.estimators import (
     IRMClassifier,
     IRMRegressor,
 )
-from invcausal.estimators._solvers.left_out import (
-    fold_of_rows,
-    least_squares_errors,
-    refitting_errors,
-)
+from invcausal.estimators._subset_choice import fold_of_rows, least_squares_errors, refitting_errors
 from invcausal.estimators.wrapping import Wrapped
 from invcausal.simulate import LinearSEM, Shift, random_data
 from tests.test_estimators import CLASSES, case, output

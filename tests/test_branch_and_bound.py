@@ -9,12 +9,12 @@ from invcausal import icp, simulate
 from invcausal._budget import Budget, Options
 from invcausal._data.reading import read_problem
 from invcausal._icp.search import bounded
+from invcausal._icp.search.bounded import Prover
 from invcausal._icp.search.enumeration import Plan
-from invcausal._icp.search.prover import Prover
 from invcausal._linalg.tails import new_memo
-from invcausal._models.cells import FREE, IN, OUT
+from invcausal._models.bounds.branch import new_path
 from invcausal._models.choice import choose_model
-from invcausal._models.nested.branch import new_path
+from invcausal._models.protocol import FREE, IN, OUT
 from tests import reference
 from tests.awkward import FLAWS, awkward_problem
 from tests.targets import sample
@@ -58,7 +58,7 @@ def test_equals_enumeration(seed, both_routes):
 
 @pytest.mark.slow
 @pytest.mark.parametrize("seed", range(25))
-def test_figures_err_on_the_safe_side_and_statements_are_exact(seed, both_routes, test):
+def test_figures_err_on_the_safe_side_and_statements_are_exact(seed, both_routes):
     listed, searched = both_routes(*awkward_problem(1000 + seed, 8))
     assert set(searched.accepted_sets) <= set(listed.accepted_sets)
     assert all(subset in searched.accepted_sets for subset in listed.minimal_sets)
@@ -72,10 +72,8 @@ def test_figures_err_on_the_safe_side_and_statements_are_exact(seed, both_routes
         assert searched.pvalues[name] >= listed.pvalues[name]
         assert (searched.pvalues[name] <= 0.05) == (name in listed.parents)
         wide_low, wide_high = searched.confidence_intervals[name]
-        # The sandwich may come from other residuals, of a smaller set, on either route.
-        slack = 0.02 * np.nan_to_num(high - low, posinf=0) if test == "mean" else 0
-        assert wide_low <= low + slack or wide_low == pytest.approx(low)
-        assert wide_high >= high - slack or wide_high == pytest.approx(high)
+        assert wide_low <= low or wide_low == pytest.approx(low)
+        assert wide_high >= high or wide_high == pytest.approx(high)
     for group in (listed.variables[::2], listed.variables[:3], listed.variables):
         fewest = min((len(subset & set(group)) for subset in listed.accepted_sets), default=0)
         assert searched.min_parents_among(group) == listed.min_parents_among(group) == fewest
@@ -121,7 +119,9 @@ def assert_bounds_hold(X, y, env, cell, node):
     for extra in reference.subsets(list(X.columns[cell == FREE])):
         design = reference.design(X, [*X.columns[cell == IN], *extra])
         parts = reference.linear_statistics(design, y, env)[0]
-        for (least, most_df1, fewest_df2), (value, df1, df2) in zip(node.bound, parts, strict=True):
+        for (least, most_df1, fewest_df2), (value, df1, df2) in zip(
+            node.bound, parts[:2], strict=True
+        ):
             assert df2 >= fewest_df2
             assert df1 <= most_df1 or df2 == 0
             assert least <= value * (1 + 1e-7) + 1e-9 or fewest_df2 <= 0

@@ -9,17 +9,17 @@ from threading import get_ident
 import joblib
 import numpy as np
 import pytest
-from distributed import Client, LocalCluster
 from joblib.parallel import get_active_backend
 
+from benchmarks.cluster import local_cluster
 from invcausal import _budget as budget
 from invcausal import icp, jci, simulate
 from invcausal._budget import Options, Runner
 from invcausal._data.reading import read_problem
-from invcausal._icp.search import enumeration, prover
+from invcausal._icp.search import bounded, enumeration
+from invcausal._models.bounds import explorer
 from invcausal._models.choice import choose_model
-from invcausal._models.mean import model as mean
-from invcausal._models.nested import explorer
+from invcausal._models.linear import LinearModel
 
 
 def run(data, **options):
@@ -43,7 +43,7 @@ def hard():
 def small_tasks(monkeypatch):
     """Spread even a short search over the workers."""
     monkeypatch.setattr(budget, "_BRIEF_WORK", 0)
-    monkeypatch.setattr(prover, "_TASK_WORK", 2e6)
+    monkeypatch.setattr(bounded, "_TASK_WORK", 2e6)
     monkeypatch.setattr(enumeration, "_CHUNK_WORK", 1e6)
 
 
@@ -82,8 +82,8 @@ def test_figures_out_of_reach_are_marked(hard):
 
 
 def test_figures_in_reach_are_exact_even_after_branch_and_bound():
-    data = simulate.random_data(21, rng=0)
-    result = run(data, test="linear")
+    data = simulate.random_data(17, rng=0)
+    result = run(data)
     assert not result._answer.listed
     assert not result.conservative
     assert result.parents == tuple(name for name, p in result.pvalues.items() if p <= 0.05)
@@ -121,7 +121,8 @@ def planned(test, variables=14):
 
 @pytest.mark.parametrize("test", ["mean", "linear"])
 def test_a_scan_gives_up_once_its_spare_work_is_done(test, monkeypatch):
-    monkeypatch.setattr("invcausal._models.linear.model.WORK_PER_CALL", 1)
+    monkeypatch.setattr("invcausal._models.nested_fits.WORK_PER_CALL", 1)
+    monkeypatch.setattr(LinearModel, "foreseen_passes", lambda *_: 0)
     model, plan = planned(test)
     chunk = next(enumeration._chunks(plan, 15))
     whole = model.scan(chunk, 0.05, 14, model.no_records())
@@ -152,35 +153,33 @@ def test_a_chunk_that_overruns_its_share_goes_again(monkeypatch):
 def test_spline_blocks_cost_a_search_their_columns(monkeypatch):
     """What the walks are charged covers at least the multiplications of their sweeps."""
     model, _ = planned("nonlinear")
-    search = prover.Prover(model, budget.Options(0.05), frozenset(range(14)), frozenset())
+    search = bounded.Prover(model, budget.Options(0.05), frozenset(range(14)), frozenset())
     flips, walk, none = [], explorer.tabu_search, np.zeros(14, bool)
     monkeypatch.setattr(explorer, "tabu_search", lambda *a: flips.append(walk(*a)) or flips[-1])
-    finding = search.bounds.wander(search.ask(alpha=0.999).question, [none], ~none, 0, 1e7)
+    finding = search.bounds.search_locally(search.ask(alpha=0.999).question, [none], ~none, 0, 1e7)
     products = sum(flips) * model.data.widths.min() * model.moments.grams.size
     assert finding.work > 0.1 * products > 0
 
 
 def test_many_quotas_make_a_node_dearer():
     model, _ = planned("mean")
-    search = prover.Prover(model, budget.Options(0.05), frozenset(range(14)), frozenset())
+    search = bounded.Prover(model, budget.Options(0.05), frozenset(range(14)), frozenset())
     questions = [search.ask(quotas=[(frozenset(range(14)), 14)] * n) for n in (0, 1000)]
     free, limited = (search.bounds.prove(q.question, q.cells, np.inf, 200) for q in questions)
     assert free.nodes == limited.nodes
     assert limited.work - free.work > 1000 * 14 * 0.25 * free.nodes
 
 
-def test_intervals_short_of_work_read_the_rows_less_and_are_hardly_narrower(monkeypatch):
+def test_intervals_short_of_work_hold_the_exact_ones():
     model, plan = planned("mean")
     found = enumeration.enumerate_sets(model, plan, budget.Options(1e-4), budget.Budget())
-    chunk, passes, widen = next(found.accepted.chunks()), [], mean.widen_robust_intervals
-    monkeypatch.setattr(
-        mean, "widen_robust_intervals", lambda *a: passes.append(len(a[4])) or widen(*a)
-    )
-    fine, many = model.intervals(*chunk, 0.05), sum(passes)
-    passes.clear()
-    coarse = model.intervals(*chunk, 0.05, 0.0)
-    assert sum(passes) == len(chunk[0].fixed) < many
-    assert (np.diff(coarse) >= 0.9 * np.diff(fine)).all()
+    for chunk in found.accepted.chunks():
+        exact, coarse = (model.intervals(*chunk, 0.05, work) for work in (np.inf, 0.0))
+        used = np.diff(exact)[:, 0] > 0
+        assert used.any()
+        assert (coarse[used, 0] < exact[used, 0]).all()
+        assert (coarse[used, 1] > exact[used, 1]).all()
+        assert np.isfinite(coarse[used]).all()
 
 
 def test_the_default_workers_follow_joblib_and_are_one_inside_a_worker():
@@ -220,12 +219,7 @@ def test_the_bootstrap_follows_parallel_config(capsys):
 
 @pytest.fixture(scope="module")
 def cluster():
-    # Even without a dashboard the scheduler serves HTTP, by default on a port that may be taken.
-    http = {"dashboard_address": "127.0.0.1:0", "scheduler_kwargs": {"dashboard": False}}
-    with (
-        LocalCluster(2, threads_per_worker=1, host="127.0.0.1", **http) as workers,
-        Client(workers) as client,
-    ):
+    with local_cluster(processes=2, threads=1) as client:
         yield client
 
 

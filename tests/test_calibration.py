@@ -11,7 +11,8 @@ NOISES = ["gaussian", "uniform", "laplace", "t5", "t3", "lognormal"]
 
 
 def assert_at_most(events, level=0.05):
-    """Fails once in a thousand if the rate is exactly `level`."""
+    """Fails once in a thousand if the rate is `level`, and mostly if it is four times that."""
+    assert len(events) * level >= 3, "too few runs to fail"
     assert sum(events) <= stats.binom.isf(0.001, len(events), level)
 
 

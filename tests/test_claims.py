@@ -20,8 +20,8 @@ from invcausal._shifts.bulk import find_bulk
 from invcausal._shifts.curves import arrange_rows, fit_curves
 from invcausal._shifts.evidence import sort_evidence
 from invcausal._shifts.knowledge import no_knowledge
-from invcausal._shifts.mechanisms import describe_mechanisms
 from invcausal._shifts.rule import Rule, fitted_rule
+from invcausal._shifts.score import describe_mechanisms
 from tests.test_calibration import assert_at_most
 
 pytestmark = pytest.mark.filterwarnings("ignore::invcausal.DataWarning")
@@ -96,7 +96,7 @@ def test_a_coefficient_stays_in_the_datas_units():
 
 def test_a_bend_is_no_change_and_joins_no_siblings():
     found, false = 0, []
-    for rng in map(np.random.default_rng, range(20)):
+    for rng in map(np.random.default_rng, range(60)):
         table = chain(rng, link=lambda a: 3 * np.tanh(a))
         table["d"] = rng.normal(3 * np.tanh(table["a"]))
         graph, truth = discover(table, ENV), CHAIN | {("a", "d")}
@@ -150,7 +150,7 @@ def test_a_category_of_many_levels_changes_as_a_whole():
 
 def test_censoring_neither_changes_a_mechanism_nor_makes_a_marker_a_parent():
     results = []
-    for rng in map(np.random.default_rng, range(20)):
+    for rng in map(np.random.default_rng, range(60)):
         dose = rng.normal(np.array([0, 1.5, -1, 0])[ENV])
         life, end = rng.exponential(np.exp(-dose)), rng.exponential(np.where(ENV == 3, 0.2, 3))
         X = {"dose": dose, "marker": rng.normal(np.log(life))}
@@ -231,7 +231,7 @@ def test_claims_and_probabilities_hold_over_all_troubles():
 @pytest.mark.slow
 @pytest.mark.parametrize("setup", ["FEU", "FOU"])
 def test_the_chain_of_the_irm_paper_does_not_come_out_backwards(setup):
-    samples = [simulate.chain_data(setup, rng=[5, seed]) for seed in range(40)]
+    samples = [simulate.chain_data(setup, rng=[5, seed]) for seed in range(60)]
     graphs = [discover(data.X.join(data.y), data.env) for data in samples]
     assert_at_most([any(a[0] > b[0] for a, b in graph.edges) for graph in graphs])
 

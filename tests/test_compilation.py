@@ -71,9 +71,7 @@ def test_each_kernel_has_one_signature():
 
 @pytest.mark.slow
 def test_compiling_is_announced_once_and_only_when_it_happens(tmp_path):
-    script = (
-        "from invcausal._linalg.tails import log_tail; log_tail(4.0, 2.0, 9.0); log_tail(4, 2, 9)"
-    )
+    script = "from invcausal._linalg.tails import log_tails; log_tails(4, 2, 9)"
     environment = os.environ | {"NUMBA_CACHE_DIR": str(tmp_path)}
     for times in (1, 0):
         ran = subprocess.run(
@@ -97,8 +95,8 @@ def test_plain_python_gives_the_same_answer():
 @pytest.mark.parametrize(("suffix", "kept"), [("nbi", 0), ("nbi", 40), ("nbc", 0), ("nbc", 900)])
 def test_a_damaged_cache_file_is_replaced(tmp_path, suffix, kept):
     script = (
-        "from invcausal._linalg.tails import log_tail;"
-        "print(log_tail(4.0, 2.0, float('inf')), len(log_tail.stats.cache_hits))"
+        "from invcausal._linalg.tails import _log_tails, log_tails;"
+        "print(log_tails(4, 2, float('inf')), len(_log_tails.stats.cache_hits))"
     )
     run(script, NUMBA_CACHE_DIR=str(tmp_path))
     (path,) = tmp_path.rglob(f"*.{suffix}")
@@ -124,8 +122,8 @@ print(numba.njit(space["f"])(7))
 @pytest.mark.slow
 def test_an_entry_with_the_code_of_another_signature_is_a_miss(tmp_path):
     script = (
-        "from invcausal._linalg.tails import log_tail;"
-        "print(log_tail(4, 2, 9), log_tail(4.5, 2.0, 9.0))"
+        "import numpy as np; from invcausal._linalg.tails import _log_tails; out = np.empty(2);"
+        "_log_tails(np.c_[[4, 2, 9]], out[:1]); _log_tails(np.c_[[4.5, 2, 9]], out[1:]); print(out)"
     )
     right = run(script, NUMBA_CACHE_DIR=str(tmp_path))
     whole, fractional = sorted(tmp_path.rglob("*.nbc"))

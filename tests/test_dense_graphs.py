@@ -6,7 +6,7 @@ import pytest
 import statsmodels.api as sm
 
 from invcausal import discover, icp
-from invcausal._shifts.sparse_order import regress_in_order, squared_statistics, swap
+from invcausal._shifts.search import regress_in_order, squared_statistics, swap
 from invcausal.simulate import LinearSEM, Scenario, random_data, score
 from tests.test_shifts import evidence_of, table
 

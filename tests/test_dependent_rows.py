@@ -10,14 +10,13 @@ from scipy import linalg, stats
 from scipy.signal import lfilter
 
 from invcausal import hidden_icp, icp, invariance_test, irm
-from invcausal._data import neighbours
 from invcausal._data.absorption import without_controls
+from invcausal._data.autocorrelation import remove_steps
 from invcausal._data.dependence import Dependence, independent_sums
 from invcausal._data.design_effect import independent_moments
 from invcausal._data.reading import read_problem
-from invcausal._data.steps import remove_steps
 from invcausal._icp.search.enumeration import Plan
-from invcausal._models.mean.ceilings import find_ceilings
+from invcausal._models.sandwich import find_ceilings
 from tests import reference
 from tests.test_calibration import assert_at_most
 
@@ -223,7 +222,7 @@ def test_a_panel_with_time_alone_is_judged_by_its_units():
 
 
 def test_a_long_table_is_judged_by_a_sample_first(monkeypatch):
-    monkeypatch.setattr(neighbours, "_SAMPLE_ROWS", 1024)
+    monkeypatch.setattr("invcausal._data.row_order._SAMPLE_ROWS", 1024)
     for cluster in (1, 5):
         table, env, _, _ = chain(6, 6000, cluster, environments=40)
         assert read_problem(table, "y", env).detected == (cluster > 1)
@@ -273,7 +272,7 @@ def test_a_drift_in_the_noise_is_not_taken_for_steps():
         y = table.y + 0.7 * series(rng, 200, 0.95)
         return invariance_test(table[["a"]], y, time=table.t).pvalue <= 0.05
 
-    assert_at_most([rejected(seed) for seed in range(50)])
+    assert_at_most([rejected(seed) for seed in range(60)])
 
 
 def test_one_series_gives_one_answer_in_any_order():

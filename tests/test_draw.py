@@ -15,9 +15,9 @@ from matplotlib.patches import Circle, FancyBboxPatch, PathPatch, Polygon
 
 from invcausal import icp
 from invcausal._plotting.draw import draw
-from invcausal._plotting.intervals import Effect, plot_with_intervals
+from invcausal._plotting.parents import Effect, plot_with_intervals
 from invcausal._report.graphs import parent_graph
-from invcausal._report.numbers import UNUSED
+from invcausal._report.report import UNUSED
 
 mpl.use("Agg")
 

@@ -8,9 +8,8 @@ from scipy import stats
 
 from invcausal import icp, invariance_test, simulate
 from invcausal._icp.search import enumeration
-from invcausal._models.linear import model as linear
-from invcausal._models.mean import model as mean
-from invcausal._models.nested.model import NestedModel
+from invcausal._models.mean import MeanModel
+from invcausal._models.nested_fits import NestedModel
 from tests import reference
 from tests.awkward import FLAWS, awkward_problem
 
@@ -46,9 +45,9 @@ def assert_matches(result, pvalues):
 def test_awkward_problems(test, seed, monkeypatch):
     # Small batches and chunks, so that small problems cross their seams.
     monkeypatch.setattr(NestedModel, "most_varying", seed % 7)
-    for module in (linear, mean):
-        monkeypatch.setattr(module, "WORK_PER_CALL", 1 + seed % 2 * 10**9)
-    monkeypatch.setattr(linear, "_DEAR_PASS", seed % 3 * 10**9)
+    monkeypatch.setattr("invcausal._models.nested_fits.WORK_PER_CALL", 1 + seed % 2 * 10**9)
+    if seed % 3:  # the fourth moments, even where they do not pay
+        monkeypatch.setattr(MeanModel, "foreseen_passes", lambda *_: 0)
     monkeypatch.setattr(enumeration, "_CHUNK_WORK", 30_000)
     X, y, env = awkward_problem(seed, 6, rows=60, flaws=CLEAR_FLAWS)
     max_size = 2 if seed % 5 == 4 else None

@@ -18,8 +18,6 @@ from sklearn.utils.estimator_checks import (
 )
 
 from invcausal import DataWarning, estimators
-from invcausal._irm import newton
-from invcausal.estimators._solvers import minimax
 from invcausal.simulate import random_data
 
 CLASSES = [getattr(estimators, name) for name in estimators.__all__ if name != "augment"]
@@ -172,8 +170,8 @@ def test_a_forgotten_third_argument_is_a_warning(kind):
     "kind", [k for k in CLASSES if k.__name__[:7] not in ("AnchorR", "DRIGReg")]
 )
 def test_failure_to_converge_is_a_warning(kind, monkeypatch, recwarn):
-    monkeypatch.setattr(newton, "MOST_STEPS", 1)
-    monkeypatch.setattr(minimax, "MOST_STEPS", 1)
+    monkeypatch.setattr("invcausal._irm.path.MOST_STEPS", 1)
+    monkeypatch.setattr("invcausal.estimators.dro.MOST_STEPS", 1)
     model, *data, _ = case(kind)
     model.fit(*data)
     assert ConvergenceWarning in {warning.category for warning in recwarn}

@@ -1,6 +1,5 @@
 """Binary and count targets, and noise whose variance depends on the parents."""
 
-import numba
 import numpy as np
 import pandas as pd
 import pytest
@@ -9,16 +8,18 @@ from scipy import stats
 
 from invcausal import icp, invariance_test, simulate
 from invcausal._linalg import vectors
-from invcausal._models.mean import intervals
+from invcausal._models.pooled_sandwich import PooledSandwiches
 from tests import reference
+from tests.awkward import awkward_problem
 from tests.targets import FAMILY, sample
 from tests.test_calibration import assert_at_most
+from tests.test_kernels import compiled
 
 KINDS = ["logistic", "poisson", "overdispersed"]
 
 
 def test_the_vector_exponential_and_logarithm():
-    both = numba.njit(lambda x: (vectors.exp(x), vectors.log(np.exp(x))))
+    both = compiled(lambda x: (vectors.exp(x), vectors.log(np.exp(x))))
     for x in [*np.random.default_rng(0).uniform(-300, 300, 500), 0.0, 1e-9, -0.3466, 0.3466]:
         assert both(x) == pytest.approx((np.exp(x), x), rel=1e-12, abs=1e-15 * (abs(x) < 1))
 
@@ -26,8 +27,7 @@ def test_the_vector_exponential_and_logarithm():
 @pytest.mark.slow
 @pytest.mark.parametrize("kind", [*KINDS, "heteroscedastic"])
 @pytest.mark.parametrize("seed", range(4))
-def test_pvalues_and_intervals_follow_statsmodels(kind, seed, monkeypatch):
-    monkeypatch.setattr(intervals, "NEGLIGIBLE", -1)  # every set uses its own residuals
+def test_pvalues_and_intervals_follow_statsmodels(kind, seed):
     X, y, env, *_ = sample(kind, seed, p=4, environments=3, rows=400)
     family = {"logistic": "binomial", "heteroscedastic": "gaussian"}.get(kind, "poisson")
     result = icp(X, y, env, test="mean", family=family, alpha=0.01)
@@ -54,9 +54,7 @@ def test_pvalues_and_intervals_follow_statsmodels(kind, seed, monkeypatch):
                 plain = sm.OLS(y, X[list(subset)].assign(one=1)).fit().bse
                 reach = stats.t.isf(0.0025, fit.df_resid) * np.maximum(reach / 2.807033768, plain)
             ends += [(fit.params + sign * reach).get(name, 0) for sign in (-1, 1)]
-        # The sandwich's variance is a difference quotient, too large by up to a thousandth.
-        error = 1e-5 + (family == "gaussian") * 2.5e-4 * np.ptp(ends)
-        assert result.confidence_intervals[name] == pytest.approx((min(ends), max(ends)), abs=error)
+        assert result.confidence_intervals[name] == pytest.approx((min(ends), max(ends)), abs=1e-5)
 
 
 @pytest.mark.slow
@@ -87,7 +85,7 @@ def test_the_default_allows_noise_that_depends_on_a_parent():
 
 @pytest.mark.slow
 def test_only_the_linear_test_rejects_a_change_of_spread():
-    samples = [sample("spread", seed)[:3] for seed in range(40)]
+    samples = [sample("spread", seed)[:3] for seed in range(60)]
     assert_at_most([icp(*data).model_rejected for data in samples])
     assert np.mean([icp(*data, test="linear").model_rejected for data in samples]) > 0.7
 
@@ -167,10 +165,16 @@ def test_the_name_of_a_level_with_no_events_does_not_matter(family):
     assert first.pvalue == pytest.approx(last.pvalue) == pytest.approx(without.pvalue)
 
 
-@pytest.mark.parametrize("seed", range(5))
-def test_sharing_residuals_between_alike_sets_hardly_moves_an_interval(seed, monkeypatch):
-    X, y, env, *_ = sample("heteroscedastic", seed)
-    shared = icp(X, y, env, alpha=0.01).confidence_intervals
-    monkeypatch.setattr(intervals, "NEGLIGIBLE", -1)
-    for name, (low, high) in icp(X, y, env, alpha=0.01).confidence_intervals.items():
-        assert shared[name] == pytest.approx((low, high), abs=0.03 * (high - low))
+@pytest.mark.filterwarnings("ignore::invcausal.DataWarning")
+@pytest.mark.parametrize("seed", range(9))
+def test_sandwiches_from_the_fourth_moments_are_those_from_the_rows(seed, monkeypatch):
+    X, y, env = awkward_problem(seed, 6, flaws=("categorical", "collinear", "none"))
+    rows = np.arange(len(X))
+    about_rows = [{}, {"cluster": rows // 3}, {"weights": 1 + rows % 4}][seed % 3]
+    ends = []
+    for work in (0, np.inf):
+        monkeypatch.setattr(PooledSandwiches, "_work_by_moments", lambda *_, work=work: work)
+        result = icp(X, y, env, alpha=1e-200, screen=None, **about_rows)
+        ends.append(list(result.confidence_intervals.values()))
+    assert len(ends[0]) == X.shape[1]
+    np.testing.assert_allclose(*ends, rtol=1e-6, atol=1e-9)

@@ -6,8 +6,8 @@ import networkx as nx
 import numpy as np
 import pytest
 
-from invcausal._jci.fci import orientation, rules
-from invcausal._jci.fci.separation import open_walk
+from invcausal._jci.adaptation import open_walk
+from invcausal._jci.fci import orientation
 from tests.worlds import World, class_marks, false_marks, marks_of, random_world, true_skeleton
 
 
@@ -70,26 +70,29 @@ def test_the_marks_are_complete():
 @pytest.mark.parametrize(
     ("rule", "world"),
     [
-        (rules.colliders, world_of("ab cb")),
-        (rules.away_from_collider, world_of("ab cb bd")),
-        (rules.away_from_ancestor, world_of("ab", "db ca da")),
-        (rules.double_triangle, world_of("da dc ab cb db")),
-        (rules.discriminating_path, world_of("ca ad bd", "ab")),
-        (rules.around_a_path, world_of("ab ad bc dc")),
-        (rules.around_two_paths, world_of("ab ad ac eb ed bc dc", "ae")),
+        (orientation.colliders, world_of("ab cb")),
+        (orientation.away_from_collider, world_of("ab cb bd")),
+        (orientation.away_from_ancestor, world_of("ab", "db ca da")),
+        (orientation.double_triangle, world_of("da dc ab cb db")),
+        (orientation.discriminating_path, world_of("ca ad bd", "ab")),
+        (orientation.around_a_path, world_of("ab ad bc dc")),
+        (orientation.around_two_paths, world_of("ab ad ac eb ed bc dc", "ae")),
     ],
 )
 def test_a_graph_that_needs_each_rule(rule, world, monkeypatch):
     assert marks_of(world.learn().graph) == class_marks(world)
-    stand_ins = [(lambda pag: ()) if own is rule else own for own in rules.RULES]
+    stand_ins = [(lambda pag: ()) if own is rule else own for own in orientation.RULES]
     monkeypatch.setattr(orientation, "RULES", stand_ins)
     assert marks_of(world.learn().graph) != class_marks(world)
 
 
 def test_a_chain_orients_its_shortcut(monkeypatch):
     world = world_of("ca cd ab eb bd ad fa fd")
-    others = [r for r in rules.RULES if r is not rules.discriminating_path]
-    for kept, mark in [(others, "none"), (others[: others.index(rules.along_a_chain)], "odot")]:
+    others = [r for r in orientation.RULES if r is not orientation.discriminating_path]
+    for kept, mark in [
+        (others, "none"),
+        (others[: others.index(orientation.along_a_chain)], "odot"),
+    ]:
         monkeypatch.setattr(orientation, "RULES", kept)
         assert marks_of(world.learn().graph)["d", "a"] == mark
 

@@ -7,10 +7,10 @@ import networkx as nx
 import numpy as np
 import pytest
 
-from invcausal._plotting.layers import order_layers, rank_nodes, space_layers
-from invcausal._plotting.text import typeset, wrap
+from invcausal._plotting.network import order_layers, rank_nodes, space_layers
+from invcausal._plotting.style import typeset, wrap
 from invcausal._report.graphs import is_parent_graph, parent_graph, target_of
-from invcausal._report.numbers import format_interval
+from invcausal._report.report import format_interval
 
 HOSTILE = ['say "hi"', "a<b & c's", "$5 to $6", "two\nlines", "größe"]
 

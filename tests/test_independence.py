@@ -11,7 +11,7 @@ from invcausal import invariance_test
 from invcausal._jci.contexts import read_with_contexts
 from invcausal._jci.independence.linear import LinearIndependence
 from invcausal.simulate import random_data
-from invcausal.simulate.noise import LAWS
+from invcausal.simulate.interventions import LAWS
 from tests import reference
 from tests.test_calibration import assert_at_most
 

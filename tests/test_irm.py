@@ -17,7 +17,6 @@ from scipy.special import expit
 from invcausal import DataWarning, draw, irm
 from invcausal._data.moments import compute_moments
 from invcausal._data.reading import read_problem
-from invcausal._irm import newton
 from invcausal._irm.losses import LogisticLoss, SquaredLoss
 from invcausal.estimators import IRMClassifier, IRMRegressor
 from invcausal.simulate import (
@@ -191,7 +190,7 @@ def test_the_result():
 
 def test_failure_to_converge_is_a_warning(monkeypatch):
     data = chain_data("FEU", rng=0)
-    monkeypatch.setattr(newton, "MOST_STEPS", 1)
+    monkeypatch.setattr("invcausal._irm.path.MOST_STEPS", 1)
     with pytest.warns(RuntimeWarning, match="did not converge"):
         assert "did not converge" in irm(data.X, data.y, data.env, penalty=1e4).summary()
 
@@ -255,7 +254,7 @@ def test_colored_mnist():
 @pytest.mark.slow
 @pytest.mark.parametrize("columns", [20, 28, 50])
 def test_noise_gives_no_parents_however_many_the_columns(columns):
-    rngs = map(np.random.default_rng, range(20))
+    rngs = map(np.random.default_rng, range(60))
     results = (
         irm(g.normal(size=(30, columns)), g.normal(size=30), np.arange(30) % 3) for g in rngs
     )
@@ -277,7 +276,7 @@ def test_tiny_environments_still_expose_a_shifted_effect(rows):
 
 
 def test_noise_that_only_serves_the_constraints_is_not_selected():
-    results = (irm(d.X, d.y > 0, d.env) for d in map(collider, range(30)))
+    results = (irm(d.X, d.y > 0, d.env) for d in map(collider, range(60)))
     assert_at_most(["noise" in result.selected for result in results])
 
 

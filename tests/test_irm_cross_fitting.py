@@ -8,7 +8,7 @@ from hypothesis import strategies as st
 from sklearn.linear_model import LogisticRegression, Ridge
 
 from invcausal import irm
-from invcausal._irm.ridge import RidgeGrid
+from invcausal._irm.fit import RidgeGrid
 from invcausal.estimators import IRMClassifier, IRMRegressor
 from invcausal.simulate import chain_data, colored_mnist
 from tests.colored import tinted

@@ -73,7 +73,7 @@ def test_ancestors_from_few_rows(hidden, precision, recall):
 
 def test_a_context_is_not_lost_in_a_nearly_deterministic_chain():
     env, lost = np.repeat(["rest", "drug"], 500), []
-    for rng in map(np.random.default_rng, range(20)):
+    for rng in map(np.random.default_rng, range(60)):
         a = rng.normal(2 * (env == "drug"))
         y = rng.normal(a, 0.1)
         result = jci({"a": a, "y": y, "b": rng.normal(y, 0.1)}, env, baseline="rest")
@@ -91,17 +91,17 @@ def test_two_paths_that_cancel_keep_their_edge():
 @pytest.mark.slow
 @pytest.mark.parametrize("kind", CHILDREN)
 def test_a_child_of_any_kind_is_no_target(kind):
-    results = [jci(*chain(kind, seed), baseline="rest", test=TESTS[kind]) for seed in range(8)]
+    results = [jci(*chain(kind, seed), baseline="rest", test=TESTS[kind]) for seed in range(60)]
     assert_at_most([own.targets["env=drug"] != ("a",) for own in results], 0.05)
-    assert all(set(own.ancestors.edges) <= CHAIN for own in results)
-    assert sum(len(own.ancestors.edges) for own in results) >= 18
+    assert_at_most([not set(own.ancestors.edges) <= CHAIN for own in results])
+    assert np.mean([len(own.ancestors.edges) for own in results]) >= 2.25
 
 
 @pytest.mark.slow
 @pytest.mark.parametrize("kind", CHILDREN)
 def test_size_and_power_for_each_kind(kind):
     true, false = [], []
-    for seed in range(25):
+    for seed in range(60):
         X, env = chain(kind, seed, 300)
         X["twin"] = CHILDREN[kind](X["a"].to_numpy(), np.random.default_rng([1, seed]))
         test = choose_independence(read_with_contexts(X, env, "rest"), True, TESTS[kind])
@@ -161,7 +161,7 @@ def test_columns_by_name_and_a_control(kind):
 @pytest.mark.parametrize("kind", ["cluster", "time", "weights"])
 def test_what_is_told_of_the_rows_prevents_false_targets(kind):
     rng, env, told, untold = np.random.default_rng(0), np.repeat([0, 1], 600), [], []
-    for _ in range(25):
+    for _ in range(60):
         X = rng.normal(size=(1200, 3))
         if kind == "cluster":
             about = np.arange(1200) // 30

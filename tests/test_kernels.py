@@ -4,7 +4,6 @@ import subprocess
 import sys
 from itertools import combinations
 
-import numba
 import numpy as np
 import pytest
 from hypothesis import given, settings
@@ -13,17 +12,15 @@ from scipy import stats
 
 import invcausal
 from invcausal._data.reading import read_problem
-from invcausal._icp.search.subsets import next_subsets
-from invcausal._linalg.cholesky import cholesky, solve
-from invcausal._linalg.factor import new_factor, place
-from invcausal._linalg.tails import CHI_SQUARED, log_tail, new_memo, rejects
+from invcausal._icp.search.enumeration import next_subsets
+from invcausal._linalg import jit
+from invcausal._linalg.least_squares import cholesky, fit_sets, solve
+from invcausal._linalg.tails import CHI_SQUARED, log_tails, new_memo, rejects
 from invcausal._linalg.vectors import add_products
 from invcausal._models.families import Family
-from invcausal._models.linear.heavy_tails import tighten
-from invcausal._models.linear.kurtosis import grades_near, measure, nearest, new_references
-from invcausal._models.linear.model import LinearModel
-from invcausal._models.mean.fourth_moments import new_terms, variance_bound
-from invcausal._models.mean.model import MeanModel
+from invcausal._models.fourth_moments import bound_variances
+from invcausal._models.linear import LinearModel
+from invcausal._models.mean import MeanModel
 from tests import reference as naive
 from tests.awkward import awkward_problem
 
@@ -35,25 +32,30 @@ TAILS = [1e-250, 1e-30, 1e-5, 0.017, 0.3, 0.5, 0.8, 0.9999]
 def test_tails_agree_with_scipy(df1):
     for tail in TAILS:
         point = stats.chi2.isf(tail, df1)
-        assert log_tail(point, df1, CHI_SQUARED) == pytest.approx(math.log(tail), abs=1e-8)
+        assert log_tails(point, df1, CHI_SQUARED) == pytest.approx(math.log(tail), abs=1e-8)
         for df2 in DF:
             # From whichever end is exact; an older scipy's F law is not, at a huge df2.
             x, a, b = point / (point + df2), df1 / 2, df2 / 2
             far = stats.beta.cdf(df2 / (point + df2), b, a)
             expected = math.log(stats.beta.sf(x, a, b) if x < 0.5 else far)
-            assert log_tail(point / df2, float(df1), float(df2)) == pytest.approx(
+            assert log_tails(point / df2, float(df1), float(df2)) == pytest.approx(
                 expected, abs=1e-7
             )
 
 
+def compiled(function):
+    """Only a kernel can call a routine. This one is not cached."""
+    return jit._jit(function)
+
+
 def test_tails_keep_their_order_past_the_smallest_float():
     assert (
-        -math.inf < log_tail(9000.0, 4.0, CHI_SQUARED) < log_tail(8000.0, 4.0, CHI_SQUARED) < -745
+        -math.inf < log_tails(9000.0, 4.0, CHI_SQUARED) < log_tails(8000.0, 4.0, CHI_SQUARED) < -745
     )
 
 
 def test_a_crowded_memo_agrees_with_the_tail():
-    @numba.njit
+    @compiled
     def ask(memo, statistic, df1, df2, level):
         return rejects(memo, statistic, df1, df2, level)
 
@@ -61,7 +63,7 @@ def test_a_crowded_memo_agrees_with_the_tail():
     for _ in range(5000):
         question = rng.exponential(0.2), rng.choice([0.0, 1, 4]), rng.choice([20, 50, math.inf])
         level = rng.choice([-0.1, -3.0])
-        assert ask(memo, *question, level) == (log_tail(*question) <= level)
+        assert ask(memo, *question, level) == (log_tails(*question) <= level)
 
 
 @pytest.mark.parametrize(("variables", "largest"), [(0, 0), (1, 1), (5, 0), (5, 2), (6, 6)])
@@ -74,43 +76,6 @@ def test_every_subset_comes_once_across_calls(variables, largest):
     assert [tuple(row[row >= 0]) for row in out] == [tuple(pool[list(s)]) for s in expected]
 
 
-@numba.njit
-def bracket(rows, references, reference, weights, squares):
-    measure(rows, references, reference)
-    slot, angle = nearest(references, weights, squares)
-    return grades_near(rows, references, slot, angle), measure(rows, references, weights)
-
-
-@pytest.mark.slow
-@settings(max_examples=150)
-@given(st.integers(0, 10**6), st.floats(-3, 0.5), st.booleans())
-def test_kurtosis_brackets_hold_the_true_grade(seed, distance, tight):
-    test = LinearModel(
-        read_problem(*awkward_problem(seed, 8, flaws=("none", "tiny", "categorical"))), Family()
-    )
-    data, moments, rows = test.data, test.moments, test.allowances.rows
-    rng = np.random.default_rng(seed)
-    reference = rng.normal(size=len(rows.gram))
-    # Towards the row of highest leverage, where the kurtosis grows fastest.
-    centred = (data.values.T - moments.center) * moments.scale - moments.means[data.codes]
-    towards = rows.whitener.T @ rows.whitener @ centred[rows.leverage.argmax()]
-    weights = reference + 10**distance * towards * np.linalg.norm(centred @ reference)
-    residual = centred @ weights
-    kurtosis = rows.informative * (residual**4).sum() / (residual @ residual) ** 2
-    grade = math.floor(math.log(max((kurtosis - 1) / 2, 1)) / rows.step + 0.5)
-
-    rows = tighten(rows, data, moments) if tight else rows
-    (lowest, highest), measured = bracket(
-        rows, new_references(rows), reference, weights, residual @ residual
-    )
-    assert lowest <= grade == measured <= highest
-
-
-@numba.njit
-def bound_variance(spaces, fourth, terms, factor, starts, variables, part):
-    return variance_bound(spaces, fourth, terms, factor, place(factor, starts, variables), part)
-
-
 @pytest.mark.slow
 @settings(max_examples=60)
 @given(st.integers(0, 10**6), st.booleans())
@@ -121,12 +86,11 @@ def test_fourth_moments_bound_the_sandwich_closely(seed, awkward):
     model = MeanModel(read_problem(X, y, env), Family())
     moments, fourth = model.moments, model.fourth_moments
     variables = rng.permutation(X.shape[1])[: rng.integers(X.shape[1] + 1)]
-    factor = new_factor(moments.grams, moments.freedom, len(moments.scale))
     parts = naive.mean_parts(naive.design(X, list(X.columns[variables])), y, env)
     for part, (_, df1, _, _, sandwich) in enumerate(parts):
-        bound = bound_variance(
-            model.spaces, fourth, new_terms(fourth), factor, model.data.starts, variables, part
-        )
+        grams = moments.grams[: None if part else 2]
+        fitted = fit_sets(grams, moments.freedom, model.data.starts, variables[None])
+        (bound,) = bound_variances(model.spaces, fourth, fitted, part)
         bound /= moments.scale[-1] ** 2
         assert bound >= sandwich * (1 - 1e-9) or df1 == 0
         if df1 and model.spaces.leverage.max() < 0.03:
@@ -136,7 +100,7 @@ def test_fourth_moments_bound_the_sandwich_closely(seed, awkward):
 @pytest.mark.slow
 @pytest.mark.parametrize("columns", range(1, 11))
 def test_products_cholesky_and_solve_agree_with_numpy(columns):
-    @numba.njit
+    @compiled
     def run(block, gram, right, out):
         add_products(block, len(block), 37, gram)
         rank = cholesky(gram, len(gram), len(gram), 1e-10)
@@ -173,3 +137,14 @@ def test_the_cache_is_renewed_when_a_routine_in_another_file_changes(tmp_path):
             subprocess.check_output([sys.executable, "-c", script], cwd=tmp_path, text=True)
         )
     assert [output.split() for output in outputs] == [["1", "0"], ["1", "1"], ["22", "0"]]
+
+
+@pytest.mark.parametrize("seed", range(12))
+def test_no_residual_has_more_than_the_most_kurtosis(seed):
+    model = LinearModel(read_problem(*awkward_problem(seed, 8, flaws=("none", "tiny"))), Family())
+    centred = model.data.centred(model.data.values)
+    # The residual that leans furthest on the row of highest leverage.
+    hat = np.linalg.pinv(centred) @ centred
+    residual = hat[np.diag(hat).argmax()]
+    kurtosis = model.cells.informative * np.sum(residual**4) / np.sum(residual**2) ** 2
+    assert 3 < kurtosis <= model.cells.most_kurtosis

@@ -8,8 +8,7 @@ from statsmodels.api import GLM, families
 
 from invcausal import DataWarning, lcd
 from invcausal._data.controls import Controls
-from invcausal._jci.screen.design import lay_out
-from invcausal._jci.screen.stratified import Noise, Sums, contrast, fit_reference
+from invcausal._jci.screen.stratified import Noise, Sums, contrast, fit_reference, lay_out
 from tests.pools import Pool
 from tests.test_calibration import assert_at_most
 
@@ -100,7 +99,7 @@ def test_a_number_among_the_controls_acts_through_a_curve(scale):
 
 def test_with_few_genes_a_told_depth_keeps_the_level():
     rng, env, wrong = np.random.default_rng(3), np.repeat([-1, -1, -1, 0, 1, 2], 80), []
-    for _ in range(40):
+    for _ in range(60):
         depth = rng.lognormal(np.log(3) * (env >= 0), 0.4)
         counts = rng.poisson(np.outer(depth, [8, 8, 8, 1, 2, 4]))
         wrong.append(bool(lcd(counts, env, targets={0: 0, 1: 1, 2: 2}, controls=depth).edges))
@@ -164,7 +163,7 @@ def test_every_form_of_a_table_of_guides():
 
 def test_wells_of_cells_with_several_guides():
     rng, wells, told, untold = np.random.default_rng(7), np.arange(1200) // 10, [], []
-    for _ in range(15):
+    for _ in range(60):
         has = (rng.random((120, 12)) < 0.2)[wells]
         X = rng.normal(rng.normal(size=(120, 14))[wells])
         told.append(bool(edges(X, has, cluster=wells)))

@@ -75,7 +75,7 @@ def test_mostly_zero_counts_still_show_effects():
 @pytest.mark.parametrize(("experiments", "rows"), [(30, 1), (20, 30), (3, 3)])
 def test_experiments_that_do_nothing_give_no_edge(law, experiments, rows):
     rng, env = np.random.default_rng(0), np.repeat(np.arange(experiments), rows)
-    screens = (LAWS[law](rng, (len(env), 30)) for _ in range(20))
+    screens = (LAWS[law](rng, (len(env), 30)) for _ in range(60))
     assert_at_most(
         [bool(lcd(X, env, targets=own_targets(experiments)).edges) for X in screens], 0.05
     )
@@ -169,7 +169,7 @@ def test_two_targets_at_once_are_told_apart_by_triples():
 @pytest.mark.parametrize("kind", ["wells", "few wells", "time", "batch", "weights"])
 def test_what_is_told_of_the_rows_prevents_false_edges(kind):
     rng, env, told, untold = np.random.default_rng(5), np.repeat(range(4), 240), [], []
-    for _ in range(20):
+    for _ in range(60):
         X = rng.normal(size=(960, 6))
         if "wells" in kind:
             wells = np.arange(960) // (80 if kind == "few wells" else 20)

@@ -12,7 +12,7 @@ from invcausal._data.reading import read_problem
 from invcausal._icp.search import solver
 from invcausal._icp.search.enumeration import Plan
 from invcausal._models.choice import choose_model
-from invcausal._models.glm import bounds, invariance
+from invcausal._models.glm import invariance
 from invcausal._models.glm.ratio import deviance_and_stakes, ratio_log_p
 from invcausal._models.protocol import Chunk
 from tests import reference
@@ -71,7 +71,7 @@ def test_bounds_give_what_enumeration_gives(family, seed, change, max_size):
     listed = icp(*data, **options)
     with pytest.MonkeyPatch.context() as patch:
         patch.setattr(invariance, "DEFAULT_WORK", 0)
-        patch.setattr(bounds, "_MOST_LISTED", 1)
+        patch.setattr(invariance, "_MOST_LISTED", 1)
         patch.setattr(solver, "_QUICK_WORK", 0)
         patch.setattr(Plan, "fits", lambda plan, budget: False)
         bounded = icp(*data, **options)

@@ -10,7 +10,7 @@ from scipy.special import stdtrit
 
 from invcausal import DataWarning, icp
 from invcausal._data.dependence import Dependence
-from invcausal._models.refit.freedom import sandwich_freedom
+from invcausal._models.refit.results import sandwich_freedom
 from tests.test_calibration import assert_at_most
 from tests.test_dependent_rows import series
 

@@ -19,7 +19,7 @@ from invcausal.estimators import (
     GroupDRORegressor,
     augment,
 )
-from invcausal.estimators._solvers.anchor import GAMMAS
+from invcausal.estimators._anchor_solvers import GAMMAS
 from invcausal.simulate import LinearSEM, Scale, Shift, random_data
 
 seeds = st.integers(0, 10**6)

@@ -98,7 +98,7 @@ def test_a_cause_that_varies_only_between_environments_passes(others):
 @pytest.mark.parametrize("p", [150, 1500])
 def test_more_columns_than_rows(p):
     scores = []
-    for seed in range(10):
+    for seed in range(60):
         sem = simulate.random_sem(p, degree=1, rng=seed)
         shifts = [{}] + [{name: simulate.Shift(6)} for name in sem.parents]
         data = sem.sample(140 // len(shifts), shifts, rng=seed)

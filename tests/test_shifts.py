@@ -12,14 +12,14 @@ from scipy.special import logsumexp
 
 from invcausal import discover, icp, irm, simulate
 from invcausal._budget import Budget, Options, Runner
-from invcausal._data.environments import environment_table
+from invcausal._data.arguments import environment_table
 from invcausal._data.moments import compute_moments
 from invcausal._data.reading import read_system
 from invcausal._shifts import search, tasks
 from invcausal._shifts.evidence import sort_evidence
 from invcausal._shifts.knowledge import no_knowledge
-from invcausal._shifts.mechanisms import describe_mechanisms
 from invcausal._shifts.orders import edge_probabilities
+from invcausal._shifts.score import describe_mechanisms
 from invcausal._shifts.search import Candidates
 from invcausal.simulate import Do, LinearSEM, Scale, Scenario, Shift
 from tests.awkward import awkward_problem
@@ -150,7 +150,9 @@ def test_shuffled_labels_give_no_claim(noise):
 @pytest.mark.parametrize("seed", range(20))
 def test_names_units_and_order_change_nothing(seed):
     X, y, env = awkward_problem(seed, 8, flaws=("none", "tiny", "categorical", "by environment"))
-    X, rng = X.assign(y=y), np.random.default_rng(seed)
+    rng = np.random.default_rng(seed)
+    cause = rng.normal(3 * (env == env[0]))  # so that every problem has an edge to compare
+    X = X.assign(y=y, cause=cause, effect=rng.normal(2 * cause))
     other, rows = X[rng.permutation(X.columns)].copy(), rng.permutation(len(X))
     for name in X:
         text = not pd.api.types.is_numeric_dtype(X[name])
@@ -158,9 +160,9 @@ def test_names_units_and_order_change_nothing(seed):
             X[name].map(dict(zip("pqrs", "dbca", strict=True))) if text else 5 - 30 * X[name]
         )
     one, two = discover(X, env, alpha=0.4), discover(other.iloc[rows], -env[rows], alpha=0.4)
-    assert nx.get_edge_attributes(two, "probability") == pytest.approx(
-        nx.get_edge_attributes(one, "probability"), abs=1e-4
-    )
+    first, second = (g.to_frame().set_index(["cause", "effect"])["probability"] for g in (one, two))
+    assert ("cause", "effect") in first
+    assert second.to_dict() == pytest.approx(first.to_dict(), abs=1e-4)
 
 
 def test_categorical_binary_constant_and_copied_columns():
@@ -305,7 +307,7 @@ def test_the_light_tunnel(shared_data):
 
 def test_the_one_shift_of_a_small_system_is_no_drift():
     sem = LinearSEM(nx.DiGraph([("a", "y")]))
-    samples = [sem.sample(500, [{}, {"a": Shift(1)}], rng=seed) for seed in range(12)]
+    samples = [sem.sample(500, [{}, {"a": Shift(1)}], rng=seed) for seed in range(100)]
     graphs = [discover(table(d), d.env) for d in samples]
     assert all(g.to_frame().loc[0].tolist()[:2] == ["a", "y"] for g in graphs)
     assert_at_most([list(g.edges) != [("a", "y")] for g in graphs])
@@ -313,7 +315,7 @@ def test_the_one_shift_of_a_small_system_is_no_drift():
 
 def test_a_tie_in_the_shift_model_contests_no_parent():
     env, contested = np.repeat(range(3), 2000), []
-    for rng in map(np.random.default_rng, range(20)):
+    for rng in map(np.random.default_rng, range(100)):
         cause = rng.normal(0.15 * (env == 1))  # plain in so many rows, but near the usual drift
         contested.append(bool(icp({"cause": cause}, rng.normal(cause), env).contested))
     assert np.mean(contested) <= 0.15

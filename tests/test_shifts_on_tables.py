@@ -5,7 +5,7 @@ import pandas as pd
 import pytest
 
 from invcausal import discover, icp
-from invcausal._data.baseline import Mechanisms, default_baseline
+from invcausal._data.baseline import Profiles, default_baseline
 from tests.targets import sample
 from tests.test_calibration import assert_at_most
 
@@ -32,7 +32,7 @@ def outcome(family, predictor, rng):
 @pytest.mark.parametrize("family", ["binomial", "multinomial", "ordinal", "cox"])
 def test_likely_parents_of_each_kind_of_outcome(family):
     found = []
-    for rng in map(np.random.default_rng, range(20)):
+    for rng in map(np.random.default_rng, range(100)):
         dose = rng.normal(np.array([0, 1, -1, 0, 0])[SITES])
         y, trace = outcome(family, dose, rng)
         marker = rng.normal(trace + np.array([0, 0, 0, 1.5, -1])[SITES])
@@ -54,14 +54,14 @@ def test_a_control_removes_the_edge_that_it_confounds():
 @pytest.mark.slow
 def test_sites_that_differ_only_by_their_clusters_give_no_claim():
     people, claims = np.arange(len(SITES)) // 40, []
-    for rng in map(np.random.default_rng, range(40)):
+    for rng in map(np.random.default_rng, range(100)):
         a, noise = rng.normal(2 * rng.normal(size=(2, 50))[:, people])
         X = {"a": a, "b": a + noise}
         graphs = discover(X, SITES, cluster=people), discover(X, SITES, cluster=False)
         claims.append([any(shifted != "[]" for _, shifted in g.nodes("shifted")) for g in graphs])
     told, misinformed = np.transpose(claims)
     assert_at_most(told)
-    assert misinformed.mean() > 0.25  # five times the level, so the clusters do matter
+    assert misinformed.mean() > 0.5
 
 
 def test_the_baseline_among_very_many_environments_whatever_their_order():
@@ -70,17 +70,17 @@ def test_the_baseline_among_very_many_environments_whatever_their_order():
     levels[np.arange(3000), rng.integers(8, size=3000)] += 4
     levels[1234] = 0
     for order in (np.arange(3000), rng.permutation(3000)):
-        found = Mechanisms(levels[order], np.zeros_like(levels), np.zeros(3000, int))
+        found = Profiles(levels[order], np.zeros_like(levels), np.zeros(3000, int))
         assert order[default_baseline(np.full(3000, 50), found)] == 1234
 
 
 @pytest.mark.slow
-def test_a_nonlinear_test_overrules_the_linear_shift_model():
-    for seed in range(30):
+def test_a_nonlinear_test_keeps_curves_from_making_false_likely_parents():
+    false, recall = [], []
+    for seed in range(100):
         data = sample("nonlinear", seed, p=6, rows=300)
-        result = icp(data.X, data.y, data.env, test="nonlinear")
-        probable = {name for name, chance in result.probabilities.items() if chance > 0.5}
-        if not result.model_rejected and probable not in result.accepted_sets:
-            assert result.likely_parents == result.parents
-            return
-    pytest.fail("the two never disagreed")
+        found = set(icp(data.X, data.y, data.env, test="nonlinear").likely_parents)
+        false.append(bool(found - set(data.parents)))
+        recall.append(len(found & set(data.parents)) / len(data.parents))
+    assert_at_most(false)
+    assert np.mean(recall) > 0.3

@@ -177,7 +177,7 @@ def test_predictions_need_only_the_chosen_columns(estimator):
 @pytest.mark.parametrize("about", ["cluster", "time"])
 def test_dependent_rows_are_no_change_of_mechanism(about):
     rng, told, untold = np.random.default_rng(0), [], []
-    for _ in range(20):
+    for _ in range(60):
         rows, x = rng.permutation(1200), rng.normal(size=(1200, 1))
         if about == "cluster":
             labels, noise = rows // 20, rng.normal(size=60)[rows // 20]

@@ -10,8 +10,8 @@ import pandas as pd
 
 from invcausal import JCIResult, jci
 from invcausal._budget import Options
+from invcausal._jci.fci.guided import Proposal
 from invcausal._jci.fci.learning import learn
-from invcausal._jci.proposal import Proposal
 
 Marks = dict[tuple[Hashable, Hashable], str]  # (a, b): the mark at b
 

@@ -6,8 +6,8 @@ import numpy as np
 
 from invcausal._data.arrays import Floats, Ints
 from invcausal._data.controls import Controls
+from invcausal._data.gram import RANK_TOLERANCE, unit_diagonal
 from invcausal._data.messages import listing
-from invcausal._data.moments import RANK_TOLERANCE, unit_diagonal
 from invcausal._data.problem import Problem
 
 _TOLERANCE = 1e-10

@@ -5,13 +5,14 @@ from typing import NamedTuple
 import numpy as np
 
 from invcausal._data.arrays import Bools, Floats, Ints
+from invcausal._data.gram import precision_of, unexplained_shares
 from invcausal._data.moments import SEPARATE, WITHIN, Moments
 
 _RIDGE = 1e-6
 _MOST_COMPARED = 64
 
 
-class Mechanisms(NamedTuple):
+class Profiles(NamedTuple):
     """What sets the environments apart. Each column is taken given all the other columns, so that
     a change shows near its origin, and not in all its descendants."""
 
@@ -21,7 +22,7 @@ class Mechanisms(NamedTuple):
 
 
 def default_baseline(
-    sizes: Ints, found: Mechanisms | None = None, unlikely: Bools | None = None
+    sizes: Ints, found: Profiles | None = None, unlikely: Bools | None = None
 ) -> int:
     """The environment whose mechanisms differ from the others' in the fewest places.
 
@@ -29,12 +30,12 @@ def default_baseline(
     Of equals the largest wins, then the calmest, and then the first label.
     """
     nothing = np.empty((len(sizes), 0))
-    levels, spreads, fixed = found or Mechanisms(nothing, nothing, 0 * sizes)
+    levels, spreads, fixed = found or Profiles(nothing, nothing, 0 * sizes)
     typical = np.median(sizes)
 
     def changes(e: int) -> Floats:
         """From each environment to this one. The logarithm counts more than it weighs."""
-        level, spread = ((own[e] - own) * np.sqrt(typical / 8) for own in (levels, spreads))
+        level, spread = ((each[e] - each) * np.sqrt(typical / 8) for each in (levels, spreads))
         # An intervention seldom takes noise away, so a fall of the spread by more than
         # about two standard errors counts twice.
         twice = np.where(spread < -0.7, 2, 1)
@@ -54,13 +55,13 @@ def default_baseline(
     return int(np.lexsort(keys)[0])
 
 
-def mechanisms(moments: Moments, owners: Ints) -> Mechanisms:
+def mechanisms(moments: Moments, owners: Ints) -> Profiles:
     """`owners` gives each column's variable. One that earlier ones determine is left out, as it
     would hide them."""
     correlation, factor = moments.correlation(WITHIN)
-    left = np.diag(np.linalg.cholesky(correlation + 1e-11 * np.eye(len(factor)))) ** 2
+    left = unexplained_shares(correlation)
     kept = np.flatnonzero((np.bincount(owners, left > _RIDGE) > 0)[owners])
-    precision = np.linalg.inv(correlation[np.ix_(kept, kept)] + _RIDGE * np.eye(len(kept)))
+    precision = precision_of(correlation[np.ix_(kept, kept)], _RIDGE)
     sizes = moments.freedom[SEPARATE:] + 1
     weights = np.zeros((len(kept), len(factor)))
     weights[:, kept] = precision / np.sqrt(np.diag(precision))[:, None]
@@ -69,4 +70,4 @@ def mechanisms(moments: Moments, owners: Ints) -> Mechanisms:
     varies = np.einsum("eii->ei", moments.grams[SEPARATE:])[:, kept] > 0
     members = owners[kept, None] == np.unique(owners[kept])
     fixed = (~(varies @ members)).sum(axis=1)
-    return Mechanisms(moments.means @ weights.T, np.log(squares / sizes[:, None] + 0.01) / 2, fixed)
+    return Profiles(moments.means @ weights.T, np.log(squares / sizes[:, None] + 0.01) / 2, fixed)

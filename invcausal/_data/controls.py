@@ -6,10 +6,8 @@ from typing import NamedTuple
 import numpy as np
 
 from invcausal._data.arrays import Bools, Floats, Ints
-from invcausal._data.labels import encode
-from invcausal._data.missing import require_finite
-from invcausal._data.table import Table
-from invcausal._data.variables import numbers_in
+from invcausal._data.columns import encode, numbers_in, require_finite
+from invcausal._data.tables import Table
 
 _LEVEL = 0.01
 

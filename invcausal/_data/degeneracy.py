@@ -5,8 +5,9 @@ from itertools import pairwise
 import numpy as np
 
 from invcausal._data.arrays import Bools, Floats
+from invcausal._data.gram import RANK_TOLERANCE
 from invcausal._data.messages import listing, warn
-from invcausal._data.moments import POOLED, RANK_TOLERANCE, WITHIN, Moments
+from invcausal._data.moments import POOLED, WITHIN, Moments
 from invcausal._data.problem import Problem
 
 # The tests compare sums of squares to within one row's variance, which rounding in the Gram

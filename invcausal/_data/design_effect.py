@@ -5,10 +5,12 @@ from typing import NamedTuple
 
 import numpy as np
 
+from invcausal._data.absorption import without_controls
 from invcausal._data.arrays import Floats, Ints
 from invcausal._data.dependence import independent_sums
+from invcausal._data.gram import precision_of, unit_diagonal
 from invcausal._data.moments import Moments, compute_moments, counted_as
-from invcausal._data.noise import find_noise
+from invcausal._data.outcome import null_residuals
 from invcausal._data.problem import Problem
 
 _MOST_LOST = 0.9  # beyond this, no environment has two groups to compare
@@ -43,11 +45,21 @@ def independent_moments(data: Problem, moments: Moments | None = None) -> Moment
     moments = compute_moments(data) if moments is None else moments
     if data.weights is None and data.dependence is None and data.absorbed is None:
         return moments
-    # Any one column can feign a change. The slopes are judged together, in one likelihood, for
-    # which their mean effect is the right divisor (Rao and Scott 1981).
+    return recounted(data, moments, independent_rows(data, moments)[0])
+
+
+def independent_rows(data: Problem, moments: Moments, typical: bool = False) -> Ints:
+    """What each environment's rows are worth: for a whole regression, and for their means alone.
+
+    Any one column can feign a change, so the most dependent one decides, unless the `typical` one
+    is asked for. The slopes are judged together, in one likelihood, for which their mean effect is
+    the right divisor (Rao and Scott 1981).
+    """
     levels, slopes = design_effects(data)
-    effect = max(levels.max(initial=1), slopes.sum() / max(len(slopes), 1))
-    return recounted(data, moments, effective_rows(data, moments, np.array([effect]))[0])
+    level, slope = levels.max(initial=1), slopes.sum() / max(len(slopes), 1)
+    if typical:
+        level, slope = np.median([levels, slopes], axis=1)
+    return effective_rows(data, moments, np.array([max(level, slope), level]))
 
 
 def recounted(data: Problem, moments: Moments, rows: Ints) -> Moments:
@@ -136,3 +148,110 @@ def _scores(data: Problem, column: Floats) -> Floats:
     """What each row adds to its environment's weighted sum, about the mean."""
     centred = column - data.environment_means(column)
     return centred if data.weights is None else centred * data.weights
+
+
+# --------------------------------------------------------------------------------------------------
+# Stand-ins for the noise, from which to learn how the rows hang together.
+# --------------------------------------------------------------------------------------------------
+
+_MOST_REGRESSORS = 100
+_RIDGE = 1e-9
+
+
+class Noise(NamedTuple):
+    """A row for the target, or without one for each column; centred in each environment.
+
+    The true noise lies between the two. Regressing on an effect of the target removes some of it,
+    and not regressing on a cause adds to it.
+    """
+
+    residuals: Floats  # on all the other variables, unless those are too many
+    targets: Floats
+
+
+def find_noise(data: Problem) -> Noise:
+    """One regression within environments, free of the data's units."""
+    return noise_in(data, scaled_columns(data))
+
+
+def scaled_columns(data: Problem) -> Floats:
+    """The columns without the controls, centred in each environment, with a range of about 1."""
+    values = without_controls(_with_plain_outcome(data)).values
+    halves = values.max(axis=1, keepdims=True) / 2 - values.min(axis=1, keepdims=True) / 2
+    return data.centred(values * (0.5 / np.where(halves > 1e-300, halves, np.inf)))
+
+
+def can_regress(data: Problem) -> bool:
+    """Whether the columns are few enough to be fitted together, at little cost."""
+    return len(data.values) <= min(_MOST_REGRESSORS, (data.rows - len(data.sizes)) / 3)
+
+
+def noise_in(data: Problem, columns: Floats) -> Noise:
+    """From columns like those of `scaled_columns`."""
+    variables = data.starts[-1]
+    targets = columns[variables:] if len(columns) > variables else columns
+    if not can_regress(data):
+        return Noise(targets, targets)
+    gram = columns @ columns.T
+    correlation, factor = unit_diagonal(gram * (np.diag(gram) > 1e-18))
+    inverse = precision_of(correlation[:variables, :variables], _RIDGE)
+    if len(columns) > variables:
+        slopes = gram[variables:, :variables] * factor[:variables] @ inverse * factor[:variables]
+        return Noise(targets - slopes @ columns[:variables], targets)
+    weights = inverse * factor
+    weights *= ((factor > 0) / (np.diag(weights) + 1e-300))[:, None]
+    return Noise(weights @ columns, targets)
+
+
+def _with_plain_outcome(data: Problem) -> Problem:
+    """With numbers that can be averaged, where the outcome's own only stand for something."""
+    if data.outcome.survival is not None:
+        columns = null_residuals(*data.outcome.times_and_events(data.y))[None]
+    elif data.outcome.classes and len(data.values) == data.starts[-1] + 1:
+        columns = 1.0 * (data.y == np.arange(len(data.outcome.classes))[:, None])
+    else:
+        return data
+    return replace(data, values=np.vstack([data.values[:-1], columns]))
+
+
+# --------------------------------------------------------------------------------------------------
+# How many independent rows each test is worth, where rows depend on each other.
+#
+# One column can be constant within clusters while the others hardly depend at all, and neighbours
+# in different environments blur no difference between those. To count all rows by the worst test
+# would leave next to none.
+# --------------------------------------------------------------------------------------------------
+
+_GRADES_TO_DOUBLE = 4
+
+
+class Worth(NamedTuple):
+    """Design effects are rounded up to a few grades, the least dependent first."""
+
+    grades: Ints  # (2, variables): for a test with a context, and with another variable
+    rows: Ints  # (grades, environments)
+
+    def of_pairs(self, pairs: Ints) -> Ints:
+        """The grade for a test of each pair of nodes, of which the later may be a context.
+
+        A product of two columns is about as dependent as the less dependent one.
+        """
+        last = self.grades.shape[1] - 1
+        first, second = np.minimum(np.sort(pairs, axis=1), last).T
+        of_variables = np.minimum(self.grades[1, first], self.grades[1, second])
+        return np.where(pairs.max(axis=1) > last, self.grades[0, first], of_variables)
+
+
+def measure_worth(data: Problem) -> tuple[Moments, Worth | None]:
+    """The moments, counted for the variable in the middle; and each test's own worth."""
+    moments = compute_moments(data)
+    if data.dependence is None:
+        return independent_moments(data, moments), None
+    effects = np.maximum.reduceat(design_effects(data), data.starts[:-1], axis=1)
+    # A pair can be more dependent than either's slope on all the others shows.
+    effects[1] = effects.max(axis=0)
+    steps, grades = np.unique(np.ceil(_GRADES_TO_DOUBLE * np.log2(effects)), return_inverse=True)
+    grades = grades.reshape(effects.shape)
+    rows = effective_rows(data, moments, 2 ** (steps / _GRADES_TO_DOUBLE))
+    middle = np.sort(grades[0])[len(data.names) // 2]
+    return recounted(data, moments, rows[middle]), Worth(grades, rows)

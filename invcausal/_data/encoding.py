@@ -6,13 +6,10 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from invcausal._data.arrays import Bools, Floats
-from invcausal._data.column import Column
+from invcausal._data.columns import Column, encode, numbers_in, require_finite
 from invcausal._data.gaps import find_gaps
-from invcausal._data.labels import encode
 from invcausal._data.messages import count, listing, warn
-from invcausal._data.missing import naming_missing, require_finite
-from invcausal._data.table import Table, read_table
-from invcausal._data.variables import numbers_in
+from invcausal._data.tables import Table, naming_missing, read_table
 
 
 class Encoding(NamedTuple):

@@ -1,21 +1,18 @@
-"""Missing values: finding them, and the rows that have none.
+"""Missing values: finding them, the rows that have none, and drawing what is missing."""
 
-A Problem never holds NaN. Each gap has a placeholder, and `Problem.gaps` marks it. A method then
-either keeps the `complete_rows`, or has the gaps drawn anew by `imputation.impute`.
-"""
-
-from collections.abc import Hashable
+from collections.abc import Hashable, Iterator
 from dataclasses import replace
+from typing import NamedTuple
 
 import numpy as np
 
+from invcausal._data.absorption import Absorber
 from invcausal._data.arguments import Tables
-from invcausal._data.arrays import Bools, Ints
-from invcausal._data.column import Column
+from invcausal._data.arrays import Bools, Floats, Ints
+from invcausal._data.columns import Column, MissingValuesError, missing_entries
 from invcausal._data.messages import count, listing
-from invcausal._data.missing import MissingValuesError, missing_entries
 from invcausal._data.problem import Problem
-from invcausal._data.table import Table
+from invcausal._data.tables import Table
 
 EVERY_CELL = "The shift model uses every observed cell."
 COMPLETE_ROWS = "Only those are used, which assumes that the gaps do not follow an outcome."
@@ -126,3 +123,215 @@ def advise_on_gaps(data: Problem) -> str:
         return ""
     left = int(((counts == 0) & ~data.gaps[-1]).sum())
     return f"Drop {listing(data.named(dropped), 30)} to have {count(left, 'complete row')}."
+
+
+# --------------------------------------------------------------------------------------------------
+# Drawing each gap given the rest of its row, and how much of the table that leaves unknown.
+#
+# Each environment has its own normal law, fitted to the observed cells by expectation and
+# maximisation (Dempster, Laird and Rubin 1977). One law for all would carry each environment's
+# changes into the others. The fit is right if gaps follow only what is observed.
+# --------------------------------------------------------------------------------------------------
+
+_MOST_STEPS, _TOLERANCE = 50, 1e-3  # a step ends the fit if no cell moves so many deviations
+_RIDGE = 1e-8
+_BATCH_CELLS = 4_000_000
+
+
+class Imputed(NamedTuple):
+    """A table with a draw in each gap. Its `gaps` still say where."""
+
+    data: Problem
+    information: Floats  # by environment: what a row is worth, as a share of a complete one
+
+
+class _Laws(NamedTuple):
+    """A normal law for each environment, in standard units."""
+
+    levels: Floats  # (columns, rows): the environment's mean, and the effects of the controls
+    covariances: Floats  # (environments, columns, columns)
+
+
+def impute(data: Problem) -> Imputed:
+    """The same table gives the same draws, in whatever order its rows are."""
+    if data.gaps is None:
+        return Imputed(data, np.ones(len(data.sizes)))
+    missing = data.gaps_by_column()
+    values = np.where(missing, np.nan, data.values)
+    values[missing.all(axis=1)] = 0
+    missing = np.isnan(values)
+    center = np.nanmedian(values, axis=1, keepdims=True)
+    extent = np.nanmax(np.abs(values - center), axis=1, keepdims=True)
+    unit = extent * np.nanstd((values - center) / (extent + 1e-300), axis=1, keepdims=True)
+    values = np.nan_to_num((values - center) / (unit + 1e-300))
+
+    laws, values, unknown = _fit_laws(data, values, missing)
+    precisions = np.asarray(np.linalg.inv(laws.covariances), float)
+    noise = _noise(data, values - laws.levels, precisions)
+    values = _given_observed(data, values, missing, laws.levels, precisions, noise)[0]
+    completed = np.where(missing, values * unit + center, data.values)
+    for j in np.flatnonzero(data.gaps.any(axis=1) & ~data.gaps.all(axis=1)).tolist():
+        if _is_discrete(data, j):
+            span, gaps = data.span(j), data.gaps[j]
+            foretold = _foretold(data, values, laws.levels, precisions, span)
+            donors = _nearest(data, foretold + _RIDGE * np.tanh(noise[span]), gaps)
+            for table in (values, completed):
+                table[span][:, gaps] = table[span][:, donors]
+    return Imputed(replace(data, values=completed), _information(data, missing, laws, unknown))
+
+
+def _fit_laws(data: Problem, values: Floats, missing: Bools) -> tuple[_Laws, Floats, Floats]:
+    """The laws, the table with each gap's expectation, and the gaps' summed covariances.
+
+    One covariance is fitted first. It stands in wherever an environment shows too little.
+    """
+    starts, sizes, columns = data.edges[:-1], data.sizes, len(values)
+    counts = np.add.reduceat(~missing, starts, axis=1)
+    means = np.add.reduceat(values, starts, axis=1) / counts.clip(1)
+    values = np.where(missing, means.repeat(sizes, axis=1), values)
+    unknown = np.eye(columns) * (sizes - counts).T[:, None]
+    absorber = None if data.controls is None else Absorber(data.controls, None)
+    effects, prior = np.zeros_like(values), (1 + columns**2 / sizes)[:, None, None]
+    for shared in (True, False):
+        for _ in range(_MOST_STEPS):
+            if absorber is not None:
+                left = values - means.repeat(sizes, axis=1)
+                effects = left - absorber.residuals(left)
+            means = np.add.reduceat(values - effects, starts, axis=1) / sizes
+            left = values - effects - means.repeat(sizes, axis=1)
+            grams = unknown + [left[:, own] @ left[:, own].T for _, own in data.blocks(data.rows)]
+            if shared:
+                pooled = _pooled(grams.sum(axis=0), max(data.rows - len(sizes), 1))
+                covariances = np.broadcast_to(pooled, grams.shape)
+                precisions = np.broadcast_to(np.linalg.inv(pooled), grams.shape)
+                means = _with_fewest_changes(means, counts == 0, precisions[0])
+            else:
+                covariances = (grams + prior * pooled) / (sizes[:, None, None] - 1 + prior)
+                covariances += _RIDGE * np.eye(columns)
+                precisions = np.linalg.inv(covariances)
+            levels, before = effects + means.repeat(sizes, axis=1), values
+            values, unknown = _given_observed(data, values, missing, levels, precisions)
+            if (np.abs(values - before).max(axis=1) ** 2 / np.diag(pooled)).max() < _TOLERANCE**2:
+                break
+    return _Laws(levels, covariances), values, unknown
+
+
+def _pooled(gram: Floats, freedom: int) -> Floats:
+    """The covariance within environments, shrunk to its diagonal if the rows are few for it."""
+    shrinkage = min((len(gram) / freedom) ** 4, 1)
+    return (gram + np.diag(shrinkage * np.diag(gram))) / freedom + _RIDGE * np.eye(len(gram))
+
+
+def _with_fewest_changes(means: Floats, unmeasured: Bools, precision: Floats) -> Floats:
+    """Move the means that an environment never measured towards those that change least.
+
+    A column changes if its level given all the others is not the usual one. This is one step of
+    reweighted least squares on the sum of the absolute changes, which favours few of them.
+    """
+    given_rest = precision / np.sqrt(np.diag(precision))[:, None]
+    changes = given_rest @ means
+    changes -= np.median(changes, axis=1, keepdims=True)
+    means = means.copy()
+    for e in np.flatnonzero(unmeasured.any(axis=0)):
+        own, roots = unmeasured[:, e], (np.abs(changes[:, e]) + _TOLERANCE) ** -0.5
+        design = given_rest[:, own] * roots[:, None]
+        means[own, e] -= np.linalg.lstsq(design, changes[:, e] * roots, rcond=None)[0]
+    return means
+
+
+def _given_observed(
+    data: Problem,
+    values: Floats,
+    missing: Bools,
+    levels: Floats,
+    precisions: Floats,
+    noise: Floats | None = None,
+) -> tuple[Floats, Floats]:
+    """Each gap's expectation, or with `noise` a draw; and each environment's summed covariances.
+
+    With precision P, a row's gaps m have the covariance inv(P[m, m]). Their mean is their level,
+    less that times P[m, o] @ (x - level)[o] over the observed cells o.
+    """
+    left, codes = np.where(missing, 0, values - levels), data.codes
+    pull = np.hstack([precisions[e] @ left[:, rows] for e, rows in data.blocks(data.rows)])
+    pull = pull if noise is None else pull + noise
+    filled, unknown = values.copy(), np.zeros(precisions.size)
+    for rows, columns in _by_number_of_gaps(missing):
+        places = codes[rows, None, None], columns[:, :, None], columns[:, None, :]
+        covariances = np.linalg.inv(precisions[places])
+        cells = columns, rows[:, None]
+        filled[cells] = levels[cells] - (covariances @ pull[cells][..., None])[..., 0]
+        flat = np.ravel_multi_index(places, precisions.shape).ravel()
+        unknown += np.bincount(flat, covariances.ravel(), precisions.size)
+    return filled, unknown.reshape(precisions.shape)
+
+
+def _by_number_of_gaps(missing: Bools) -> Iterator[tuple[Ints, Ints]]:
+    """Batches of rows with equally many gaps, and the columns of those as (rows, gaps)."""
+    numbers = missing.sum(axis=0)
+    for number in np.unique(numbers[numbers > 0]).tolist():
+        alike = np.flatnonzero(numbers == number)
+        for rows in np.array_split(
+            alike, min(len(alike) * number**2 // _BATCH_CELLS + 1, len(alike))
+        ):
+            yield rows, np.nonzero(missing[:, rows].T)[1].reshape(-1, number)
+
+
+def _noise(data: Problem, left: Floats, precisions: Floats) -> Floats:
+    """Normal noise whose covariance is the precision. Rows and columns get theirs by their
+    contents, and not by their places."""
+    rows = np.lexsort([(left**2).sum(axis=0).round(6), data.codes]).argsort()
+    columns = np.abs(left).mean(axis=1).round(6).argsort(kind="stable").argsort()
+    noise = np.random.default_rng(0).normal(size=left.shape)[np.ix_(columns, rows)]
+    spreads, axes = np.linalg.eigh(precisions)
+    roots = axes * np.sqrt(spreads.clip(0))[:, None] @ axes.swapaxes(1, 2)
+    return np.hstack([roots[e] @ noise[:, own] for e, own in data.blocks(data.rows)])
+
+
+def _is_discrete(data: Problem, j: int) -> bool:
+    """Whether a value between those that were observed would stand for nothing."""
+    assert data.gaps is not None
+    coded = j == len(data.names) and (data.outcome.levels or data.outcome.survival is not None)
+    return bool(coded) or len(np.unique(data.values[data.span(j)][:, ~data.gaps[j]])) <= 2
+
+
+def _foretold(
+    data: Problem, values: Floats, levels: Floats, precisions: Floats, span: slice
+) -> Floats:
+    """The expectation of these columns in each row, given all the others."""
+    left = values - levels
+    left[span] = 0
+    slopes = np.linalg.solve(precisions[:, span, span], precisions[:, span])
+    return levels[span] - np.hstack([slopes[e] @ left[:, own] for e, own in data.blocks(data.rows)])
+
+
+def _nearest(data: Problem, foretold: Floats, gaps: Bools) -> Ints:
+    """For each gap, the observed row that was foretold most like it (predictive mean matching).
+
+    It is in the same environment, if that has any.
+    """
+    from scipy.spatial import KDTree
+
+    codes, seen, empty = data.codes, np.flatnonzero(~gaps), np.flatnonzero(gaps)
+    apart = np.vstack([foretold, codes * (1 + len(foretold) * np.ptp(foretold))]).T
+    donors = KDTree(apart[seen]).query(apart[empty])[1]
+    if (alone := codes[seen[donors]] != codes[empty]).any():
+        donors[alone] = KDTree(foretold.T[seen]).query(foretold.T[empty[alone]])[1]
+    return seen[donors]
+
+
+def _information(data: Problem, missing: Bools, laws: _Laws, unknown: Floats) -> Floats:
+    """By environment, how the variance of a complete table's estimates compares with this one's.
+
+    If a share u of a column's residual on the others is unknown, its level has 1 / (1 - u) times
+    the variance, and the draws add u (Rubin 1987). A column that an environment never measured
+    does not count: it follows the other environments, and so adds no noise of its own. The
+    share is the mean over the columns.
+    """
+    measured = np.logical_or.reduceat(~missing, data.edges[:-1], axis=1).T
+    both = measured[:, :, None] & measured[:, None, :]
+    precisions = np.linalg.inv(np.where(both, laws.covariances, np.eye(len(missing))))
+    shares = ((precisions @ (unknown * both)) * precisions).sum(axis=2)
+    shares /= np.diagonal(precisions, axis1=1, axis2=2) * data.sizes[:, None]
+    share = shares.mean(axis=1).clip(0, 1)
+    return (1 - share) / (1 + share * (1 - share))

@@ -6,6 +6,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from invcausal._data.arrays import Bools, Floats, Ints
+from invcausal._data.gram import RIDGE_MARGIN, regress, unit_diagonal
 from invcausal._data.messages import listing
 from invcausal._data.problem import Problem
 
@@ -13,8 +14,6 @@ from invcausal._data.problem import Problem
 # environment with shared slopes; then each environment on its own.
 POOLED, WITHIN, SEPARATE = 0, 1, 2
 
-# A column adds nothing to a fit when less than this share of its sum of squares is left.
-RANK_TOLERANCE = 1e-10
 
 MOST_GRAM_CELLS = 200_000_000
 _BLOCK_CELLS = 1 << 17
@@ -55,32 +54,15 @@ class Moments:
         values *= self.scale[list(columns), None]
         return values
 
-    def residual_weights(self, data: Problem, variables: Iterable[int], fit: int) -> Floats:
-        """The weights on all columns that give y's residual on these variables, in one fit."""
-        columns, (correlation, factor) = data.columns(variables), self.correlation(fit)
-        with_y = self.grams[fit][columns, -1] * factor[columns]
-        inner = correlation[np.ix_(columns, columns)]
-        weights = np.zeros(len(factor))
-        weights[columns] = -np.linalg.lstsq(inner, with_y, RANK_TOLERANCE)[0] * factor[columns]
-        weights[-1] = 1.0
-        return weights
-
     def residuals(self, data: Problem, variables: Iterable[int]) -> Floats:
         """The pooled least-squares residuals on these variables."""
-        weights, residuals = self.residual_weights(data, variables, POOLED), np.zeros(data.rows)
+        weights, residuals = (
+            regress(self.grams[POOLED], data.columns(variables))[0],
+            np.zeros(data.rows),
+        )
         for column in np.flatnonzero(weights).tolist():
             residuals += weights[column] * self.standardise(data, [column])[0]
         return residuals
-
-
-def unit_diagonal(gram: Floats) -> tuple[Floats, Floats]:
-    """A Gram matrix scaled to a unit diagonal, and each column's factor.
-
-    Both are zero for a column that does not vary.
-    """
-    spread = np.sqrt(np.diag(gram))
-    factor = np.divide(1, spread, out=np.zeros_like(spread), where=spread > 0)
-    return gram * factor * factor[:, None], factor
 
 
 def gram_cells(data: Problem) -> int:
@@ -107,7 +89,7 @@ def compute_moments(data: Problem) -> Moments:
     grams = np.zeros((len(sizes) + SEPARATE, len(values), len(values)))
     separate = grams[SEPARATE:]
     drift = np.zeros_like(rough)
-    for group, rows, stack in _stacks(data, rough):
+    for group, rows, stack in centred_stacks(data, rough):
         stack *= scale[:, None]
         weighted = stack if data.weights is None else stack * data.weights[rows][..., None, :]
         separate[group] += weighted @ stack.mT
@@ -207,21 +189,9 @@ def _pool(
     return Moments(center + overall / scale, scale, means, grams, freedom, totals)
 
 
-def within_blocks(data: Problem, moments: Moments) -> Iterator[Floats]:
-    """The rows in order, a block at a time, scaled and centred in their environment."""
-    centers, edges = (moments.center + moments.means / moments.scale).T, data.edges
-    for start in range(0, data.rows, length := _block_length(data)):
-        stop = min(start + length, data.rows)
-        first, last = np.searchsorted(edges, [start, stop - 1], side="right") - 1
-        own = centers[:, first : last + 1]
-        if first < last:
-            own = np.repeat(own, np.diff(edges[first : last + 2].clip(start, stop)), axis=1)
-        block = data.values[:, start:stop] - own
-        block *= moments.scale[:, None]
-        yield block
-
-
-def _stacks(data: Problem, centers: Floats) -> Iterator[tuple[Ints | slice, Ints | slice, Floats]]:
+def centred_stacks(
+    data: Problem, centers: Floats
+) -> Iterator[tuple[Ints | slice, Ints | slice, Floats]]:
     """Centred rows as (environments, columns, rows): part of a large one, or small ones alike.
 
     Before each come its environments and its rows.
@@ -241,3 +211,16 @@ def _stacks(data: Problem, centers: Floats) -> Iterator[tuple[Ints | slice, Ints
 
 def _block_length(data: Problem) -> int:
     return max(_BLOCK_CELLS // len(data.values), 1024)
+
+
+def leverages(data: Problem, moments: Moments, factors: Floats) -> Floats:
+    """Each row's, about its environment's mean, given each environment's lower Cholesky factor.
+
+    One factor may serve them all. It is of the first so many columns.
+    """
+    columns, found = factors.shape[-1], np.empty(data.rows)
+    whiteners = np.linalg.inv(factors) * moments.scale[:columns]
+    for group, rows, stack in centred_stacks(data, moments.center + moments.means / moments.scale):
+        white = (whiteners[group] if len(whiteners) > 1 else whiteners) @ stack[:, :columns]
+        found[rows] = np.einsum("eji,eji->ei", white, white)
+    return RIDGE_MARGIN * (found if data.weights is None else found * data.weights)

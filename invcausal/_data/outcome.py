@@ -6,12 +6,9 @@ from typing import NamedTuple
 import numpy as np
 
 from invcausal._data.arrays import Floats
-from invcausal._data.column import Column
-from invcausal._data.labels import Labels, encode
+from invcausal._data.columns import Column, Labels, encode, interpret, numbers_in, require_finite
 from invcausal._data.messages import count, listing
-from invcausal._data.missing import require_finite
-from invcausal._data.table import Table
-from invcausal._data.variables import interpret, numbers_in
+from invcausal._data.tables import Table
 
 MOST_UNORDERED_CLASSES = 30
 MOST_ORDERED_CLASSES = 200

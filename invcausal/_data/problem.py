@@ -108,6 +108,12 @@ class Problem:
         weighted = vector if self.weights is None else vector * self.weights
         return np.repeat(np.add.reduceat(weighted, self.edges[:-1]) / self.totals, self.sizes)
 
+    def centred(self, values: Floats) -> Floats:
+        """Values for each row, along the last axis, less their environment's plain mean."""
+        means = np.add.reduceat(values, self.edges[:-1], axis=-1) / self.sizes
+        spread = np.repeat(means, self.sizes, axis=-1)
+        return np.subtract(values, spread, out=spread)
+
     def columns(self, variables: Iterable[int]) -> list[int]:
         """The columns that these variables own."""
         return [c for j in variables for c in range(self.starts[j], self.starts[j + 1])]

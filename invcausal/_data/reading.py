@@ -6,11 +6,28 @@ from typing import Any
 
 import numpy as np
 
-from invcausal._data.arguments import ABOUT_ROWS, Tables, gather
+from invcausal._data.arguments import (
+    ABOUT_ROWS,
+    Tables,
+    gather,
+    order_rows,
+    read_clusters,
+    read_environments,
+    read_times,
+    read_weights,
+)
 from invcausal._data.arrays import Bools, Floats, Ints
+from invcausal._data.clusters_and_time import cut_into_blocks, in_clusters, in_time_or_input_order
+from invcausal._data.columns import (
+    Labels,
+    MissingValuesError,
+    encode,
+    interpret,
+    missing_entries,
+    numbers_in,
+    require_finite,
+)
 from invcausal._data.controls import holds_codes, informative_rows, read_controls
-from invcausal._data.declared import in_clusters, in_time_or_input_order
-from invcausal._data.environments import read_environments
 from invcausal._data.gaps import (
     COMPLETE_ROWS,
     EVERY_CELL,
@@ -21,21 +38,11 @@ from invcausal._data.gaps import (
     find_gaps,
     with_placeholders,
 )
-from invcausal._data.labels import Labels, encode
 from invcausal._data.messages import count, listing, warn
-from invcausal._data.missing import (
-    MissingValuesError,
-    missing_entries,
-    naming_missing,
-    require_finite,
-)
-from invcausal._data.neighbours import with_detected_dependence
 from invcausal._data.outcome import Outcome, read_outcome, target_column
 from invcausal._data.problem import Problem, offsets
-from invcausal._data.sampling import order_rows, read_clusters, read_times, read_weights
-from invcausal._data.table import Table, read_table
-from invcausal._data.time_blocks import cut_into_blocks
-from invcausal._data.variables import interpret, numbers_in
+from invcausal._data.row_order import with_detected_dependence
+from invcausal._data.tables import Table, naming_missing, read_table
 
 MOST_INDICATOR_CELLS = 500_000_000
 _STRETCH = 8192

@@ -7,8 +7,7 @@ from typing import Any, Literal
 from invcausal._budget import DEFAULT_WORK, read_options
 from invcausal._data.reading import read_system
 from invcausal._data.validators import is_auto, read_choice
-from invcausal._discover.graph import CausalGraph
-from invcausal._discover.shift_graph import shift_graph
+from invcausal._discover.graph import CausalGraph, shift_graph
 from invcausal._models.choice import TestOption
 from invcausal._shifts.knowledge import read_knowledge
 

@@ -6,20 +6,19 @@ from typing import Any
 import networkx as nx
 
 from invcausal._budget import Options
+from invcausal._data.columns import MissingValuesError
 from invcausal._data.degeneracy import NoNoiseError
-from invcausal._data.gaps import advise_on_gaps, complete_rows
-from invcausal._data.imputation import impute
+from invcausal._data.gaps import advise_on_gaps, complete_rows, impute
 from invcausal._data.messages import listing, warn
-from invcausal._data.missing import MissingValuesError
 from invcausal._data.moments import Moments, compute_moments, select_moments
 from invcausal._data.problem import Problem
 from invcausal._data.subsets import members
 from invcausal._discover.graph import CausalGraph
 from invcausal._icp.search.answer import Answer
 from invcausal._icp.search.enumeration import MOST_SETS
+from invcausal._icp.search.ranking import MOST_COLUMNS, too_wide
 from invcausal._icp.search.solver import check_and_narrow, search_all
-from invcausal._icp.search.width import MOST_COLUMNS, too_wide
-from invcausal._icp.selection import selection_bias
+from invcausal._icp.tiers import selection_bias
 from invcausal._models.choice import TestOption, choose_model
 from invcausal._shifts.knowledge import Knowledge
 from invcausal._shifts.score import ACTED_ON

@@ -10,10 +10,8 @@ import networkx as nx
 import numpy as np
 
 from invcausal._budget import Options
-from invcausal._data.arguments import gather
+from invcausal._data.arguments import gather, listed_targets, read_labels
 from invcausal._data.arrays import Floats
-from invcausal._data.environments import read_labels
-from invcausal._data.targets import listed_targets
 from invcausal._discover.graph import CausalGraph, causal_graph
 from invcausal._jci.lcd import lcd
 from invcausal._jci.screen.edges import FEW_ROWS

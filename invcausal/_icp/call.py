@@ -9,8 +9,7 @@ from invcausal._data.reading import read_problem
 from invcausal._data.validators import is_auto
 from invcausal._icp.result import ICPResult
 from invcausal._icp.tiers import ScreenOption, find_tiers, find_tiers_with_gaps
-from invcausal._models.choice import TestOption, choose_model
-from invcausal._models.resolutions import across_resolutions
+from invcausal._models.choice import TestOption, across_resolutions, choose_model
 
 
 def icp(

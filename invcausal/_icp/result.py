@@ -1,17 +1,18 @@
-"""What `icp` returns."""
+"""What `icp` returns, with the collections that say so when they are not exact."""
 
 from collections import defaultdict
-from collections.abc import Hashable, Iterable
+from collections.abc import Callable, Collection, Hashable, Iterable, Iterator, Set
 from dataclasses import dataclass, replace
 from functools import cached_property
+from itertools import islice
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
 from invcausal._data.gaps import advise_on_gaps, complete_rows
 from invcausal._data.problem import Problem
+from invcausal._data.subsets import Subset
 from invcausal._icp.search.answer import Answer
-from invcausal._icp.sets import Conservative, SetFamily
 from invcausal._icp.summary import headline, list_roles, summarise
 from invcausal._icp.tiers import Tiers
 from invcausal._models.choice import Choice
@@ -24,6 +25,60 @@ if TYPE_CHECKING:
     from matplotlib.figure import Figure
 
     from invcausal._icp.diagnosis.result import Diagnosis
+
+
+class Conservative(dict):
+    """A dict of bounds that err on the safe side: p-values too large, intervals too wide."""
+
+    def __repr__(self) -> str:
+        return f"Conservative({super().__repr__()})"
+
+
+class SetFamily(Set):
+    """A read-only set of frozensets of column names.
+
+    Attributes
+    ----------
+    complete : bool
+        False if there may be more members than iteration and ``len`` show.
+    """
+
+    def __init__(
+        self,
+        data: Problem,
+        sets: Collection[Subset],
+        complete: bool,
+        holds: Callable[[Subset], bool],
+    ) -> None:
+        self._data, self._sets, self._complete, self._holds = data, sets, complete, holds
+
+    @property
+    def complete(self) -> bool:
+        return self._complete
+
+    @classmethod
+    def _from_iterable(cls, it: Iterable[Any]) -> frozenset[Any]:
+        return frozenset(it)
+
+    def __len__(self) -> int:
+        return len(self._sets)
+
+    def __iter__(self) -> Iterator[frozenset[Hashable]]:
+        names = self._data.names
+        return (frozenset(names[j] for j in subset) for subset in self._sets)
+
+    def __contains__(self, names: object) -> bool:
+        if not isinstance(names, Set | list | tuple) or not set(names) <= set(self._data.names):
+            return False
+        return self._holds(frozenset(self._data.positions(names, "The set")))
+
+    def __repr__(self) -> str:
+        shown = [
+            "{" + ", ".join(map(repr, self._data.named(s))) + "}" for s in islice(self._sets, 5)
+        ]
+        listed = ", ".join(shown + ["..."] * (len(self) > 5))
+        return f"<{'' if self.complete else 'at least '}{len(self):,} sets: {listed}>"
+
 
 Names = tuple[Hashable, ...]
 Interval = tuple[float, float]
@@ -348,7 +403,7 @@ class ICPResult(Reported):
         --------
         draw : The graph alone.
         """
-        from invcausal._plotting.intervals import Effect, plot_with_intervals
+        from invcausal._plotting.parents import Effect, plot_with_intervals
 
         data = self._choice.source.given  # with the spread that the controls explain
         rows: dict[Hashable, Interval | None] = {}

@@ -6,9 +6,8 @@ from typing import TYPE_CHECKING, Any
 
 from invcausal._data.degeneracy import check_columns
 from invcausal._data.reading import read_problem
-from invcausal._icp.diagnosis.row_order import AMBIGUOUS, explain_ambiguity, with_other_reading
-from invcausal._models.choice import TestOption, choose_model
-from invcausal._models.resolutions import across_resolutions
+from invcausal._icp.row_order import AMBIGUOUS, explain_ambiguity, with_other_reading
+from invcausal._models.choice import TestOption, across_resolutions, choose_model
 from invcausal._report.report import format_pvalue
 
 if TYPE_CHECKING:

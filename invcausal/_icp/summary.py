@@ -8,18 +8,18 @@ from invcausal._data.gaps import advise_on_gaps
 from invcausal._data.messages import count, listing
 from invcausal._data.problem import Problem
 from invcausal._data.subsets import Subset
-from invcausal._icp.diagnosis.row_order import (
-    AMBIGUOUS,
-    differs_plainly,
-    explain_ambiguity,
-    hangs_on_order,
-)
+from invcausal._icp.row_order import AMBIGUOUS, differs_plainly, explain_ambiguity, hangs_on_order
 from invcausal._icp.search.answer import Answer, Listed
-from invcausal._icp.search.width import too_wide
+from invcausal._icp.search.ranking import too_wide
 from invcausal._icp.tiers import Tiers
 from invcausal._models.effects import by_variable, effect_labels, effect_name
-from invcausal._report.numbers import UNUSED, format_interval, format_probability
-from invcausal._report.report import Report, format_pvalue
+from invcausal._report.report import (
+    UNUSED,
+    Report,
+    format_interval,
+    format_probability,
+    format_pvalue,
+)
 
 _MOST_ROWS = 15
 

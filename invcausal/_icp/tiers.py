@@ -1,22 +1,24 @@
 """Both tiers of an answer: what ICP certifies, and what the shift model adds or takes away."""
 
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
+from dataclasses import replace
 from functools import partial
 from typing import Literal, NamedTuple
 
 import numpy as np
 
-from invcausal._budget import Budget, Options, side_by_side
+from invcausal._budget import SECOND, Budget, Options, side_by_side
 from invcausal._data.absorption import without_controls
-from invcausal._data.gaps import complete_rows
+from invcausal._data.arrays import Floats
+from invcausal._data.dependence import independent_sums
+from invcausal._data.gaps import complete_rows, names_of
+from invcausal._data.messages import listing
 from invcausal._data.moments import Moments, compute_moments
 from invcausal._data.problem import Problem
 from invcausal._data.subsets import Subset, members
-from invcausal._icp.search.answer import Answer
-from invcausal._icp.search.partial import Partial
+from invcausal._icp.search.answer import Answer, Partial
+from invcausal._icp.search.ranking import MOST_COLUMNS, narrowed
 from invcausal._icp.search.solver import check_and_narrow, search_all
-from invcausal._icp.search.width import MOST_COLUMNS, narrowed
-from invcausal._icp.selection import selection_bias
 from invcausal._models.choice import Choice
 from invcausal._models.protocol import Model
 from invcausal._shifts.bulk import find_bulk
@@ -24,7 +26,7 @@ from invcausal._shifts.target import MOST_VARIABLES, TargetShifts, explain_targe
 
 ScreenOption = Sequence[int] | Literal["auto"] | None
 
-_SHIFT_WORK = 2e9
+_SHIFT_WORK = 2 * SECOND
 
 
 class Tiers(NamedTuple):
@@ -58,7 +60,7 @@ def find_tiers(choice: Choice, options: Options, screen: ScreenOption, checked: 
 
     if screen == "auto" and narrow is choice and len(data.names) <= MOST_VARIABLES:
         # The shift model takes in every variable, so it need not wait for the certified ones.
-        answer, shifts = side_by_side(search, partial(explain, frozenset()), options)
+        shifts, answer = side_by_side(partial(explain, frozenset()), search, options)
     else:
         answer = search()
         if screen is None and not (checked and answer.certified):
@@ -126,33 +128,24 @@ def _explain(
 
 
 def _reconciled(model: Model, answer: Answer, shifts: TargetShifts, checked: bool) -> Tiers:
-    """Each tier, less what the other one contradicts."""
+    """Each tier, less what the other one knows better.
+
+    The shift model allows for changes and hidden causes, and so may contest a parent. The test
+    allows for a link, for curves, and for noise that depends on the parents. Where that gives it
+    an invariant set, the shift model's parents stand only if they are one, and its changes only
+    where the parents stayed put.
+    """
     contested = {
         j: shifts.doubts[j] for j in sorted(answer.certified) if checked and j in shifts.doubts
     }
-    approximate = not model.linear_gaussian
-    if approximate and shifts.claimed and answer.found and not _accepts(answer, shifts):
-        # The shift model only approximates this test's model, which rejects its choice of parents.
-        shifts = shifts._replace(claimed=frozenset())
-    if shifts.shifted and _explained_by_test(model, answer, shifts):
-        shifts = shifts._replace(shifted=[e for e in shifts.shifted if e in shifts.undisturbed])
+    if answer.found and (shifts.claimed or shifts.shifted):
+        invariant = answer.accepts(members(shifts.probabilities > 0.5))
+        if invariant or not model.linear_gaussian:
+            shifts = shifts._replace(
+                claimed=shifts.claimed if invariant else frozenset(),
+                shifted=[e for e in shifts.shifted if e in shifts.undisturbed],
+            )
     return Tiers(answer, contested, shifts)
-
-
-def _explained_by_test(model: Model, answer: Answer, shifts: TargetShifts) -> bool:
-    """Whether the changes that the shift model saw, where the parents moved, were no changes.
-
-    The test allows for a link, or for noise that depends on the parents. The shift model does not.
-    """
-    if answer.found and not model.family.additive:
-        return True
-    disturbed = set(shifts.shifted) - set(shifts.undisturbed)
-    return bool(disturbed) and _accepts(answer, shifts)
-
-
-def _accepts(answer: Answer, shifts: TargetShifts) -> bool:
-    """Whether the test accepts the parents that the shift model finds more likely than not."""
-    return answer.accepts(members(shifts.probabilities > 0.5))
 
 
 def _linear_view(model: Model, kept: list[int]) -> tuple[Problem, Moments]:
@@ -163,3 +156,63 @@ def _linear_view(model: Model, kept: list[int]) -> tuple[Problem, Moments]:
     data = model.family.linearised(given)
     moments = compute_moments(without_controls(data))
     return given if given.outcome.survival is not None else data, moments
+
+
+# --------------------------------------------------------------------------------------------------
+# Whether the complete rows can certify a parent.
+#
+# They keep the target's mechanism if, given its parents and the environment, it has no bearing on
+# which rows are complete. Gaps that follow the target, or an effect of it, break that.
+# --------------------------------------------------------------------------------------------------
+
+_LEVEL = 0.01
+_KNOTS = np.arange(1, 10) / 10
+
+
+def selection_bias(whole: Problem, drawn: Problem, parents: Collection[int]) -> str:
+    """Which gaps follow the target's noise, and what to do; empty if none do.
+
+    `drawn` is a part of `whole` with its gaps imputed, and `parents` are among its variables. This
+    is Shah and Peters's (2020) test of the product of two residuals, for the noise and its size.
+    """
+    assert whole.gaps is not None
+    gappy, by_source = np.flatnonzero(whole.gaps.any(axis=1)), np.argsort(whole.source_rows)
+    rows = by_source[whole.source_rows[by_source].searchsorted(drawn.source_rows)]
+    gaps = whole.gaps[np.ix_(gappy, rows)]
+    data = drawn.select(sorted(parents))
+    values = np.vstack([data.values, gaps, gaps.any(axis=0)]).astype(float)
+    values = without_controls(replace(data, values=values)).values
+    values -= values[:, :1].copy()
+    values /= np.abs(values).max(axis=1, keepdims=True) + 1e-300
+    causes, targets, flags = np.split(data.centred(values), [data.starts[-1], len(data.values)])
+    # Hinges in the fit take up a link, or a curve, through which a parent would pass for noise.
+    fitted = np.linalg.lstsq(causes.T, targets.T, rcond=1e-8)[0].T @ values[: len(causes)]
+    hinges = [np.maximum(own, knot) for own in fitted for knot in np.quantile(own, _KNOTS)]
+    basis = data.centred(np.vstack([causes, *hinges]))
+    noise, flags = _residuals(targets, basis), _residuals(flags, basis)
+    noise = np.vstack([noise, _residuals(data.centred(np.abs(noise)), basis)])
+    pvalues = np.min([_pvalues(data, flags * own) for own in noise], axis=0)
+    if not (follow := pvalues * len(flags) * len(noise) < _LEVEL).any():
+        return ""
+    guilty = gappy[follow[:-1]] if follow[:-1].any() else gappy
+    found = f"the gaps in {listing(names_of(whole, guilty), 30)} follow {whole.target}"
+    if guilty[-1] == len(whole.names):
+        return f"{found}, so the rows that have it are no fair sample"
+    return f"{found}, so the complete rows are no fair sample. Drop those columns"
+
+
+def _residuals(columns: Floats, basis: Floats) -> Floats:
+    return columns - np.linalg.lstsq(basis.T, columns.T, rcond=1e-8)[0].T @ basis
+
+
+def _pvalues(data: Problem, products: Floats) -> Floats:
+    """That each row of products has a mean of zero: overall, and in each environment."""
+    from scipy.special import chdtrc
+
+    sums, squares = (np.add.reduceat(own, data.edges[:-1], 1) for own in (products, products**2))
+    squares += 1e-12
+    spread = independent_sums(data.dependence, data.centred(products))
+    effects = np.maximum((spread**2).sum(axis=1) / squares.sum(axis=1), 1)
+    overall = chdtrc(1, sums.sum(axis=1) ** 2 / squares.sum(axis=1) / effects)
+    apart = chdtrc(len(data.sizes), (sums**2 / squares).sum(axis=1) / effects)
+    return 2 * np.minimum(overall, apart)

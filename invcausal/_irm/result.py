@@ -14,8 +14,7 @@ from invcausal._data.moments import POOLED
 from invcausal._irm.fit import Fit
 from invcausal._irm.losses import SquaredLoss
 from invcausal._irm.path import CHECK_LEVEL, Point, path
-from invcausal._report.numbers import format_number
-from invcausal._report.report import Report, Reported, format_pvalue
+from invcausal._report.report import Report, Reported, format_number, format_pvalue
 
 if TYPE_CHECKING:
     import networkx as nx
@@ -161,7 +160,7 @@ class IRMResult(Reported):
 
     def plot(self, *, ax: Any = None) -> "Figure":
         """Each coefficient along the path, in standard deviations of y for one of its column."""
-        from invcausal._plotting.path import plot_path
+        from invcausal._plotting.charts import plot_path
 
         moments, (penalties, coef, _) = self._loss.basis.moments, self.path
         spread = np.sqrt(np.diag(moments.grams[POOLED])) / moments.scale

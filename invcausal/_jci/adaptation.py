@@ -1,7 +1,8 @@
 """Features that separate y from a domain where it is missing (Magliacane et al. 2018)."""
 
 import math
-from collections.abc import Callable
+from collections import deque
+from collections.abc import Callable, Container, Iterator
 from dataclasses import replace
 from typing import NamedTuple
 
@@ -9,7 +10,7 @@ import networkx as nx
 import numpy as np
 
 from invcausal._budget import Options
-from invcausal._data.arrays import Bools
+from invcausal._data.arrays import Bools, Floats, Ints
 from invcausal._data.baseline import default_baseline, mechanisms
 from invcausal._data.degeneracy import check_system
 from invcausal._data.messages import listing
@@ -19,9 +20,8 @@ from invcausal._icp.search.predictive import MOST_ENUMERATED, costs
 from invcausal._icp.search.ranking import Ranker
 from invcausal._jci.contexts import System, indicator_contexts
 from invcausal._jci.fci.learning import learn
-from invcausal._jci.fci.pag import Pag
-from invcausal._jci.fci.separation import open_walk
-from invcausal._jci.independence.unlabelled import UnlabelledIndependence
+from invcausal._jci.fci.pag import Pag, visible
+from invcausal._jci.independence.linear import LinearIndependence
 from invcausal._jci.knowledge import read_knowledge
 from invcausal._jci.result import JCIResult
 
@@ -118,3 +118,83 @@ def _first_separating(
         else:
             return given
     return None
+
+
+# --------------------------------------------------------------------------------------------------
+# Independence where one environment lacks the last variable.
+# --------------------------------------------------------------------------------------------------
+
+
+class UnlabelledIndependence(LinearIndependence):
+    """A question that names the last variable goes to the other environments. There the context of
+    the one that lacks it never varies, so a question that names both has no answer."""
+
+    def __init__(self, system: System, source: System) -> None:
+        super().__init__(system, True)
+        self.source = LinearIndependence(source, True)
+
+    def log_ps(self, questions: Ints, floor: float) -> Floats:
+        labelled, log_ps = (
+            (questions == self.system.variables - 1).any(axis=1),
+            np.empty(len(questions)),
+        )
+        log_ps[labelled] = self.source.log_ps(questions[labelled], floor)
+        log_ps[~labelled] = super().log_ps(questions[~labelled], floor)
+        return log_ps
+
+
+# --------------------------------------------------------------------------------------------------
+# Whether a set separates a context from a variable, in every graph that the marks allow.
+# --------------------------------------------------------------------------------------------------
+
+Step = tuple[int, int, bool]  # from a node, to a node, and whether with an arrowhead there
+
+
+class Walk(NamedTuple):
+    """A walk is open when all its colliders are given, and none of its other inner nodes."""
+
+    colliders: set[int]
+    others: set[int]
+
+
+def open_walk(pag: Pag, context: int, end: int, given: Container[int]) -> Walk | None:
+    """A shortest walk that may be open, not counting an edge between the two themselves.
+
+    The other contexts are given. Each step reads its edge in any way that the marks allow, so a
+    walk may be found that no single graph has, but none is missed.
+    """
+    queue = deque((context, node, True) for node in pag.marks[context] if _inner(pag, node, end))
+    source: dict[Step, Step | None] = dict.fromkeys(queue)
+    while queue:
+        step = queue.popleft()
+        for following in _onward(pag, step, end, step[1] in given):
+            if following[1] == end:
+                walk, last = Walk(set(), set()), step
+                while True:
+                    (walk.colliders if last[1] in given else walk.others).add(last[1])
+                    if (earlier := source[last]) is None:
+                        return walk
+                    last = earlier
+            if following not in source:
+                source[following] = step
+                queue.append(following)
+    return None
+
+
+def _inner(pag: Pag, node: int, end: int) -> bool:
+    return node != end and node not in pag.knowledge.exogenous
+
+
+def _onward(pag: Pag, step: Step, end: int, given: bool) -> Iterator[Step]:
+    before, node, into = step
+    for after in pag.marks[node].keys() - set(pag.knowledge.exogenous):
+        # Without its edge from the context, the end may be confounded with a parent unnoticed.
+        hidden = after == end and pag.causes(node, end) and not visible(pag, node, end)
+        both = hidden or not (pag.causes(node, after) or pag.causes(after, node))
+        if not given and pag.may_cause(node, after):
+            yield node, after, True
+        if given == into and not (given and pag.passes(before, node, after)):
+            if both:
+                yield node, after, True
+            if pag.may_cause(after, node):
+                yield node, after, False

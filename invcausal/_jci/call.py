@@ -7,7 +7,7 @@ from typing import Any, Literal
 import networkx as nx
 
 from invcausal._budget import read_options
-from invcausal._data.targets import listed_targets
+from invcausal._data.arguments import listed_targets
 from invcausal._jci.contexts import read_with_contexts
 from invcausal._jci.fci.learning import learn
 from invcausal._jci.independence.choice import choose_independence

@@ -6,8 +6,8 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from invcausal._data.arguments import environment_table, read_environments
 from invcausal._data.baseline import default_baseline
-from invcausal._data.environments import environment_table, read_environments
 from invcausal._data.messages import listing
 from invcausal._data.problem import environment_position
 from invcausal._jci.contexts import design_contexts, indicator_contexts, is_design, prefix_of

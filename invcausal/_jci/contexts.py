@@ -9,15 +9,14 @@ import numpy as np
 from invcausal._data.absorption import without_controls
 from invcausal._data.arrays import Floats, Ints
 from invcausal._data.baseline import default_baseline, mechanisms
-from invcausal._data.column import Column
+from invcausal._data.columns import Column, encode
+from invcausal._data.design_effect import Worth, measure_worth
 from invcausal._data.gaps import COMPLETE_ROWS, EVERY_CELL
-from invcausal._data.labels import encode
 from invcausal._data.messages import listing
 from invcausal._data.moments import Moments, compute_moments, counted_as
 from invcausal._data.problem import Problem, environment_position
 from invcausal._data.reading import read_arguments
-from invcausal._data.table import Table
-from invcausal._jci.worth import Worth, measure_worth
+from invcausal._data.tables import Table
 from invcausal._shifts.bulk import Bulk, find_bulk
 
 MOST_CONTEXTS, MOST_VARIABLES = 100, 1000

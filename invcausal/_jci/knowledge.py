@@ -5,10 +5,10 @@ from typing import Any
 
 import numpy as np
 
+from invcausal._data.arguments import listed_targets
 from invcausal._data.messages import listing
-from invcausal._data.targets import listed_targets
+from invcausal._data.subsets import closure
 from invcausal._jci.contexts import System
-from invcausal._jci.fci.ancestry import closure
 from invcausal._jci.fci.pag import Knowledge
 from invcausal._shifts import knowledge as shifts
 

@@ -9,8 +9,7 @@ import networkx as nx
 import numpy as np
 from scipy.sparse import issparse
 
-from invcausal._data.arguments import Tables, gather
-from invcausal._data.environments import read_labels
+from invcausal._data.arguments import Tables, gather, read_labels
 from invcausal._data.validators import read_alpha
 from invcausal._jci.contexts import (
     MOST_CONTEXTS,
@@ -24,9 +23,8 @@ from invcausal._jci.contexts import (
 from invcausal._jci.independence.choice import choose_independence
 from invcausal._jci.independence.linear import Independence
 from invcausal._jci.screen.counts import has_depth
-from invcausal._jci.screen.edges import FEW_ROWS, Edge, screen_edges
+from invcausal._jci.screen.edges import FEW_ROWS, Edge, screen_edges, screened_off
 from invcausal._jci.screen.reading import read_screen, sparse_stand_in
-from invcausal._jci.triples import screened_off
 from invcausal._linalg.tails import LOG_ZERO
 from invcausal._report.graphs import plain_name
 

@@ -12,17 +12,16 @@ from invcausal._budget import Options
 from invcausal._data.arrays import Bools
 from invcausal._data.messages import count, listing
 from invcausal._data.problem import Problem
+from invcausal._data.subsets import closure
 from invcausal._data.validators import read_count, read_jobs
-from invcausal._icp.diagnosis.row_order import doubt_of_claims
+from invcausal._icp.row_order import doubt_of_claims
 from invcausal._jci.contexts import System
-from invcausal._jci.fci.ancestry import closure, definite_edges, possible_edges
-from invcausal._jci.fci.learning import Learnt
-from invcausal._jci.fci.pag import TAIL
-from invcausal._jci.fci.stability import Stability, resampled
+from invcausal._jci.fci.guided import fit_system
+from invcausal._jci.fci.learning import Learnt, Stability, resampled
+from invcausal._jci.fci.pag import TAIL, definite_edges, possible_edges
 from invcausal._jci.independence.linear import Independence
 from invcausal._jci.knowledge import node_of
-from invcausal._jci.proposal import fit_system
-from invcausal._report.pag import MEANINGS, describe_edge, pag_graph
+from invcausal._report.graphs import MEANINGS, describe_edge, pag_graph
 from invcausal._report.report import Report, Reported
 
 if TYPE_CHECKING:

@@ -5,7 +5,8 @@ from typing import NamedTuple
 import numpy as np
 
 from invcausal._data.arrays import Floats
-from invcausal._data.moments import RANK_TOLERANCE, SEPARATE, Moments, unit_diagonal
+from invcausal._data.gram import whitening
+from invcausal._data.moments import SEPARATE, Moments
 from invcausal._data.problem import Problem
 
 
@@ -52,14 +53,6 @@ class Risks(NamedTuple):
 
     def at(self, v: Floats) -> Floats:
         return self.s + (self.G @ v - 2 * self.c) @ v
-
-
-def whitening(gram: Floats) -> Floats:
-    """W such that W' gram W is the identity. Directions with nothing in them are left out."""
-    correlation, factor = unit_diagonal(gram)
-    variances, axes = np.linalg.eigh(correlation)
-    kept = variances > RANK_TOLERANCE
-    return factor[:, None] * axes[:, kept] / np.sqrt(variances[kept])
 
 
 def whitened(

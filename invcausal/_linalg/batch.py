@@ -11,10 +11,9 @@ from typing import NamedTuple
 
 import numpy as np
 
-from invcausal._data.arrays import Floats, Ints
-from invcausal._linalg.cholesky import ALIASED
-from invcausal._linalg.factor import Factor, place
+from invcausal._data.arrays import Bools, Floats, Ints
 from invcausal._linalg.jit import routine
+from invcausal._linalg.least_squares import ALIASED, Factor, place
 from invcausal._linalg.vectors import aligned
 
 
@@ -140,3 +139,18 @@ def apply_contrast(batch: Batch, factor: Factor, steps: int, fit: int, contrast:
             before, after = batch.contrast[j, old:], batch.contrast[j, n:]
             for s in range(n):
                 after[s] = before[s] - border[s] * inverse[s] * with_j[s]
+
+
+@routine
+def mark_absent(absent: Bools, batch: Batch, fixed: Ints) -> int:
+    """Mark the variables that are neither fixed nor varying. Returns how many are fixed."""
+    for j in range(len(absent)):
+        absent[j] = True
+    for j in batch.varying:
+        absent[j] = False
+    size = 0
+    for j in fixed:
+        if j >= 0:
+            absent[j] = False
+            size += 1
+    return size

@@ -5,9 +5,9 @@ from typing import NamedTuple
 import numpy as np
 
 from invcausal._data.arrays import Bools, Floats, Ints
-from invcausal._data.moments import RANK_TOLERANCE
-from invcausal._linalg.cholesky import cholesky
+from invcausal._data.gram import RANK_TOLERANCE
 from invcausal._linalg.jit import inlined, kernel, routine
+from invcausal._linalg.least_squares import cholesky
 
 
 class Sweep(NamedTuple):

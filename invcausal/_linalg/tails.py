@@ -4,6 +4,7 @@ scipy's versions would make every caller uncacheable.
 """
 
 import math
+from typing import Any
 
 import numpy as np
 
@@ -52,7 +53,7 @@ def _log_gamma_tail(a: float, x: float) -> float:
     return front - math.log(value)
 
 
-@kernel
+@routine
 def log_tail(statistic: float, df1: float, df2: float) -> float:
     """Log P(U / V > statistic) for chi-squared U and V, or log P(U > statistic) if df2 is inf.
 
@@ -70,6 +71,20 @@ def log_tail(statistic: float, df1: float, df2: float) -> float:
     if x < (a + 1) / (a + b + 2):
         return front - math.log(a * _beta_fraction(a, b, x))
     return math.log1p(-math.exp(front) / (b * _beta_fraction(b, a, statistic * x)))
+
+
+def log_tails(statistics: Any, df1: Any, df2: Any) -> Floats:
+    """`log_tail` of arrays, which broadcast."""
+    arguments = np.array(np.broadcast_arrays(statistics, df1, df2), float, order="C")
+    tails = np.empty(arguments.shape[1:])
+    _log_tails(arguments.reshape(3, -1), tails.reshape(-1))
+    return tails
+
+
+@kernel
+def _log_tails(arguments: Floats, tails: Floats) -> None:
+    for i in range(len(tails)):
+        tails[i] = log_tail(arguments[0, i], arguments[1, i], arguments[2, i])
 
 
 def new_memo(bits: int = 12) -> Floats:

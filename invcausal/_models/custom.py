@@ -8,11 +8,12 @@ from typing import Any
 import numpy as np
 from joblib import wrap_non_picklable_objects
 
+from invcausal._budget import CALL_WORK, pass_work
 from invcausal._data.arrays import Floats, Ints
 from invcausal._data.problem import Problem
 from invcausal._models.factors import fit_controls
 from invcausal._models.families import Family
-from invcausal._models.rowwise import RowwiseModel, log_of
+from invcausal._models.protocol import RowwiseModel, log_of
 
 
 class CustomModel(RowwiseModel):
@@ -32,7 +33,7 @@ class CustomModel(RowwiseModel):
         self.name = getattr(function, "__name__", type(function).__name__)
 
     def work(self, size: int, varying: int) -> float:
-        return 500_000 + 20 * self.data.rows
+        return 8 * CALL_WORK + 5 * pass_work(self.data.rows)
 
     def log_ps(self, sets: Ints) -> Floats:
         data = self.data

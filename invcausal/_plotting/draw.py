@@ -4,10 +4,10 @@ from typing import Any
 
 from matplotlib.axes import Axes
 
+from invcausal._plotting.marks import edge_kinds, graph_of, parent_kinds
 from invcausal._plotting.network import sketch_network
 from invcausal._plotting.parents import sketch_parents
 from invcausal._plotting.sketch import MARGIN, new_figure, room_in
-from invcausal._plotting.truth import edge_kinds, graph_of, parent_kinds
 from invcausal._report.graphs import is_parent_graph
 
 

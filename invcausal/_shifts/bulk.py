@@ -11,9 +11,10 @@ from typing import NamedTuple
 import numpy as np
 
 from invcausal._data.arrays import Bools, Floats, Ints
-from invcausal._data.imputation import impute
+from invcausal._data.gaps import impute
+from invcausal._data.gram import inverse_gram, precision_of, unexplained_shares, unit_diagonal
 from invcausal._data.messages import count, listing
-from invcausal._data.moments import unit_diagonal
+from invcausal._data.moments import POOLED, WITHIN, compute_moments
 from invcausal._data.problem import Problem
 
 SCALES = ("plain", "square root", "logarithm")
@@ -100,7 +101,10 @@ def find_bulk(data: Problem) -> Bulk:
     if len(quantities) > 1 and 10 * len(data.values) < data.rows:
         # Of a column that is mostly one value, such as a sparse count, little can be foretold.
         values = scaled.values[quantities]
-        spread = quantities[[column.min() < np.median(column) < column.max() for column in values]]
+        at_an_end = [
+            (values == end(axis=1)[:, None]).sum(axis=1) for end in (values.min, values.max)
+        ]
+        spread = quantities[np.maximum(*at_an_end) <= data.rows // 2]
         residuals = _given_the_rest(drawn, ~gross)[spread]
         if (unforeseen := _gross_rows(data, _gross_cells(data, residuals, spread)) & ~gross).any():
             gross |= unforeseen
@@ -201,21 +205,9 @@ def _by_size(data: Problem, values: Floats) -> Iterator[tuple[int, Ints, Floats]
         yield size, alike, values.take(data.edges[alike, None] + np.arange(size), axis=1)
 
 
-def centred(data: Problem, values: Floats) -> Floats:
-    """Less each environment's mean."""
-    means = np.add.reduceat(values, data.edges[:-1], axis=-1) / data.sizes
-    return values - np.repeat(means, data.sizes, axis=-1)
-
-
 def _unit_range(values: Floats) -> Floats:
     """In units whose squares cannot overflow."""
     return values / (np.abs(values).max(axis=1, keepdims=True) + 1e-300)
-
-
-def inverse_gram(gram: Floats) -> Floats:
-    """The inverse, with a slight ridge that keeps constant and redundant columns harmless."""
-    correlation, factor = unit_diagonal(gram)
-    return np.linalg.inv(correlation + 1e-6 * np.eye(len(gram))) * factor * factor[:, None]
 
 
 def _given_the_rest(data: Problem, kept: Bools) -> Floats:
@@ -270,12 +262,12 @@ def _choose_scales(data: Problem, quantities: Ints) -> Ints:
     # In units of its geometric mean, no scale stretches a column more than another.
     shifted = np.array([column + _offset(column) for column in data.values[amounts]])
     shifted /= np.exp(np.log(shifted).mean(axis=1, keepdims=True))
-    versions = np.array([centred(data, _on_scale(shifted, s, 0.0)) for s in range(len(SCALES))])
+    versions = np.array([data.centred(_on_scale(shifted, s, 0.0)) for s in range(len(SCALES))])
     costs = _log_spreads(data, versions)
     costs[1:] += _LEAST_GAIN
     scales[amounts] = costs.argmin(axis=0)
     if scales.any() and 10 * len(data.values) < data.rows:
-        columns = _unit_range(centred(data, data.values))
+        columns = _unit_range(data.centred(data.values))
         scales[amounts] = _scales_together(data, columns, amounts, versions, scales[amounts])
     return scales[quantities]
 
@@ -324,3 +316,88 @@ def _joint_cost(data: Problem, columns: Floats) -> float:
     """`_log_spreads` of the columns, less what their correlations explain."""
     correlation = unit_diagonal(columns @ columns.T)[0] + 1e-6 * np.eye(len(columns))
     return float(_log_spreads(data, columns).sum() + np.linalg.slogdet(correlation)[1] / 2)
+
+
+# --------------------------------------------------------------------------------------------------
+# Columns that are exact sums of others, such as a total beside its parts.
+#
+# Such a column has a mechanism without noise, and is evidence of nothing else, so it is left out of
+# the fit. The arithmetic does not say which member of a sum that is. But to leave out a part
+# instead makes its neighbours depend on the total and on all the other parts. So it is the member
+# without which the table has the fewest dependences and changes.
+# --------------------------------------------------------------------------------------------------
+
+_EXACT = 1e-7  # the share of a column's variance that rounding may leave
+_NEEDED = 12.0  # the squared z from which a dependence or a change counts
+_COST = 2.0  # the log odds against one more of those
+
+
+class Sum(NamedTuple):
+    """One exact relation among variables."""
+
+    total: int
+    parts: Ints
+    chances: Floats  # for each part, and last for the total: that it is the derived one
+
+
+def find_sums(data: Problem) -> list[Sum]:
+    """Among the variables of one column, in the complete rows."""
+    if data.gaps is not None and (complete := ~data.gaps.any(axis=0)).any():
+        data = data.take(np.flatnonzero(complete))
+        data = data.regrouped(data.codes)
+    single, moments = np.flatnonzero(data.widths == 1), compute_moments(data)
+    columns = data.starts[single]
+    correlation, factor = moments.correlation(POOLED)
+    correlation, factor = correlation[np.ix_(columns, columns)], factor[columns]
+    if not len(columns) or data.rows < 2 * len(columns) + 10:
+        return []  # in so few rows, an exact fit says nothing
+    left = unexplained_shares(correlation)
+    derived = np.flatnonzero((left < _EXACT) & (factor > 0))
+    if not len(derived):
+        return []
+
+    # Each relation is a row of weights under which the standardised columns add up to zero.
+    free = np.flatnonzero(left >= _EXACT)
+    among_free, relations = np.ix_(free, free), np.eye(len(columns))[derived]
+    relations[:, free] = -np.linalg.solve(correlation[among_free], correlation[free][:, derived]).T
+    within = moments.grams[WITHIN][np.ix_(columns, columns)] * factor * factor[:, None]
+    precision = np.zeros_like(within)
+    precision[among_free] = precision_of(within[among_free], _EXACT)
+    shifts = (moments.means - np.median(moments.means, axis=0))[:, columns] * factor
+    # Medians do not add up, so the environment nearest to them is the reference.
+    shifts = shifts - shifts[np.abs(shifts).sum(axis=1).argmin()]
+    shifts *= np.sqrt(moments.rows * data.rows / 2)[:, None]
+
+    sums = []
+    for relation in relations:
+        members = np.flatnonzero(np.abs(relation) > np.sqrt(_EXACT) * np.abs(relation).max())
+        signs = np.sign(relation[members])
+        costs = np.array(
+            [
+                _count(_without(precision, relation, m), members, shifts, data.rows)
+                for m in members.tolist()
+            ]
+        ).round(3)
+        costs -= signs * signs.sum() == 2 - len(members)  # sums are more common than differences
+        order = np.argsort(-costs, kind="stable")  # of equals, the last column is the total
+        chances, (*parts, total) = np.exp(_COST * (costs.min() - costs[order])), members[order]
+        sums.append(Sum(int(single[total]), single[parts], chances / chances.sum()))
+        precision = _without(precision, relation, total)
+        relations -= np.outer(relations[:, total], relation / relation[total])
+    return sums
+
+
+def _without(precision: Floats, relation: Floats, member: int) -> Floats:
+    """The precision matrix, once this member is written in terms of the others."""
+    weights = relation / relation[member]
+    half = precision - np.outer(weights, precision[member])
+    return half - np.outer(half[:, member], weights)
+
+
+def _count(precision: Floats, members: Ints, shifts: Floats, rows: int) -> float:
+    """How many of the members' partial correlations and changes stand out from chance."""
+    spread = np.sqrt(np.diag(precision).clip(0)) + 1e-100
+    scaled = precision[members] / spread[members, None]
+    squares = rows * (scaled / spread) ** 2
+    dependences, changes = (z**2 / (z**2 + _NEEDED**2) for z in (squares, (scaled @ shifts.T) ** 2))
+    return float(dependences.sum() - dependences[:, members].sum() / 2 + changes.sum())

@@ -10,6 +10,7 @@ import numpy as np
 
 from invcausal._data.arrays import Floats, Ints
 from invcausal._data.baseline import default_baseline, mechanisms
+from invcausal._data.gram import partial_correlations
 from invcausal._data.moments import POOLED, SEPARATE, WITHIN, Moments
 from invcausal._data.problem import Problem, offsets
 from invcausal._shifts.bulk import two_valued
@@ -69,11 +70,8 @@ def sort_evidence(
     environments = np.lexsort([offset, -sizes, np.arange(len(sizes)) != baseline])
     grams = moments.grams[np.ix_(SEPARATE + environments, order, order)].transpose(1, 2, 0).copy()
 
-    correlation = moments.correlation(WITHIN)[0]
-    ridge = 1e-6 + (len(order) / sizes.sum()) ** 2
-    precision = np.linalg.inv(correlation[np.ix_(order, order)] + ridge * np.eye(len(order)))
-    spread = np.sqrt(np.diag(precision))
-    partial = np.abs(precision) / spread / spread[:, None] * np.sqrt(moments.freedom[WITHIN])
+    correlation = moments.correlation(WITHIN)[0][np.ix_(order, order)]
+    partial = partial_correlations(correlation, sizes.sum()) * np.sqrt(moments.freedom[WITHIN])
     affinity = np.maximum.reduceat(np.maximum.reduceat(partial, starts[:-1]), starts[:-1], axis=1)
 
     binary = two_valued(data.values)[order]

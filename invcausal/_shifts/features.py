@@ -11,26 +11,18 @@ from functools import cached_property
 import numpy as np
 
 from invcausal._data.arrays import Bools, Floats, Ints
-from invcausal._data.moments import unit_diagonal
+from invcausal._data.gram import unit_diagonal
+from invcausal._data.subsets import ancestry, padded_sets
 from invcausal._shifts.curves import Curves
-from invcausal._shifts.mechanisms import (
-    LEAST_DRIFT,
-    Mechanisms,
-    ancestry,
-    by_pair,
-    by_variable,
-    score_families,
-    z_scores,
-)
-from invcausal._shifts.moves import Moves
+from invcausal._shifts.mechanisms import LEAST_DRIFT, Moves, by_pair, by_variable, z_scores
 from invcausal._shifts.rivals import Rivals
 from invcausal._shifts.rule import Features
-from invcausal._shifts.score import ACTED_ON, Evidence
+from invcausal._shifts.score import ACTED_ON, Evidence, Mechanisms, score_sets
 from invcausal._shifts.search import unshielded
 
 
 @dataclass(frozen=True)
-class Inquiry:
+class Questions:
     """All that has been fitted. Edges are indexed by (cause, effect)."""
 
     evidence: Evidence
@@ -88,7 +80,9 @@ class Inquiry:
         families = [others | is_a, others, both | is_a, both]  # of the effect
         families += [its_own | is_b, its_own, both | is_b, both]  # of the cause
         flat = self.evidence._replace(size_prior=np.zeros_like(self.evidence.size_prior))
-        scores = score_families(flat, np.concatenate([b] * 4 + [a] * 4), np.hstack(families))
+        scores = score_sets(
+            flat, np.concatenate([b] * 4 + [a] * 4), padded_sets(np.hstack(families).T)
+        )
         need, forward, reverse, backward = np.subtract(*scores.reshape(4, 2, len(a)).swapaxes(0, 1))
         by_path = (posterior[a] * posterior.T[b]).max(axis=1)
         return {

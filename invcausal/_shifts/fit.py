@@ -13,22 +13,24 @@ import numpy as np
 from invcausal._budget import Budget, Options, Runner
 from invcausal._data.absorption import without_controls
 from invcausal._data.arrays import Bools, Floats, Ints
-from invcausal._data.design_effect import design_effects, effective_rows, recounted
+from invcausal._data.design_effect import (
+    independent_rows,
+    recounted,
+)
 from invcausal._data.messages import listing
-from invcausal._data.moments import Moments, compute_moments
+from invcausal._data.moments import compute_moments
 from invcausal._data.problem import Problem
-from invcausal._shifts.bulk import Bulk
+from invcausal._data.subsets import ancestry
+from invcausal._shifts.bulk import Bulk, Sum, find_sums
 from invcausal._shifts.curves import arrange_rows, fit_curves
 from invcausal._shifts.evidence import sort_evidence
-from invcausal._shifts.features import Inquiry
+from invcausal._shifts.features import Questions
 from invcausal._shifts.knowledge import Knowledge
-from invcausal._shifts.mechanisms import ancestry, by_variable, describe_mechanisms
-from invcausal._shifts.moves import Moves, any_change_pvalue, find_moves
+from invcausal._shifts.mechanisms import Moves, any_change_pvalue, by_variable, find_moves
 from invcausal._shifts.rivals import weigh_rivals
 from invcausal._shifts.rule import CHANGES, EDGES, NOTHING_HIDDEN, Features, fitted_rule
-from invcausal._shifts.score import ACTED_ON, Evidence
+from invcausal._shifts.score import ACTED_ON, Evidence, describe_mechanisms
 from invcausal._shifts.search import search_graphs
-from invcausal._shifts.sums import Sum, find_sums
 from invcausal._shifts.tasks import Workers, highest
 
 _WORTH_ASKING = 0.1  # the least posterior of a proposed edge or change
@@ -37,7 +39,7 @@ _CAUTION = 20  # edges need environments that differ at this many times less tha
 _MISFIT = 0.25  # of a variable's move: if its parents explain the rest, this much may be misfit
 
 
-class Model(NamedTuple):
+class Posterior(NamedTuple):
     """What the model itself finds, in the problem's order. Edges are by (cause, effect)."""
 
     posterior: Floats  # of each edge, if the lines are right and nothing is hidden
@@ -65,7 +67,7 @@ class Shifts(NamedTuple):
     probabilities: Floats  # by (cause, effect)
     claimed: Bools
     shifted: Bools  # by variable and environment
-    model: Model
+    model: Posterior
     complete: bool  # False if the budget ended the search
     notes: list[str]  # what was done to the table
 
@@ -114,10 +116,12 @@ def examine(
     budget: Budget,
     among: int = 0,
     retested: bool = False,
-) -> tuple[Model, Proposals, Proposals]:
+) -> tuple[Posterior, Proposals, Proposals]:
     """The model, and the edges and the changes that it proposes."""
     data, sums = _without_totals(bulk)
-    moments, level_rows = _count_rows(data, bulk, retested)
+    moments = compute_moments(data)
+    regression_rows, level_rows = bulk.informative(independent_rows(data, moments, retested))
+    moments = recounted(data, moments, regression_rows)
     among = max(among, len(knowledge.allowed))
     order = sort_evidence(data, moments, knowledge, among, options.max_size, level_rows)
     inward = np.ix_(order.variables, order.variables)
@@ -138,7 +142,7 @@ def examine(
     proposed = highest(merit, direct.sum(axis=0).clip(_MOST_PROPOSED))
     rows = arrange_rows(data, moments, order)
     curves = fit_curves(evidence, rows, mechanisms.found, direct, posterior > 0.5, proposed)
-    inquiry = Inquiry(evidence, allowed, posterior, rivals, mechanisms, moves, curves)
+    questions = Questions(evidence, allowed, posterior, rivals, mechanisms, moves, curves)
     (a, b), (j, e) = np.nonzero(proposed), np.nonzero(changed > _WORTH_ASKING)
 
     back, found = np.argsort(order.variables), searched.mechanisms.found
@@ -146,7 +150,7 @@ def examine(
     parents_moved, usual = np.nan_to_num(found.parents_moved), evidence.heterogeneity
     misfits = (1 - usual.change) * usual.misfit * parents_moved > usual.change
     misfits &= np.abs(found.misses) < _MISFIT * np.abs(evidence.means - evidence.means[:, :1])
-    model = Model(
+    model = Posterior(
         posterior=posterior[edges_back],
         odds=rivals.odds[edges_back],
         too_dense=searched.too_dense[back],
@@ -159,8 +163,8 @@ def examine(
     )
     return (
         model,
-        Proposals((order.variables[a], order.variables[b]), inquiry.about_edges(a, b)),
-        Proposals((order.variables[j], order.environments[e]), inquiry.about_changes(j, e)),
+        Proposals((order.variables[a], order.variables[b]), questions.about_edges(a, b)),
+        Proposals((order.variables[j], order.environments[e]), questions.about_changes(j, e)),
     )
 
 
@@ -195,19 +199,6 @@ def _without_totals(bulk: Bulk) -> tuple[Problem, list[Sum]]:
         data = replace(data, values=data.values.copy())
         data.values[data.starts[[relation.total for relation in sums]]] = 0
     return without_controls(data.with_all_levels()), sums
-
-
-def _count_rows(data: Problem, bulk: Bulk, retested: bool) -> tuple[Moments, Ints]:
-    """The moments as if from independent rows, and what each environment's means are worth."""
-    moments, (levels, slopes) = compute_moments(data), design_effects(data)
-    # Any one column can feign a change. The slopes are judged together, in one likelihood, for
-    # which their mean effect is the right divisor (Rao and Scott 1981).
-    level, slope = (
-        np.median([levels, slopes], axis=1) if retested else (levels.max(), slopes.mean())
-    )
-    effects = np.array([max(level, slope), level])
-    rows = bulk.informative(effective_rows(data, moments, effects))
-    return recounted(data, moments, rows[0]), rows[1]
 
 
 def _followers(evidence: Evidence, moves: Moves, changed: Floats) -> Bools:

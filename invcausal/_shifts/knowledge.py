@@ -6,10 +6,10 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from invcausal._data.arguments import listed_targets
 from invcausal._data.arrays import Bools, Ints
 from invcausal._data.messages import listing
 from invcausal._data.problem import Problem, column_positions, environment_position
-from invcausal._data.targets import listed_targets
 from invcausal._shifts.score import ACTED_ON, SPARED
 
 Names = tuple[Hashable, ...]

@@ -1,25 +1,24 @@
-"""Each variable's mechanism, given one set of parents for each; and how these tend to vary.
+"""What the fitted mechanisms say of the environments: how they tend to differ, and what each moved.
 
 Real runs drift, and real mechanisms misfit where their parents are moved far. Neither should count
 as evidence of a direction, so the model learns how much of each is usual.
 """
 
+import math
 from typing import NamedTuple
 
 import numpy as np
 
-from invcausal._data.arrays import Bools, Floats, Ints
-from invcausal._linalg.jit import inlined, kernel, plain
+from invcausal._data.arrays import Floats
+from invcausal._data.moments import POOLED, Moments
+from invcausal._data.problem import Problem
+from invcausal._linalg.tails import CHI_SQUARED, log_tails
 from invcausal._shifts.score import (
     Evidence,
     Findings,
     Heterogeneity,
-    Regression,
-    Work,
-    list_columns,
-    new_work,
-    score_column,
-    score_parents,
+    Mechanisms,
+    describe_mechanisms,
 )
 
 # A drift of a twentieth of the noise's standard deviation is no change, however many rows show it.
@@ -28,36 +27,6 @@ FIRST_HETEROGENEITY = Heterogeneity(0.15, 0.1, LEAST_DRIFT, LEAST_DRIFT)
 _DRIFTS = np.sqrt(2) ** np.arange(7)  # times the first; anything larger is a change
 # The log prior against each step of drift. Without it, the one shift of a small system is a drift.
 _STEP_COST = 2.0
-
-
-class Parents(NamedTuple):
-    """Set s has the first `counts[s]` of `table[s]`. There is room for one more."""
-
-    table: Ints
-    counts: Ints
-
-
-class Mechanisms(NamedTuple):
-    """The fit of every column."""
-
-    found: Findings  # each by column and environment
-    slopes: Floats  # (columns, columns): the shared slopes, by effect and cause
-    separate_slopes: Floats  # (environments, columns, columns): likewise, each environment's own
-
-
-def list_parents(edges: Bools) -> Parents:
-    """From a matrix with a row for each cause, and a column for each set."""
-    counts = edges.sum(axis=0)
-    table = np.argsort(~edges.T, axis=1, kind="stable")[:, : counts.max(initial=0) + 1]
-    return Parents(table.copy(), counts)
-
-
-def ancestry(edges: Bools) -> Bools:
-    """Whether the first variable is the second, or an ancestor of it."""
-    reach = edges | np.eye(len(edges), dtype=bool)
-    while not np.array_equal(further := (paths := reach.astype(np.float32)) @ paths > 0, reach):
-        reach = further
-    return reach
 
 
 def by_variable(evidence: Evidence, values: Floats) -> Floats:
@@ -78,81 +47,6 @@ def z_scores(evidence: Evidence, found: Findings) -> tuple[Floats, Floats]:
     squares = np.add.reduceat([levels, spreads], evidence.starts[:-1], axis=1)
     levels, spreads = np.sqrt((squares - np.diff(evidence.starts)[:, None] + 1).clip(0, 1e4))
     return levels, spreads
-
-
-def describe_mechanisms(evidence: Evidence, edges: Bools) -> Mechanisms:
-    """Fit them. With no edges, they say where each variable's own law differs."""
-    columns, environments = evidence.means.shape
-    parents = list_parents(edges)
-    mechanisms = Mechanisms(
-        Findings(*np.zeros((len(Findings._fields), columns, environments))),
-        np.zeros((columns, columns)),
-        np.zeros((environments, columns, columns)),
-    )
-    _describe(evidence, new_work(evidence, parents.table.shape[1]), parents, mechanisms)
-    # Only a variable's last column has seen all the evidence of a change.
-    changed = mechanisms.found.changed
-    changed[:] = np.repeat(changed[evidence.starts[1:] - 1], np.diff(evidence.starts), axis=0)
-    changed[evidence.overall == 0] = 0  # a constant is held everywhere, by no one
-    return mechanisms
-
-
-@kernel
-def _describe(evidence: Evidence, work: Work, parents: Parents, mechanisms: Mechanisms) -> None:
-    columns = work.fit.columns
-    for j in range(len(parents.counts)):
-        k = list_columns(evidence, parents.table[j, : parents.counts[j]], columns, plain(0))
-        for column in range(evidence.starts[j], evidence.starts[j + 1]):
-            columns[k] = column
-            score_column(evidence, work, k, j)
-            for a in range(k):
-                mechanisms.slopes[column, columns[a]] = work.fit.slopes[a]
-            for e in range(len(evidence.sizes)):
-                for field in range(len(work.found)):
-                    mechanisms.found[field][column, e] = work.found[field][e]
-                _back_substitute(work.fit, k, e, mechanisms.separate_slopes[e, column])
-            k += 1
-
-
-@inlined
-def _back_substitute(fit: Regression, k: int, e: int, slopes: Floats) -> None:
-    """One environment's own slopes, from its eliminated Gram matrix."""
-    for a in range(k - 1, -1, -1):
-        left = fit.reduced[a, k, e]
-        for b in range(a + 1, k):
-            left -= fit.reduced[a, b, e] * slopes[fit.columns[b]]
-        kept = fit.reduced[a, a, e] > 1e-8 * fit.gram[a, a, e]
-        slopes[fit.columns[a]] = left / fit.reduced[a, a, e] if kept else 0.0
-
-
-def score_families(evidence: Evidence, children: Ints, members: Bools) -> Floats:
-    """The score of each child, given the parents that its column of `members` marks."""
-    parents, scores = list_parents(members), np.empty(len(children))
-    _score_each(evidence, new_work(evidence, parents.table.shape[1]), children, parents, scores)
-    return scores
-
-
-@kernel
-def _score_each(
-    evidence: Evidence, work: Work, children: Ints, parents: Parents, scores: Floats
-) -> None:
-    for s, child in enumerate(children):
-        scores[s] = score_parents(evidence, work, child, parents.table[s, : parents.counts[s]])
-
-
-@kernel
-def try_additions(
-    evidence: Evidence, work: Work, parents: Parents, variables: Ints, wanted: Bools, gains: Floats
-) -> None:
-    """For each `wanted[cause, j]`, what that one more parent adds to these variables' scores."""
-    for place, j in enumerate(variables):
-        members, count = parents.table[j], parents.counts[j]
-        before = score_parents(evidence, work, j, members[:count])
-        for cause in range(len(wanted)):
-            if wanted[cause, j]:
-                members[count] = cause
-                after = score_parents(evidence, work, j, members[: count + 1])
-                gains[cause, place] = after - before
 
 
 def measure_heterogeneity(evidence: Evidence, mechanisms: Mechanisms) -> Heterogeneity:
@@ -192,3 +86,56 @@ def _drift(values: Floats, errors: Floats, rates: Floats, least: float) -> float
     kept = np.exp(-(values**2) / (2 * variances)) / np.sqrt(2 * np.pi * variances)
     evidence = np.log((1 - rates) * kept + rates / (np.pi * (1 + values**2))).sum(axis=1)
     return float(least * _DRIFTS[(evidence - _STEP_COST * np.arange(len(_DRIFTS))).argmax()])
+
+
+# --------------------------------------------------------------------------------------------------
+# What each environment moved, judged column by column, with no graph.
+#
+# Whatever moves a cause moves its effects too. So of the variables that an experiment moved, its
+# target is the one that the fewest other environments move. That holds however the mechanisms bend,
+# and whatever is hidden.
+# --------------------------------------------------------------------------------------------------
+
+_ONE_MORE_MOVE = 3.0  # the log odds against a target that moves in one more environment
+_PLAIN = 20.0  # in standard errors: a larger move is no better evidence
+
+
+class Moves(NamedTuple):
+    """All but the shifts are by variable and environment."""
+
+    moved: Floats  # the chance that the variable's own law differs from its usual one
+    first: Floats  # the chance that it is the first mover: that the environment acted on it
+    shifts: Floats  # by column and environment: the mean, less the usual one
+
+
+def find_moves(evidence: Evidence) -> Moves:
+    """From mechanisms that have no parents."""
+    size = len(evidence.starts) - 1
+    found = describe_mechanisms(evidence, np.zeros((size, size), bool)).found
+    moved = by_variable(evidence, found.changed)
+    times = moved.sum(axis=1, keepdims=True)
+    merit = moved * np.exp(-np.minimum(_ONE_MORE_MOVE * times, 300))
+    merit *= np.minimum(np.hypot(*z_scores(evidence, found)), _PLAIN) ** 2 + 1
+    first = moved * merit / (merit.sum(axis=0) + 1e-300)
+    held = evidence.means - evidence.means[:, :1]
+    return Moves(moved, first, np.where(evidence.counted > 0, found.misses, held))
+
+
+def any_change_pvalue(data: Problem, moments: Moments, rows: int) -> float:
+    """For equal laws of every column in all environments. No tail or outlier can fool it.
+
+    It compares each environment's mean of a bounded function of a column, and of its square. For
+    shuffled labels those means are close to normal, whatever the column's law. The data are
+    worth so many independent `rows`.
+    """
+    spreads = np.sqrt(np.diag(moments.grams[POOLED]) / data.rows)
+    largest = 0.0
+    for column in np.flatnonzero(spreads).tolist():
+        scores = moments.standardise(data, [column])[0]
+        scores /= spreads[column] + np.abs(scores)
+        for own in (scores, scores * scores):
+            own = own - own.mean()
+            between = (np.add.reduceat(own, data.edges[:-1]) ** 2 / data.sizes).sum()
+            largest = max(largest, (rows - 1) * between / (own @ own + 1e-9))
+    smallest = math.exp(log_tails(largest, len(data.sizes) - 1, CHI_SQUARED))
+    return min(2 * len(spreads) * smallest, 1.0)

@@ -7,18 +7,20 @@ the same however many variables there are.
 """
 
 import math
-from functools import partial
+from collections import defaultdict
+from functools import cache, partial
 from typing import NamedTuple
 
 import numpy as np
 
+from invcausal._budget import step_work
 from invcausal._data.arrays import Bools, Floats, Ints
-from invcausal._data.moments import RANK_TOLERANCE
+from invcausal._data.gram import RANK_TOLERANCE
 from invcausal._data.problem import offsets
-from invcausal._linalg.cholesky import cholesky
-from invcausal._linalg.jit import inlined, kernel, plain
-from invcausal._linalg.vectors import log
-from invcausal._shifts.score import IMPOSSIBLE, Evidence, Work, list_columns, score_parents
+from invcausal._data.subsets import padded_sets
+from invcausal._linalg.jit import inlined, kernel, routine
+from invcausal._linalg.least_squares import fit_sets
+from invcausal._shifts.score import IMPOSSIBLE, Evidence, score_sets
 from invcausal._shifts.tasks import Workers
 
 _IDLE = 4.0  # the squared t statistic below which a member explains next to nothing
@@ -47,70 +49,107 @@ def _add_logs(a: float, b: float) -> float:
     return high + math.log1p(math.exp(-gap)) if gap < 20 else high
 
 
-@inlined
-def _log_rss(evidence: Evidence, work: Work, variable: int, parents: Ints) -> float:
-    """Of plain least squares within environments, summed over the variable's columns."""
-    columns, matrix = work.fit.columns, work.fit.factor
-    k = width = list_columns(evidence, parents, columns, plain(0))
-    for column in range(evidence.starts[variable], evidence.starts[variable + 1]):
-        columns[width] = column
-        width += 1
-    for a in range(width):
-        for b in range(a, width):
-            matrix[a, b] = evidence.pooled[columns[a], columns[b]]
-    cholesky(matrix, width, width, RANK_TOLERANCE)
-    total = 0.0
-    for a in range(k, width):
-        total += log(matrix[a, a] ** 2 + 1e-200)
-    return total
+def score_subsets(
+    evidence: Evidence, free: Bools, given: Bools, variables: Ints
+) -> dict[int, tuple[Floats, Floats]]:
+    """These variables' `scores` and `totals`. Row j of `free` marks its candidates.
+
+    A member that explains next to nothing within environments is idle, and not worth the full
+    score: the set gets that of the others, less Schwarz's penalty. That needs a member that varies
+    enough within environments to show an effect as large as the noise.
+    """
+    if not len(variables):
+        return {}
+    candidates, fixed = padded_sets(free[variables]), padded_sets(given[variables])
+    counts, rows, firsts = free[variables].sum(axis=1), evidence.sizes.sum(), evidence.starts[:-1]
+    starts, widths = offsets(1 << counts), np.diff(evidence.starts)
+    varies = rows * evidence.within[firsts] > _IDLE * evidence.overall[firsts]
+    penalties = widths[variables, None] * widths[candidates] * math.log(rows)
+    fits = rows * _log_determinants(
+        evidence, variables, np.hstack([fixed, candidates[:, ::-1]]), counts
+    )
+    idle, scores = np.empty(starts[-1], np.int64), np.empty(starts[-1])
+    _find_idle(starts, counts, fits, np.where(varies[candidates], penalties, np.nan), idle, scores)
+
+    places = np.repeat(np.arange(len(variables)), 1 << counts)
+    subsets = np.arange(starts[-1]) - starts[places]
+    sizes = np.bitwise_count(subsets) + given[variables].sum(axis=1)[places]
+    scores += evidence.size_prior[sizes] - evidence.size_prior[sizes - 1]
+    places, subsets = places[active := idle < 0], subsets[active]
+    held = subsets[:, None] >> np.arange(candidates.shape[1]) & 1
+    sets = np.hstack([fixed[places], np.where(held, candidates[places], -1)])
+    scores[active] = np.maximum(score_sets(evidence, variables[places], sets), IMPOSSIBLE)
+    _complete(starts, counts, idle, scores, totals := np.empty_like(scores))
+    parts = map(slice, starts[:-1].tolist(), starts[1:].tolist())
+    return {
+        j: (scores[part], totals[part]) for j, part in zip(variables.tolist(), parts, strict=True)
+    }
+
+
+def _log_determinants(evidence: Evidence, variables: Ints, members: Ints, counts: Ints) -> Floats:
+    """For each subset: the log RSS of plain least squares within environments, summed over the
+    variable's columns. Its row of `members` ends in the candidates, the highest bit first.
+
+    Variables whose members have the same widths are fitted together, as the fits of one problem.
+    """
+    edges, widths = evidence.starts.tolist(), np.diff(evidence.starts).tolist()
+    alike, found = defaultdict[tuple, dict](dict), dict[int, Floats]()
+    for place, (j, row) in enumerate(zip(variables.tolist(), members.tolist(), strict=True)):
+        listed = [i for i in row if i >= 0] + [j]
+        spans = [column for i in listed for column in range(edges[i], edges[i + 1])]
+        alike[counts[place], *(widths[i] for i in listed)][place] = spans
+    for (count, *shape, child_width), group in alike.items():
+        columns, total = np.array([*group.values()]), np.zeros((len(group), 1 << count))
+        sets = _all_subsets(len(shape) - count, count)
+        for taken in range(child_width):  # its earlier columns are one more member
+            used = columns[:, : sum(shape) + taken + 1]
+            grams = evidence.pooled[used[:, :, None], used[:, None]]
+            freedom = np.full(len(grams), used.shape[1])
+            rss = fit_sets(grams, freedom, offsets([*shape, taken]), sets, targets=()).rss
+            whole = grams[:, -1, -1:]
+            total += np.log(np.where(rss > RANK_TOLERANCE * whole, rss, 0) + 1e-200)
+        found.update(zip(group, total, strict=True))
+    return np.concatenate([found[place] for place in range(len(variables))])
+
+
+@cache
+def _all_subsets(fixed: int, count: int) -> Ints:
+    """Of `count` variables, beside so many fixed ones before them and one more after them."""
+    held = np.arange(1 << count)[:, None] >> np.arange(count)[::-1] & 1
+    always = np.tile([*range(fixed), fixed + count], (len(held), 1))
+    return np.hstack([always, np.where(held, fixed + np.arange(count), -1)])
 
 
 @kernel
-def fill_tables(
-    evidence: Evidence, work: Work, tables: Tables, variables: Ints, members: Ints
+def _find_idle(
+    starts: Ints, counts: Ints, fits: Floats, penalties: Floats, idle: Ints, changes: Floats
 ) -> None:
-    """Score the subsets of these variables' candidates. `members` is scratch.
+    """For each subset, the entry without its idlest member, or -1; and what that member adds.
 
-    A member that explains next to nothing within environments is not worth the full score: the set
-    gets that of the others, less Schwarz's penalty. That needs a member that varies enough within
-    environments to show an effect as large as the noise.
+    `fits` are minus twice the log likelihoods. A candidate that cannot be idle has no penalty.
     """
-    rows, starts = 0.0, evidence.starts
-    for size in evidence.sizes:
-        rows += size
-    for j in variables:
-        count, candidates, given = tables.counts[j], tables.candidates[j], 0
-        for cause in range(len(tables.counts)):
-            members[given] = cause
-            given += tables.given[j, cause]
-        scores, totals = tables.scores[tables.offsets[j] :], tables.totals[tables.offsets[j] :]
-        for s in range(1 << count):
-            size = given
-            for bit in range(count):
-                members[size] = candidates[bit]
-                size += s >> bit & 1
-            totals[s] = _log_rss(evidence, work, j, members[:size])  # for now
-            idle, least = -1, _IDLE
-            for bit in range(count):
-                first = starts[candidates[bit]]
-                varies = rows * evidence.within[first] > _IDLE * evidence.overall[first]
-                if s >> bit & 1 and varies:
-                    gain = rows * (totals[s ^ 1 << bit] - totals[s])
-                    idle, least = (bit, gain) if gain < least else (idle, least)
-            if idle >= 0:
-                slopes = (starts[j + 1] - starts[j]) * (
-                    starts[candidates[idle] + 1] - starts[candidates[idle]]
-                )
-                prior = evidence.size_prior[size] - evidence.size_prior[size - 1]
-                scores[s] = scores[s ^ 1 << idle] + prior + (least - slopes * math.log(rows)) / 2
-            else:
-                scores[s] = max(score_parents(evidence, work, j, members[:size]), IMPOSSIBLE)
-        for s in range(1 << count):
-            totals[s] = scores[s]
-        for bit in range(count):
-            for s in range(1 << count):
-                if s >> bit & 1:
-                    totals[s] = _add_logs(totals[s], totals[s ^ 1 << bit])
+    for j in range(len(counts)):
+        for entry in range(starts[j], starts[j + 1]):
+            idle[entry], changes[entry], least = -1, 0.0, _IDLE
+            for bit in range(counts[j]):
+                if entry - starts[j] >> bit & 1 and penalties[j, bit] >= 0:
+                    gain = fits[entry - (1 << bit)] - fits[entry]
+                    if gain < least:
+                        idle[entry], least = entry - (1 << bit), gain
+                        changes[entry] = (gain - penalties[j, bit]) / 2
+
+
+@kernel
+def _complete(starts: Ints, counts: Ints, idle: Ints, scores: Floats, totals: Floats) -> None:
+    """Score the subsets that have an idle member, and sum over subsets one bit at a time."""
+    for entry in range(len(scores)):
+        scores[entry] += scores[idle[entry]] if idle[entry] >= 0 else 0.0
+        totals[entry] = scores[entry]
+    for j in range(len(counts)):
+        for bit in range(counts[j]):
+            for entry in range(starts[j], starts[j + 1]):
+                if entry - starts[j] >> bit & 1:
+                    totals[entry] = _add_logs(totals[entry], totals[entry - (1 << bit)])
 
 
 @kernel
@@ -156,7 +195,7 @@ def edge_probabilities(tables: Tables, rows: float, workers: Workers) -> Floats:
     depth = np.zeros(size)
     while (depth != (deeper := (tables.given * (depth + 1)).max(axis=1))).any():
         depth = deeper
-    work = np.full(_CHAINS, len(temperatures) * (50.0 * size + 40 * len(links.others)))
+    work = np.full(_CHAINS, len(temperatures) * step_work(0, 0, size + len(links.others) / 1.5))
     task = partial(_run_chains, tables, links, temperatures, kept, depth)
     outcomes = workers.share(task, np.arange(_CHAINS), work, np.zeros(_CHAINS, np.int64))
     seen, edges = np.concatenate(outcomes), tables.given.T.astype(float, order="C")
@@ -174,7 +213,9 @@ def _run_chains(
     for chain, rng in enumerate(map(np.random.default_rng, seeds)):
         places = (depth + rng.random(size)) / (depth.max() + 1)
         draws = rng.random((len(temperatures), size, 2))
-        _sample_orders(tables, links, temperatures, draws, places, seen[chain], *scratch)
+        _sample_orders(
+            tables.offsets, tables.totals, links, temperatures, draws, places, seen[chain], *scratch
+        )
     return seen
 
 
@@ -192,7 +233,8 @@ def _link(tables: Tables) -> Links:
 
 @kernel
 def _sample_orders(
-    tables: Tables,
+    starts: Ints,
+    totals: Floats,
     links: Links,
     temperatures: Floats,
     draws: Floats,
@@ -206,47 +248,62 @@ def _sample_orders(
     The last sweeps fill `seen` with each variable's entry in the tables.
     `order` and `weights` are scratch, with one more entry than there are variables.
     """
-    totals, entries, others = tables.totals, seen[-1], links.others
+    entries, others = seen[-1], links.others
     for j in range(len(places)):
-        entries[j] = tables.offsets[j]
+        entries[j] = starts[j]
         for i in range(links.starts[j], links.starts[j + 1]):
             entries[j] += links.own_bits[i] * (places[others[i]] < places[j])
     for sweep in range(len(temperatures)):
-        cooling = 1 / temperatures[sweep]
         for j in range(len(places)):
-            # Put it first, and sort its neighbours by insertion.
-            first, count = links.starts[j], links.starts[j + 1] - links.starts[j]
-            for filled in range(count):
-                i, slot = first + filled, filled
-                entries[others[i]] += links.their_bits[i] * (places[others[i]] < places[j])
-                while slot and places[others[order[slot - 1]]] > places[others[i]]:
-                    order[slot], slot = order[slot - 1], slot - 1
-                order[slot] = i
-            entry, theirs, misplaced = tables.offsets[j], 0.0, 0
-            for i in range(first, first + count):
-                misplaced += links.sides[i] < 0
-            weights[0] = highest = -math.inf if misplaced else totals[entry]
-            for slot in range(count):
-                i = order[slot]
-                entry, their_entry = entry + links.own_bits[i], entries[others[i]]
-                theirs += totals[their_entry - links.their_bits[i]] - totals[their_entry]
-                misplaced += links.sides[i]
-                weights[slot + 1] = -math.inf if misplaced else totals[entry] + theirs
-                highest = max(highest, weights[slot + 1])
-            total, low = 0.0, 0.0
-            for slot in range(count + 1):
-                high = places[others[order[slot]]] if slot < count else 1.0
+            neighbours = order[: links.starts[j + 1] - links.starts[j]]
+            _take_to_front(links, places, entries, j, neighbours)
+            entries[j] = starts[j]
+            highest = _score_slots(totals, links, entries, j, neighbours, weights)
+            total, low, cooling = 0.0, 0.0, 1 / temperatures[sweep]
+            for slot in range(len(neighbours) + 1):  # a slot weighs as much as it is wide
+                high = places[others[order[slot]]] if slot < len(neighbours) else 1.0
                 exponent = (weights[slot] - highest) * cooling
                 total += (high - low + 1e-12) * math.exp(exponent) if exponent > -25 else 0.0
                 weights[slot], low = total, high
-            slot, low, entries[j] = 0, 0.0, tables.offsets[j]
-            while slot < count and weights[slot] <= draws[sweep, j, 0] * total:
+            slot, low = 0, 0.0
+            while slot < len(neighbours) and weights[slot] <= draws[sweep, j, 0] * total:
                 i = order[slot]
                 entries[j] += links.own_bits[i]
                 entries[others[i]] -= links.their_bits[i]
                 slot, low = slot + 1, places[others[i]]
-            high = places[others[order[slot]]] if slot < count else 1.0
+            high = places[others[order[slot]]] if slot < len(neighbours) else 1.0
             places[j] = low + (high - low) * (0.001 + 0.998 * draws[sweep, j, 1])
         kept = sweep - len(temperatures) + len(seen)
         for j in range(len(places) if kept >= 0 else 0):
             seen[kept, j] = entries[j]
+
+
+@routine
+def _take_to_front(links: Links, places: Floats, entries: Ints, j: int, order: Ints) -> None:
+    """Offer variable j to all its neighbours as a parent, and sort its links by their places."""
+    others = links.others
+    for filled in range(len(order)):
+        i, slot = links.starts[j] + filled, filled
+        entries[others[i]] += links.their_bits[i] * (places[others[i]] < places[j])
+        while slot and places[others[order[slot - 1]]] > places[others[i]]:
+            order[slot], slot = order[slot - 1], slot - 1
+        order[slot] = i
+
+
+@routine
+def _score_slots(
+    totals: Floats, links: Links, entries: Ints, j: int, order: Ints, scores: Floats
+) -> float:
+    """The score with variable j before each neighbour, and after the last. Returns the highest."""
+    entry, theirs, misplaced = entries[j], 0.0, 0
+    for slot in range(len(order)):
+        misplaced += links.sides[order[slot]] < 0
+    scores[0] = highest = -math.inf if misplaced else totals[entry]
+    for slot in range(len(order)):
+        i = order[slot]
+        entry, their_entry = entry + links.own_bits[i], entries[links.others[i]]
+        theirs += totals[their_entry - links.their_bits[i]] - totals[their_entry]
+        misplaced += links.sides[i]
+        scores[slot + 1] = -math.inf if misplaced else totals[entry] + theirs
+        highest = max(highest, scores[slot + 1])
+    return highest

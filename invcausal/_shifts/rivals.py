@@ -14,26 +14,18 @@ from typing import NamedTuple
 import numpy as np
 
 from invcausal._data.arrays import Bools, Floats, Ints
-from invcausal._linalg.jit import inlined, kernel, plain, routine
-from invcausal._linalg.vectors import fill
+from invcausal._data.subsets import padded_sets
 from invcausal._shifts.knowledge import Knowledge
-from invcausal._shifts.mechanisms import Mechanisms, by_variable, describe_mechanisms
-from invcausal._shifts.score import Evidence, Work, new_work, score_parents
+from invcausal._shifts.mechanisms import by_variable
+from invcausal._shifts.score import Evidence, Mechanisms, describe_mechanisms, prune_sets
 from invcausal._shifts.search import Searched
 from invcausal._shifts.tasks import Workers, highest, set_work
 
 _LOG_ODDS = math.log(0.15)  # of a hidden common cause against an edge, before the data
 _MOST_PASSES = 10
 _MOST_STAND_INS = 5
+_MOST_RIVALS = 3  # that may take over one variable's explanation in turn
 _SURE = 0.95
-
-
-class Scratch(NamedTuple):
-    """Room for the search among one variable's explanations."""
-
-    members: Ints
-    gains: Floats  # (2, members)
-    kept: Bools  # (2, variables and their noises)
 
 
 class Pools(NamedTuple):
@@ -69,8 +61,8 @@ def weigh_rivals(
         members = required, likely & allowed & ~required, likely, stand_ins
         pools = Pools._make(marked.T.copy() for marked in members)
         sizes = 2 * likely.sum(axis=0) + 2 * stand_ins.sum(axis=0)
-        sets, most = (sizes**2 + 1)[variables], int(sizes[variables].max(initial=0))
-        task = partial(_weigh, _with_noises(evidence, mechanisms), pools, most)
+        sets = (sizes**2 + 1)[variables]
+        task = partial(_weigh, _with_noises(evidence, mechanisms), pools)
         works = sets * set_work(evidence, 0.6 * sizes)[variables]
         odds, hidden = np.where(direct, -_LOG_ODDS, -np.inf), np.zeros_like(likely)
         odds[:, variables], hidden[:, variables] = (
@@ -98,12 +90,54 @@ def _refuted(evidence: Evidence, mechanisms: Mechanisms, moved: Floats, hidden: 
     return hidden & (pushed @ undone.T) | pushed @ (undone & large).T
 
 
-def _weigh(evidence: Evidence, pools: Pools, most: int, variables: Ints) -> tuple[Floats, Bools]:
-    size = len(pools.parents)
-    odds, hidden = np.empty((len(variables), size)), np.empty((len(variables), size), bool)
-    room = Scratch(np.empty(most, np.int64), np.empty((2, most)), np.empty((2, 2 * size), bool))
-    _weigh_each(evidence, new_work(evidence, most), pools, variables, room, odds, hidden)
-    return odds, hidden
+def _weigh(evidence: Evidence, pools: Pools, variables: Ints) -> tuple[Floats, Bools]:
+    """Choose these variables' direct causes. Returns a row of log odds for each variable, and a row
+    that marks those with which it shares a hidden cause. `evidence` comes from `_with_noises`."""
+    size, places = len(pools.parents), np.arange(len(variables))
+    best, chosen = _explain(evidence, pools, variables, np.full(len(variables), -1))
+    odds = np.empty((len(variables), size))
+    for attempt in range(_MOST_RIVALS):
+        at, causes = np.nonzero(chosen[places, :size] & ~pools.required[variables[places]])
+        odds[places], at = -np.inf, places[at]
+        rivals, theirs = _explain(evidence, pools, variables[at], causes)
+        odds[at, causes] = best[at] - rivals
+        # The first rival that wins takes the place of the explanation.
+        winners = np.flatnonzero(rivals > best[at] + 1e-6)
+        if not len(winners) or attempt == _MOST_RIVALS - 1:
+            break
+        places, firsts = np.unique(at[winners], return_index=True)
+        best[places], chosen[places] = rivals[winners[firsts]], theirs[winners[firsts]]
+    return odds, chosen[:, size:]
+
+
+def _explain(
+    evidence: Evidence, pools: Pools, children: Ints, barred: Ints
+) -> tuple[Floats, Bools]:
+    """For each child, the best explanation without one direct cause, or with all for -1. Returns
+    its score, and its members among the variables and then their noises.
+
+    The search starts from the parents and their noises. If a parent is missing, it starts again
+    with the stand-ins and their noises too.
+    """
+    required, parents, noises, stand_ins = (pool[children] for pool in pools)
+    variables = np.arange(size := len(pools.parents))
+    offered = variables != barred[:, None]
+    lacking = (barred >= 0) | (noises & ~parents & ~required).any(axis=1)
+    again = np.flatnonzero(lacking & stand_ins.any(axis=1))
+    starts = np.hstack([required, parents & offered, noises, stand_ins & offered, stand_ins])
+    starts = np.vstack([starts, starts[again]])
+    starts[: len(children), 3 * size :] = False
+    members = np.concatenate(
+        [variables, variables, size + variables, variables, size + variables, [-1]]
+    )
+    sets, searches = members[padded_sets(starts)], np.append(np.arange(len(children)), again)
+    fixed, log_priors = required.sum(axis=1)[searches], np.repeat([0.0, _LOG_ODDS], size)
+    scores = prune_sets(evidence, children[searches], sets, fixed, log_priors)
+    best, better = searches[: len(children)].copy(), scores[len(children) :] > scores[again]
+    best[again[better]] = len(children) + np.flatnonzero(better)
+    kept = np.zeros((len(children), 2 * size + 1), bool)
+    np.put_along_axis(kept, sets[best], True, axis=1)
+    return scores[best], kept[:, :-1]
 
 
 def _with_noises(evidence: Evidence, mechanisms: Mechanisms) -> Evidence:
@@ -137,114 +171,3 @@ def _with_noises(evidence: Evidence, mechanisms: Mechanisms) -> Evidence:
         overall=np.tile(evidence.overall, 2),
         size_prior=np.arange(2 * variables + 1, dtype=float) * math.log(min(3 / variables, 0.5)),
     )
-
-
-@routine
-def _prune(
-    evidence: Evidence, work: Work, j: int, members: Ints, fixed: int, gains: Floats
-) -> tuple[float, int]:
-    """Drop the least useful member while that is no loss, but never one of the first `fixed`.
-
-    Returns the score, and how many members are left. `gains` has two rows of scratch: what dropping
-    each member gains, and the size at which that was measured. A member seldom becomes less useful
-    when another goes, so only the highest gain is measured again, until none is positive.
-    """
-    variables, size = (len(evidence.starts) - 1) // 2, len(members)
-    gain, measured_at = gains[0], gains[1]
-    best = score_parents(evidence, work, j, members)
-    for place in range(size):
-        best += (members[place] >= variables) * _LOG_ODDS
-        gain[place], measured_at[place] = math.inf, 0
-    while True:
-        weakest, last, noises = -1, size - 1, 0
-        for place in range(size):
-            noises += members[place] >= variables
-            open_ = place >= fixed and (gain[place] >= 0 or measured_at[place] != size)
-            if open_ and (weakest < 0 or gain[place] > gain[weakest]):
-                weakest = place
-        if weakest < 0:
-            return best, size
-        if measured_at[weakest] == size:
-            best += gain[weakest]
-            members[weakest], size = members[last], last
-            gain[weakest], measured_at[weakest] = gain[last], measured_at[last]
-        else:
-            prior = (noises - (members[weakest] >= variables)) * _LOG_ODDS
-            members[weakest], members[last] = members[last], members[weakest]
-            gain[weakest] = score_parents(evidence, work, j, members[:last]) + prior - best
-            members[weakest], members[last] = members[last], members[weakest]
-            measured_at[weakest] = size
-
-
-@inlined
-def _append(members: Ints, size: int, marked: Bools, offset: int, skipped: int) -> int:
-    for i in range(len(marked)):
-        if marked[i] and i != skipped:
-            members[size] = offset + i
-            size += 1
-    return size
-
-
-@routine
-def _best_without(
-    evidence: Evidence, work: Work, pools: Pools, j: int, skipped: int, room: Scratch, kept: Bools
-) -> float:
-    """The best score that does without one direct cause. `kept` marks that explanation's members.
-
-    The search starts from the parents and their noises. If a parent is missing, it starts again
-    with the stand-ins and their noises too.
-    """
-    variables, best, members = len(kept) // 2, -math.inf, room.members
-    lacking = skipped >= 0
-    for i in range(variables):
-        lacking |= pools.noises[j, i] and not (pools.parents[j, i] or pools.required[j, i])
-    for attempt in range(1 + lacking):
-        fixed = _append(members, plain(0), pools.required[j], plain(0), plain(-1))
-        size = _append(members, fixed, pools.parents[j], plain(0), skipped)
-        size = first = _append(members, size, pools.noises[j], variables, plain(-1))
-        if attempt:
-            size = _append(members, size, pools.stand_ins[j], plain(0), skipped)
-            size = _append(members, size, pools.stand_ins[j], variables, plain(-1))
-        if attempt and size == first:
-            break
-        score, size = _prune(evidence, work, j, members[:size], fixed, room.gains)
-        if score > best:
-            best = score
-            for i in range(len(kept)):
-                kept[i] = False
-            for member in members[:size]:
-                kept[member] = True
-    return best
-
-
-@kernel
-def _weigh_each(
-    evidence: Evidence,
-    work: Work,
-    pools: Pools,
-    variables: Ints,
-    room: Scratch,
-    odds: Floats,
-    hidden: Bools,
-) -> None:
-    """Choose each of these variables' direct causes, and put their log odds in a row of `odds`.
-
-    `evidence` comes from `_with_noises`. `hidden` marks those that share a hidden cause with each.
-    """
-    for place, j in enumerate(variables):
-        chosen, other = room.kept[0], room.kept[1]
-        best = _best_without(evidence, work, pools, j, plain(-1), room, chosen)
-        for attempt in range(3):  # a rival that wins takes the place of the first explanation
-            winner = False
-            fill(odds[place], -math.inf)
-            for cause in range(odds.shape[1]):
-                if chosen[cause] and not pools.required[j, cause]:
-                    rival = _best_without(evidence, work, pools, j, cause, room, other)
-                    odds[place, cause] = best - rival
-                    if rival > best + 1e-6 and attempt < 2:
-                        best, winner, chosen, other = rival, True, other, chosen
-                        break
-            if not winner:
-                break
-        for cause in range(odds.shape[1]):
-            hidden[place, cause] = chosen[odds.shape[1] + cause]

@@ -12,9 +12,15 @@ from typing import NamedTuple
 import numpy as np
 
 from invcausal._data.arrays import Bools, Floats, Ints
-from invcausal._data.moments import RANK_TOLERANCE
-from invcausal._linalg.cholesky import cholesky, solve, solve_forward
-from invcausal._linalg.jit import inlined, plain, routine
+from invcausal._data.gram import RANK_TOLERANCE
+from invcausal._data.subsets import padded_sets
+from invcausal._linalg.jit import kernel, routine
+from invcausal._linalg.least_squares import (
+    cholesky,
+    most_columns,
+    solve_backward,
+    solve_forward,
+)
 from invcausal._linalg.vectors import dot, exp, fill, log
 
 IMPOSSIBLE = -1e12
@@ -66,7 +72,6 @@ class Regression(NamedTuple):
     mean: Floats  # (columns, environments)
     reduced: Floats  # `gram`, once each environment has been fitted on its own
     factor: Floats  # the Cholesky rows of the shared slopes' precision
-    products: Floats  # by predictor: its weighted product with the explained column
     slopes: Floats  # by predictor: the shared slopes
     weights: Floats
     levels: Floats  # the mean residual, under the shared slopes
@@ -91,7 +96,7 @@ class Filter(NamedTuple):
 
 
 class Findings(NamedTuple):
-    """What the score finds in each environment."""
+    """What the score finds of each column, in each environment."""
 
     changed: Floats  # the chance of a change
     parents_moved: Floats  # how far, from 0 to 1; NaN if that tells nothing of the heterogeneity
@@ -103,100 +108,216 @@ class Findings(NamedTuple):
     new_slopes: Floats  # the chance that the slopes change
 
 
-class Work(NamedTuple):
-    """Room for scoring, since a kernel cannot allocate."""
+# A kernel holds one column's findings as the rows of an array.
+_CHANGED, _MOVED, _MISSES, _DEVIATIONS, _RATIOS, _LEVEL_ERRORS, _SPREAD_ERRORS, _NEW_SLOPES = range(
+    8
+)
+_NOTHING_FOUND = np.array([1.0, np.nan, 0, 0, 0, 1, 1, 0])  # where a column is held constant
 
-    fit: Regression
-    filter: Filter
+
+class Mechanisms(NamedTuple):
+    """The fit of every column."""
+
     found: Findings
+    slopes: Floats  # (columns, columns): the shared slopes, by effect and cause
+    separate_slopes: Floats  # (environments, columns, columns): likewise, each environment's own
 
 
-def new_work(evidence: Evidence, parents: int) -> Work:
-    """Room for so many parents and their child, however many columns they have."""
-    width = int(np.sort(np.diff(evidence.starts))[::-1][: parents + 1].sum()) + 1
-    environments = len(evidence.sizes)
-    gram, reduced = np.zeros((2, width, width, environments))
+class _Outcomes(NamedTuple):
+    """Where a kernel leaves the `Mechanisms`. The slopes are empty unless they are wanted."""
+
+    found: Floats  # (columns, findings, environments)
+    slopes: Floats
+    separate_slopes: Floats
+
+
+def score_sets(evidence: Evidence, children: Ints, sets: Ints) -> Floats:
+    """The log evidence and prior of each child's set of parents, a row that is padded with -1."""
+    fixed, no_priors = np.full(len(sets), sets.shape[1]), np.zeros(len(evidence.starts))
+    return prune_sets(evidence, children, sets.copy(), fixed, no_priors)
+
+
+def prune_sets(
+    evidence: Evidence,
+    children: Ints,
+    sets: Ints,
+    fixed: Ints,
+    log_priors: Floats,
+    outcomes: _Outcomes | None = None,
+) -> Floats:
+    """The same, once each set has lost in place the members that it is better off without.
+
+    Its first `fixed` members stay. Each member adds its `log_priors` to the score.
+    """
+    widths, (columns, environments) = np.diff(evidence.starts), evidence.counted.shape
+    width = most_columns(evidence.starts, sets) + int(widths.max()) + 1
+    gram, reduced = np.empty((2, width, width, environments))
     factor, covariance = np.zeros((2, width, width))
-    products, slopes, state, design, gain = np.zeros((5, width))
-    columns, mean = np.zeros(width, np.int64), np.zeros((width, environments))
+    slopes, state, design, gain = np.zeros((4, width))
+    listed, mean = np.empty(width, np.int64), np.empty((width, environments))
     by_environment = np.zeros((7, environments))
-    return Work(
-        Regression(columns, gram, mean, reduced, factor, products, slopes, *by_environment),
-        Filter(state, covariance, design, gain),
-        Findings(*np.zeros((len(Findings._fields), environments))),
-    )
+    fit = Regression(listed, gram, mean, reduced, factor, slopes, *by_environment)
+    if outcomes is None:
+        found = np.empty((columns, len(Findings._fields), environments))
+        outcomes = _Outcomes(found, np.empty((0, 0)), np.empty((0, 0, 0)))
+    search, scores = (children, sets, fixed, log_priors, np.empty((2, width))), np.empty(len(sets))
+    _prune_sets(evidence, fit, Filter(state, covariance, design, gain), outcomes, *search, scores)
+    return scores
 
 
-@inlined
-def list_columns(evidence: Evidence, variables: Ints, columns: Ints, first: int) -> int:
-    """Put these variables' columns in `columns`, from place `first`. Returns the next place."""
-    for variable in variables:
-        for column in range(evidence.starts[variable], evidence.starts[variable + 1]):
-            columns[first] = column
-            first += 1
-    return first
+def describe_mechanisms(evidence: Evidence, edges: Bools) -> Mechanisms:
+    """Fit them, given edges by (cause, effect). With none, they say where each law differs."""
+    columns, environments = evidence.means.shape
+    found = np.empty((columns, len(Findings._fields), environments))
+    slopes = np.zeros((columns, columns)), np.zeros((environments, columns, columns))
+    variables, sets = np.arange(len(edges)), padded_sets(edges.T)
+    fixed = np.full(len(sets), sets.shape[1])
+    prune_sets(evidence, variables, sets, fixed, np.zeros(len(edges)), _Outcomes(found, *slopes))
+    # Only a variable's last column has seen all the evidence of a change.
+    changed = found[:, _CHANGED]
+    changed[:] = np.repeat(changed[evidence.starts[1:] - 1], np.diff(evidence.starts), axis=0)
+    changed[evidence.overall == 0] = 0  # a constant is held everywhere, by no one
+    return Mechanisms(Findings(*found.swapaxes(0, 1).copy()), *slopes)
+
+
+@kernel
+def _prune_sets(
+    evidence: Evidence,
+    fit: Regression,
+    kalman: Filter,
+    outcomes: _Outcomes,
+    children: Ints,
+    sets: Ints,
+    fixed: Ints,
+    log_priors: Floats,
+    scratch: Floats,
+    scores: Floats,
+) -> None:
+    """Backward elimination. Every use of the score comes through here, so it is compiled once.
+
+    A member seldom becomes less useful when another goes. So only the highest gain from dropping
+    one is measured again, until none is positive.
+    """
+    gains, measured_at = scratch[0], scratch[1]  # by member; the latter is the size of the set then
+    for s in range(len(sets)):
+        members = sets[s]
+        size = _close_up(members)
+        fill(gains, math.inf)
+        fill(measured_at, 0.0)
+        tried = size  # the place of the member that is left out; at first, none
+        while tried >= 0:
+            score = _score(evidence, fit, kalman, outcomes, children[s], members[:size], tried)
+            for place in range(size):
+                score += log_priors[members[place]] if place != tried else 0.0
+            if tried == size:
+                scores[s] = score
+            else:
+                gains[tried], measured_at[tried] = score - scores[s], size
+            tried = _weakest(gains, measured_at, fixed[s], size)
+            while tried >= 0 and measured_at[tried] == size:
+                scores[s], size = scores[s] + gains[tried], size - 1
+                members[tried], members[size] = members[size], -1
+                gains[tried], measured_at[tried] = gains[size], measured_at[size]
+                tried = _weakest(gains, measured_at, fixed[s], size)
 
 
 @routine
-def score_parents(evidence: Evidence, work: Work, variable: int, parents: Ints) -> float:
-    """The log evidence and prior of these parents. A variable's columns are taken in turn."""
-    k = list_columns(evidence, parents, work.fit.columns, plain(0))
-    score = evidence.size_prior[len(parents)]
-    for column in range(evidence.starts[variable], evidence.starts[variable + 1]):
-        work.fit.columns[k] = column
-        score += score_column(evidence, work, k, variable)
+def _close_up(members: Ints) -> int:
+    """Move the padding to the end, and return how many members there are."""
+    size = 0
+    for place in range(len(members)):
+        member, members[place] = members[place], -1
+        members[size] = member
+        size += member >= 0
+    return size
+
+
+@routine
+def _weakest(gains: Floats, measured_at: Floats, fixed: int, size: int) -> int:
+    """The place with the highest gain that is no loss, or is out of date; -1 if there is none."""
+    weakest = -1
+    for place in range(fixed, size):
+        may_go = gains[place] >= 0 or measured_at[place] != size
+        if may_go and (weakest < 0 or gains[place] > gains[weakest]):
+            weakest = place
+    return weakest
+
+
+@routine
+def _score(
+    evidence: Evidence,
+    fit: Regression,
+    kalman: Filter,
+    outcomes: _Outcomes,
+    child: int,
+    parents: Ints,
+    skipped: int,
+) -> float:
+    """Of these parents, but for the one in place `skipped`. The child's columns go in turn."""
+    k, score = 0, evidence.size_prior[len(parents) - (skipped < len(parents))]
+    for place in range(len(parents)):
+        for column in range(evidence.starts[parents[place]], evidence.starts[parents[place] + 1]):
+            fit.columns[k] = column
+            k += place != skipped
+    for column in range(evidence.starts[child], evidence.starts[child + 1]):
+        fit.columns[k], found = column, outcomes.found[column]
+        for e in range(len(evidence.sizes)):
+            before = outcomes.found[column - 1, _CHANGED, e]
+            for row in range(len(found)):
+                found[row, e] = _NOTHING_FOUND[row]
+            if evidence.counted[column, e]:
+                found[_CHANGED, e] = before if column > evidence.starts[child] else 0.0
+        score += _score_column(evidence, fit, kalman, found, k, child)
+        if len(outcomes.slopes):
+            _keep_slopes(fit, k, outcomes.slopes, outcomes.separate_slopes)
         k += 1
     return score
 
 
 @routine
-def score_column(evidence: Evidence, work: Work, k: int, variable: int) -> float:
-    """The log evidence for the regression that `work.fit.columns` names. It fills `work.found`."""
-    fit, found = work.fit, work.found
-    counted = evidence.counted[fit.columns[k]]
-    rows = dot(counted, evidence.sizes)
-    _gather(evidence, fit, k)
-    _regress_separately(fit, k)
-    fill(found.parents_moved, math.nan)
-    for values in (found.misses, found.ratios, found.deviations, found.new_slopes):
-        fill(values, 0.0)
-    fill(found.level_errors, 1.0)
-    fill(found.spread_errors, 1.0)
+def _keep_slopes(fit: Regression, k: int, slopes: Floats, separate_slopes: Floats) -> None:
+    """The shared ones, and each environment's own from its eliminated Gram matrix."""
+    columns, reduced, target = fit.columns, fit.reduced, fit.columns[k]
+    for a in range(k - 1, -1, -1):
+        slopes[target, columns[a]] = fit.slopes[a]
+        for e in range(len(separate_slopes)):
+            left = reduced[a, k, e]
+            for b in range(a + 1, k):
+                left -= reduced[a, b, e] * separate_slopes[e, target, columns[b]]
+            kept = reduced[a, a, e] > 1e-8 * fit.gram[a, a, e]
+            separate_slopes[e, target, columns[a]] = left / reduced[a, a, e] if kept else 0.0
+
+
+@routine
+def _score_column(
+    evidence: Evidence, fit: Regression, kalman: Filter, found: Floats, k: int, variable: int
+) -> float:
+    """The log evidence for the regression that `fit.columns` names. It fills `found`."""
+    rows = dot(evidence.counted[fit.columns[k]], evidence.sizes)
+    _regress_separately(evidence, fit, k)
     if rows < 3 * (k + 1):
         fill(fit.slopes, 0.0)
-        for e in range(len(counted)):
-            found.changed[e] = 1 - counted[e]
         return IMPOSSIBLE if k else 0.0
-
     _share_slopes(evidence, fit, k)
-    score = _compare_environments(evidence, work, k, variable)
-    _correct_slopes(fit, work.filter, k)
-    for a in range(k):  # Schwarz's penalty
-        score -= (evidence.within[fit.columns[a]] > 0) * math.log(rows) / 2
+    score = _compare_environments(evidence, fit, kalman, found, k, variable)
+    solve_backward(fit.factor, kalman.state[:k])
+    for a in range(k):
+        fit.slopes[a] += kalman.state[a]  # what the environments' levels have taught
+        score -= (evidence.within[fit.columns[a]] > 0) * log(rows) / 2  # Schwarz's penalty
     return score
 
 
-@inlined
-def _gather(evidence: Evidence, fit: Regression, k: int) -> None:
-    """Copy the moments of the regression's columns."""
-    grams, gram, columns = evidence.grams, fit.gram, fit.columns
-    for a in range(k + 1):
-        for e in range(len(evidence.sizes)):
-            fit.mean[a, e] = evidence.means[columns[a], e]
-        for b in range(a, k + 1):
-            one, other = columns[a], columns[b]
-            for e in range(len(evidence.sizes)):
-                gram[a, b, e] = grams[one, other, e]
-
-
-@inlined
-def _regress_separately(fit: Regression, k: int) -> None:
-    """Gaussian elimination of the predictors, in all environments at once."""
+@routine
+def _regress_separately(evidence: Evidence, fit: Regression, k: int) -> None:
+    """Copy the regression's moments, and eliminate the predictors in all environments at once."""
     gram, reduced, inverse = fit.gram, fit.reduced, fit.weights
     for a in range(k + 1):
+        for e in range(len(inverse)):
+            fit.mean[a, e] = evidence.means[fit.columns[a], e]
         for b in range(a, k + 1):
+            one, other = fit.columns[a], fit.columns[b]
             for e in range(len(inverse)):
-                reduced[a, b, e] = gram[a, b, e]
+                gram[a, b, e] = reduced[a, b, e] = evidence.grams[one, other, e]
     for pivot in range(k):
         for e in range(len(inverse)):
             left = reduced[pivot, pivot, e]
@@ -207,7 +328,7 @@ def _regress_separately(fit: Regression, k: int) -> None:
                     reduced[a, b, e] -= reduced[pivot, a, e] * reduced[pivot, b, e] * inverse[e]
 
 
-@inlined
+@routine
 def _share_slopes(evidence: Evidence, fit: Regression, k: int) -> None:
     """Fit the shared slopes by reweighted least squares, and find each environment's level.
 
@@ -242,7 +363,7 @@ def _share_slopes(evidence: Evidence, fit: Regression, k: int) -> None:
             fit.levels[e] -= fit.slopes[a] * fit.mean[a, e]
 
 
-@inlined
+@routine
 def _weighted_slopes(evidence: Evidence, fit: Regression, k: int) -> None:
     """A weak prior holds the slope of a column that varies only between environments."""
     gram, factor, weights = fit.gram, fit.factor, fit.weights
@@ -254,12 +375,13 @@ def _weighted_slopes(evidence: Evidence, fit: Regression, k: int) -> None:
             factor[a, b] = total
         factor[a, a] *= 1 + 1e-9
         factor[a, a] += evidence.overall[fit.columns[a]] / evidence.overall[fit.columns[k]]
-        fit.products[a] = factor[a, k]
-    cholesky(factor, k, k, 0.0)
-    solve(factor, fit.products, k, fit.slopes)
+    cholesky(factor, k, k + 1, 0.0)
+    for a in range(k):
+        fit.slopes[a] = factor[a, k]
+    solve_backward(factor, fit.slopes[:k])
 
 
-@inlined
+@routine
 def _residual_variances(evidence: Evidence, fit: Regression, k: int) -> None:
     """Under the shared slopes. One row's worth of the pooled variance steadies a tiny one."""
     sizes, target, slopes, variances = evidence.sizes, fit.columns[k], fit.slopes, fit.variances
@@ -278,12 +400,12 @@ def _residual_variances(evidence: Evidence, fit: Regression, k: int) -> None:
         variances[e] = max((variances[e] + pooled) / sizes[e], evidence.least[target])
 
 
-@inlined
-def _most_agreed(evidence: Evidence, values: Floats, precisions: Floats) -> int:
+@routine
+def _most_agreed(anchors: int, values: Floats, precisions: Floats) -> int:
     """The anchor whose value the others come closest to keeping; of equals, the first."""
     best, least = -1, math.inf
     for anchor in range(len(values)):
-        if precisions[anchor] and (anchor < evidence.anchors or best < 0):
+        if precisions[anchor] and (anchor < anchors or best < 0):
             cost, precision = 0.0, precisions[anchor]
             for e in range(len(values)):
                 joint = precisions[e] * precision / (precisions[e] + precision)
@@ -294,23 +416,23 @@ def _most_agreed(evidence: Evidence, values: Floats, precisions: Floats) -> int:
     return best
 
 
-@inlined
+@routine
 def _level_anchor(evidence: Evidence, fit: Regression, k: int) -> int:
     """The environment that sets the common level."""
     counted, drift = evidence.counted[fit.columns[k]], evidence.heterogeneity.level_drift**2
     for e in range(len(counted)):
         fit.weights[e] = counted[e] / (fit.variances[e] * (1 / evidence.level_sizes[e] + drift))
-    return _most_agreed(evidence, fit.levels, fit.weights)
+    return _most_agreed(evidence.anchors, fit.levels, fit.weights)
 
 
-@inlined
+@routine
 def _common_log_variance(evidence: Evidence, fit: Regression, k: int) -> float:
     """The mean of those near the most agreed. It leaves their precisions in `fit.weights`."""
     target, logs, precisions = fit.columns[k], fit.log_variances, fit.weights
     for e in range(len(logs)):
         error = 2 / evidence.sizes[e] + evidence.heterogeneity.spread_drift**2
         precisions[e] = evidence.counted[target, e] / error
-    centre = logs[_most_agreed(evidence, logs, precisions)]
+    centre = logs[_most_agreed(evidence.anchors, logs, precisions)]
     total, near = 0.0, 0.0
     for e in range(len(logs)):
         weight = precisions[e] / (1 + ((logs[e] - centre) ** 2 * precisions[e] / 16) ** 4)
@@ -318,33 +440,34 @@ def _common_log_variance(evidence: Evidence, fit: Regression, k: int) -> float:
     return total / near if near else centre
 
 
-@inlined
-def _compare_environments(evidence: Evidence, work: Work, k: int, variable: int) -> float:
+@routine
+def _compare_environments(
+    evidence: Evidence, fit: Regression, kalman: Filter, found: Floats, k: int, variable: int
+) -> float:
     """The log evidence of all environments, each of which keeps the mechanism or changes it.
 
     A categorical variable changes as a whole: the chance of a change that one of its columns leaves
     is the prior for the next.
     """
-    fit, found, target = work.fit, work.found, work.fit.columns[k]
+    target = fit.columns[k]
     has_spread, drift = evidence.has_spread[target], evidence.heterogeneity.level_drift**2
     anchor = _level_anchor(evidence, fit, k)
     common = _common_log_variance(evidence, fit, k)
-    _start_filter(
-        work.filter, k, fit.variances[anchor] * (1 / evidence.level_sizes[anchor] + drift)
-    )
+    _start_filter(kalman, k, fit.variances[anchor] * (1 / evidence.level_sizes[anchor] + drift))
     score = 0.0
     for e in range(len(evidence.sizes)):
         if not evidence.counted[target, e]:
-            found.changed[e] = 1.0
             continue
         n, variance, role = evidence.sizes[e], fit.variances[e], evidence.roles[variable, e]
         moved = _parents_moved(evidence, fit, k, e, anchor)
         first = target == evidence.starts[variable]
-        prior = _chance_of_change(evidence, role, moved) if first else found.changed[e]
+        prior = (
+            _chance_of_change(evidence.heterogeneity, role, moved) if first else found[_CHANGED, e]
+        )
 
         # Each likelihood is relative to that of the environment's best level and spread.
         m = evidence.level_sizes[e]
-        miss, error = _foresee(work.filter, fit, k, e, anchor, variance * (1 / m + drift))
+        miss, error = _foresee(kalman, fit, k, e, anchor, variance * (1 / m + drift))
         new_level = _CAUCHY / (math.sqrt(m + 1) * (1 + miss * miss / variance))
         same_level = exp(-miss * miss / (2 * error)) * math.sqrt(variance / (m * error))
         if e == anchor:
@@ -366,18 +489,18 @@ def _compare_environments(evidence: Evidence, work: Work, k: int, variable: int)
         either = unchanged + changed
         score += log(either) + excess + fit.drift_gains[e] - n / 2 * fit.log_variances[e]
 
-        found.changed[e], found.misses[e], found.ratios[e] = changed / either, miss, ratio
-        found.deviations[e] = math.sqrt(variance)
-        found.new_slopes[e] = prior / 4 * new_slopes / either
-        found.level_errors[e] = max(error / variance - 2 * drift, 1 / m)
-        found.spread_errors[e] = 2 / n if has_spread else 1e6
+        found[_CHANGED, e], found[_MISSES, e], found[_RATIOS, e] = changed / either, miss, ratio
+        found[_DEVIATIONS, e] = math.sqrt(variance)
+        found[_NEW_SLOPES, e] = prior / 4 * new_slopes / either
+        found[_LEVEL_ERRORS, e] = max(error / variance - 2 * drift, 1 / m)
+        found[_SPREAD_ERRORS, e] = 2 / n if has_spread else 1e6
         if e != anchor:
-            found.parents_moved[e] = math.nan if role == ACTED_ON else moved
-            _learn(work.filter, k, miss, (unchanged + spread_alone) / either / error)
+            found[_MOVED, e] = math.nan if role == ACTED_ON else moved
+            _learn(kalman, k, miss, (unchanged + spread_alone) / either / error)
     return score
 
 
-@inlined
+@routine
 def _parents_moved(evidence: Evidence, fit: Regression, k: int, e: int, anchor: int) -> float:
     """From 0 to 1, and a half at a distance of one standard deviation from the anchor."""
     distance = 0.0
@@ -389,15 +512,14 @@ def _parents_moved(evidence: Evidence, fit: Regression, k: int, e: int, anchor: 
     return distance / (1 + distance)
 
 
-@inlined
-def _chance_of_change(evidence: Evidence, role: int, parents_moved: float) -> float:
+@routine
+def _chance_of_change(usual: Heterogeneity, role: int, parents_moved: float) -> float:
     """Before the data. A line misfits where the parents move far, and that looks like a change."""
-    usual = evidence.heterogeneity
     rate = usual.change * (_SHARE_IF_SPARED if role == SPARED else 1.0)
     return _IF_ACTED_ON if role == ACTED_ON else rate + (1 - rate) * usual.misfit * parents_moved
 
 
-@inlined
+@routine
 def _start_filter(kalman: Filter, k: int, level_error: float) -> None:
     for a in range(k + 1):
         kalman.state[a] = 0.0
@@ -406,7 +528,7 @@ def _start_filter(kalman: Filter, k: int, level_error: float) -> None:
     kalman.covariance[k, k] = level_error
 
 
-@inlined
+@routine
 def _foresee(
     kalman: Filter, fit: Regression, k: int, e: int, anchor: int, error: float
 ) -> tuple[float, float]:
@@ -424,20 +546,10 @@ def _foresee(
     return miss, error
 
 
-@inlined
+@routine
 def _learn(kalman: Filter, k: int, miss: float, weight: float) -> None:
     """`weight` is the miss's precision, times the chance that the level is unchanged."""
     for a in range(k + 1):
         kalman.state[a] += weight * miss * kalman.gain[a]
         for b in range(k + 1):
             kalman.covariance[a, b] -= weight * kalman.gain[a] * kalman.gain[b]
-
-
-@inlined
-def _correct_slopes(fit: Regression, kalman: Filter, k: int) -> None:
-    """Add what the environments' levels have taught of the slopes."""
-    state, factor = kalman.state, fit.factor
-    for a in range(k - 1, -1, -1):
-        left = state[a] - dot(factor[a, a + 1 : k], state[a + 1 :])
-        state[a] = left / factor[a, a] if factor[a, a] else 0.0
-        fit.slopes[a] += state[a]

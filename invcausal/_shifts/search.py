@@ -5,27 +5,28 @@ the environments tend to differ, and looks for parents that the candidates lack.
 neither alters anything. If the graph proves dense, they start again from its sparsest order.
 """
 
+import math
 from functools import partial
 from typing import NamedTuple
 
 import numpy as np
 
+from invcausal._budget import Budget, step_work
 from invcausal._data.arrays import Bools, Floats, Ints
+from invcausal._data.gram import steadying_ridge, unit_diagonal
 from invcausal._data.problem import offsets
+from invcausal._data.subsets import ancestry, padded_sets
+from invcausal._linalg.jit import inlined, kernel
 from invcausal._shifts.knowledge import Knowledge
-from invcausal._shifts.mechanisms import (
+from invcausal._shifts.mechanisms import differ, measure_heterogeneity
+from invcausal._shifts.orders import Tables, edge_probabilities, score_subsets
+from invcausal._shifts.score import (
+    IMPOSSIBLE,
+    Evidence,
     Mechanisms,
-    Parents,
-    ancestry,
     describe_mechanisms,
-    differ,
-    list_parents,
-    measure_heterogeneity,
-    try_additions,
+    score_sets,
 )
-from invcausal._shifts.orders import Tables, edge_probabilities, fill_tables
-from invcausal._shifts.score import IMPOSSIBLE, Evidence, new_work
-from invcausal._shifts.sparse_order import sparsest_graph
 from invcausal._shifts.tasks import Workers, highest, set_work
 
 _MOST_PARENTS = 30  # more make it too slow to weigh each against a hidden cause
@@ -67,7 +68,6 @@ def search_graphs(
     for number in range(_MOST_ROUNDS):
         tables = _score(evidence, candidates, scored, workers)
         edges = edge_probabilities(tables, evidence.sizes.sum(), workers)
-        parents = list_parents(edges > 0.5)
         mechanisms = describe_mechanisms(evidence, edges > 0.5)
         if workers.budget.spent or too_dense.all() or number == _MOST_ROUNDS - 1:
             break
@@ -84,55 +84,46 @@ def search_graphs(
             evidence, scored = evidence._replace(heterogeneity=usual), Scored()
         offered = candidates.free | candidates.given
         wanted = knowledge.allowed & ~offered & ~ancestry(edges > 0.5).T
-        gains = _try_additions(evidence, parents, wanted, workers)
+        gains = _try_additions(evidence, edges > 0.5, wanted, workers)
         new = highest(gains - _PROMISING, _NEW_CANDIDATES)
         following = _next_candidates(edges, new, knowledge)
         if scored and not (new & following.free).any():
             break
         candidates = following
-    return Searched(evidence, edges, mechanisms, too_dense | (parents.counts > _MOST_PARENTS))
+    too_dense |= (edges > 0.5).sum(axis=0) > _MOST_PARENTS
+    return Searched(evidence, edges, mechanisms, too_dense)
 
 
 def _score(evidence: Evidence, candidates: Candidates, scored: Scored, workers: Workers) -> Tables:
     """The tables for these candidates. `scored` keeps their parts from one round to the next."""
-    table, counts = list_parents(candidates.free)
-    given = candidates.given.T.copy()
-    tables = Tables(table, counts, given, offsets(1 << counts), *np.empty((2, 0)))
-    keys = [(j, table[j, :n].tobytes(), given[j].tobytes()) for j, n in enumerate(counts.tolist())]
+    free, given = candidates.free.T.copy(), candidates.given.T.copy()
+    keys = [(j, free[j].tobytes(), given[j].tobytes()) for j in range(len(free))]
     missing = np.array([j for j, key in enumerate(keys) if key not in scored], np.int64)
+    counts = free.sum(axis=1)
     sets = 1 << counts[missing]
     works = sets * set_work(evidence, counts / 2 + given.sum(axis=1))[missing] / 2
-    for filled in workers.share(partial(_fill, evidence, tables), missing, works, sets):
-        scored.update({keys[j]: own for j, own in filled.items()})
+    for filled in workers.share(
+        partial(score_subsets, evidence, free, given), missing, works, sets
+    ):
+        scored.update({keys[j]: part for j, part in filled.items()})
     scores, totals = map(np.concatenate, zip(*map(scored.__getitem__, keys), strict=True))
-    return tables._replace(scores=scores, totals=totals)
+    return Tables(padded_sets(free), counts, given, offsets(1 << counts), scores, totals)
 
 
-def _fill(evidence: Evidence, tables: Tables, variables: Ints) -> dict[int, tuple[Floats, Floats]]:
-    starts = np.zeros_like(tables.offsets)
-    own = offsets(1 << tables.counts[variables])
-    starts[variables] = own[:-1]
-    tables = tables._replace(offsets=starts, scores=np.empty(own[-1]), totals=np.empty(own[-1]))
-    most = tables.candidates.shape[1] + int(tables.given[variables].sum(axis=1).max(initial=0))
-    work = new_work(evidence, most)
-    fill_tables(evidence, work, tables, variables, np.empty(most, np.int64))
-    parts = zip(variables.tolist(), map(slice, own[:-1].tolist(), own[1:].tolist()), strict=True)
-    return {j: (tables.scores[part], tables.totals[part]) for j, part in parts}
-
-
-def _try_additions(evidence: Evidence, parents: Parents, wanted: Bools, workers: Workers) -> Floats:
-    """The gain in score of each wanted edge, and minus infinity for the rest."""
-    sets, task = wanted.sum(axis=0), partial(_try, evidence, parents, wanted)
-    works = sets * set_work(evidence, parents.counts + 1)
+def _try_additions(evidence: Evidence, edges: Bools, wanted: Bools, workers: Workers) -> Floats:
+    """The gain in score of each wanted edge beside these, and minus infinity for the rest."""
+    sets, task = wanted.sum(axis=0), partial(_gains, evidence, padded_sets(edges.T), wanted)
+    works = sets * set_work(evidence, edges.sum(axis=0) + 1)
     return np.hstack(workers.share(task, np.arange(len(sets)), works, sets))
 
 
-def _try(evidence: Evidence, parents: Parents, wanted: Bools, variables: Ints) -> Floats:
+def _gains(evidence: Evidence, parents: Ints, wanted: Bools, variables: Ints) -> Floats:
+    places, causes = np.nonzero(wanted[:, variables].T)
+    children = np.append(variables, variables[places])
+    added = np.append(np.full(len(variables), -1), causes)
+    scores = score_sets(evidence, children, np.column_stack([parents[children], added]))
     gains = np.full((len(wanted), len(variables)), -np.inf)
-    work = new_work(evidence, parents.table.shape[1])
-    try_additions(
-        evidence, work, parents._replace(table=parents.table.copy()), variables, wanted, gains
-    )
+    gains[causes, places] = scores[len(variables) :] - scores[places]
     return gains
 
 
@@ -194,3 +185,128 @@ def _choose(merit: Floats, allowed: Bools, given: Bools, places: int | Ints) -> 
     further = (strength @ strength).round(4)
     merit = np.where(merit > 0, 1e3 + merit.round(6), further * (further > _WEAK))
     return Candidates(highest(merit * (allowed & ~given & ~given.T), places), given)
+
+
+# --------------------------------------------------------------------------------------------------
+# A first graph for dense systems: the order in which the fewest regression slopes are needed.
+#
+# In a dense system a variable has more neighbours than can be candidates, and a search among the
+# wrong ten stays wrong. So each column is regressed on all that come before it, within
+# environments. Every order then fits equally well, and the causal ones need the fewest slopes that
+# are not zero.
+#
+# All these regressions are the rows of the inverse of a Cholesky factor. To swap two neighbours in
+# the order is to rotate two of its rows, which is cheap enough to anneal.
+# --------------------------------------------------------------------------------------------------
+
+_NEEDED = 12.0  # the squared t statistic from which a slope counts in full
+_MOST_SWEEPS, _COLDEST = 150, 0.5
+_MOST_SEARCHES = 4
+_MOST_DISPUTED = 3  # of a variable's neighbours, between two searches
+
+
+class Regressions(NamedTuple):
+    """Each column on those before it. Rows are places in the order, and columns keep their own."""
+
+    order: Ints
+    weights: Floats  # of the residual, scaled to unit variance
+    precisions: Floats  # the sums of the squared weights in earlier rows
+    rows: float
+
+
+def sparsest_graph(evidence: Evidence, budget: Budget) -> tuple[Bools, Bools]:
+    """Edges by (cause, effect), which are right up to those that dependence alone cannot direct.
+
+    Also returns the disputed variables: those on whose neighbours no second search agrees. Searches
+    that are stuck are stuck in different places.
+    """
+    work = _sweep_work(len(evidence.pooled))
+    sweeps = int(np.clip(budget.work / 2 / _MOST_SEARCHES / work, 1, _MOST_SWEEPS))
+    graphs = [_anneal(evidence, sweeps, 0, budget)]
+    for seed in range(1, _MOST_SEARCHES):
+        graphs = sorted([*graphs, _anneal(evidence, sweeps, seed, budget)], key=np.sum)
+        best, *others = (edges | edges.T for edges in graphs)
+        disputed = min(((best != other).sum(axis=0) for other in others), key=np.sum)
+        if disputed.max() <= _MOST_DISPUTED:
+            break
+    return graphs[0], disputed > _MOST_DISPUTED
+
+
+def _sweep_work(columns: int) -> float:
+    """Each column is swapped past every other one twice, and a swap changes two rows."""
+    return 4 * columns**2 * step_work(columns)
+
+
+def _anneal(evidence: Evidence, sweeps: int, seed: int, budget: Budget) -> Bools:
+    columns, rng = len(evidence.pooled), np.random.default_rng(seed)
+    fits = regress_in_order(evidence, rng.permutation(columns))
+    for temperature in np.geomspace(_COLDEST, _NEEDED, sweeps)[::-1]:
+        if budget.late:
+            break
+        _move_each(fits, temperature * rng.gumbel(size=(columns, columns)), np.empty(columns))
+        budget.spend(_sweep_work(columns), 0)
+    needed = squared_statistics(regress_in_order(evidence, fits.order)) > _NEEDED
+    firsts = evidence.starts[:-1]
+    edges = np.logical_or.reduceat(np.logical_or.reduceat(needed, firsts), firsts, axis=1)
+    return edges & ~np.eye(len(edges), dtype=bool)
+
+
+def regress_in_order(evidence: Evidence, order: Ints) -> Regressions:
+    """A slight ridge keeps constant and redundant columns harmless."""
+    rows = float((evidence.sizes - 1).sum())
+    ridge = steadying_ridge(len(order), rows)
+    correlation = unit_diagonal(evidence.pooled)[0][np.ix_(order, order)]
+    inverse = np.tril(np.linalg.inv(np.linalg.cholesky(correlation + ridge * np.eye(len(order)))))
+    weights, precisions = np.zeros((2, *inverse.shape))
+    weights[:, order] = inverse
+    precisions[1:] = np.cumsum(weights[:-1] ** 2, axis=0)
+    return Regressions(order, weights, precisions, rows)
+
+
+def squared_statistics(fits: Regressions) -> Floats:
+    """Of each slope's t-test, by (cause, effect); zero where the cause does not come first."""
+    by_place = fits.rows * fits.weights**2 / np.where(fits.precisions > 0, fits.precisions, np.inf)
+    return by_place[np.argsort(fits.order)].T
+
+
+@inlined
+def _cost(weight: float, precision: float, rows: float) -> float:
+    return min(rows * weight * weight / (precision + 1e-30), _NEEDED)
+
+
+@kernel
+def swap(fits: Regressions, place: int) -> float:
+    """Swap this place with the next, and return what that adds to the cost of the slopes."""
+    order, rows = fits.order, fits.rows
+    upper, lower = fits.weights[place], fits.weights[place + 1]
+    before, between = fits.precisions[place], fits.precisions[place + 1]
+    moved = order[place]
+    length = math.sqrt(upper[moved] ** 2 + lower[moved] ** 2)
+    cos, sin, added = upper[moved] / length, lower[moved] / length, 0.0
+    for i in range(len(upper)):
+        added -= _cost(upper[i], before[i], rows) + _cost(lower[i], between[i], rows)
+        first = 0.0 if i == moved else cos * lower[i] - sin * upper[i]
+        upper[i], lower[i] = first, cos * upper[i] + sin * lower[i]
+        between[i] = before[i] + first * first
+        added += _cost(upper[i], before[i], rows) + _cost(lower[i], between[i], rows)
+    order[place], order[place + 1] = order[place + 1], moved
+    return added
+
+
+@kernel
+def _move_each(fits: Regressions, noise: Floats, costs: Floats) -> None:
+    """Put each column in the place where the cost, less its noise, is least. `costs` is scratch."""
+    last = len(fits.order) - 1
+    for column in range(last + 1):
+        passed = False
+        for place in range(last, 0, -1):  # take it to the front
+            passed |= fits.order[place] == column
+            if passed:
+                swap(fits, place - 1)
+        costs[0], best = 0.0, 0
+        for place in range(1, last + 1):
+            costs[place] = costs[place - 1] + swap(fits, place - 1)
+            if costs[place] - noise[column, place] < costs[best] - noise[column, best]:
+                best = place
+        for place in range(last, best, -1):
+            swap(fits, place - 1)

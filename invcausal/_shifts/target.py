@@ -5,16 +5,18 @@ from dataclasses import replace
 from typing import NamedTuple
 
 import numpy as np
+from scipy.special import log_ndtr, ndtri, ndtri_exp
 
 from invcausal._budget import Budget, Options
 from invcausal._data.arrays import Floats, Ints
+from invcausal._data.gram import inverse_gram, partial_correlations
 from invcausal._data.moments import WITHIN, Moments
+from invcausal._data.outcome import Outcome, null_residuals
 from invcausal._data.problem import Problem
 from invcausal._data.subsets import Subset, mask_of, members
-from invcausal._shifts.bulk import find_bulk
+from invcausal._shifts.bulk import Bulk, find_bulk
 from invcausal._shifts.fit import Shifts, fit_shifts
 from invcausal._shifts.knowledge import no_knowledge
-from invcausal._shifts.survival import with_completed_times
 
 MOST_VARIABLES = 24
 _UNLIKELY = 0.25  # above this probability, the model does not speak against a certified parent
@@ -116,11 +118,7 @@ def _doubt(fitted: Shifts, j: int) -> str:
 def _nearness(data: Problem, moments: Moments) -> Floats:
     """The strongest path of up to two partial correlations from each variable to the target."""
     correlation, factor = moments.correlation(WITHIN)
-    precision = np.linalg.inv(
-        correlation + (1e-6 + (len(factor) / data.rows) ** 2) * np.eye(len(factor))
-    )
-    spread = np.sqrt(np.diag(precision))
-    partial = np.abs(precision) / spread / spread[:, None]
+    partial = partial_correlations(correlation, data.rows)
     # A link counts as far as it stands out from chance.
     links = partial**2 / (partial**2 + 25 / data.rows) - np.eye(len(factor))
     own = links[data.starts[-1] :].max(axis=0)
@@ -128,3 +126,52 @@ def _nearness(data: Problem, moments: Moments) -> Floats:
     # A column that varies only between environments has no links, and may yet be a parent.
     nearness[(factor == 0) & moments.means.any(axis=0)] = 0.5
     return np.maximum.reduceat(nearness[: data.starts[-1]], data.starts[:-1])
+
+
+# --------------------------------------------------------------------------------------------------
+# A survival outcome as one column that the shift model can fit.
+#
+# Under proportional hazards a rising function of the time is linear in its causes, plus noise. A
+# censored time is only a lower bound on it. Left as it is, it would make shorter follow-up look
+# like a change of mechanism, and a marker of the true time look like a cause. So it is drawn from
+# its law given the bound and the rest of its row, as in Tobit regression.
+# --------------------------------------------------------------------------------------------------
+
+_STEPS = 50
+_GOLDEN = (np.sqrt(5) - 1) / 2  # its multiples spread evenly over the unit interval
+
+
+def with_completed_times(bulk: Bulk) -> Bulk:
+    """The outcome becomes the normal score of the time, and the rows count by their information."""
+    data = bulk.data
+    times, events = data.outcome.times_and_events(bulk.untransformed.y)
+    hazards = events - null_residuals(times, events, data.weights)
+    bounds, censored = -ndtri(np.exp(-hazards - 0.5 / data.rows)), events == 0
+
+    # Expectation and maximisation, with a level for each environment.
+    columns = data.centred(data.values[: data.starts[-1]])
+    columns /= np.abs(columns).max(axis=1, keepdims=True) + 1e-300
+    projection, expected, unknown = inverse_gram(columns @ columns.T) @ columns, bounds, 0 * bounds
+    for _ in range(_STEPS):
+        fitted = expected - data.centred(expected) + projection @ expected @ columns
+        deviation = np.sqrt(np.mean((expected - fitted) ** 2 + unknown)) + 1e-9
+        cuts = (bounds - fitted) / deviation
+        mills = np.exp(-(cuts**2) / 2 - log_ndtr(-cuts)) / np.sqrt(2 * np.pi)
+        expected = np.where(censored, fitted + deviation * mills, bounds)
+        unknown = censored * deviation**2 * (1 - mills * (mills - cuts)).clip(0, 1)
+
+    # Evenly spread shares stand in for random ones, so that the rows' order does not matter.
+    ranks = np.lexsort([cuts.round(9), censored, data.codes]).argsort()
+    draws = fitted - deviation * ndtri_exp(log_ndtr(-cuts) + np.log((ranks + 0.5) * _GOLDEN % 1))
+    lost = np.add.reduceat(unknown, data.edges[:-1]) / deviation**2 / data.sizes
+    completed = np.where(censored, draws, bounds)
+    return bulk._replace(
+        data=_with_outcome(data, completed),
+        untransformed=_with_outcome(bulk.untransformed, completed),
+        scales=np.append(bulk.scales[:-1], 0),
+        information=(1 - lost) * (1 if bulk.information is None else bulk.information),
+    )
+
+
+def _with_outcome(data: Problem, y: Floats) -> Problem:
+    return replace(data, outcome=Outcome(data.target, ()), values=np.vstack([data.values[:-1], y]))

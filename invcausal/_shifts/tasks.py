@@ -6,13 +6,13 @@ from typing import Any, NamedTuple, TypeVar
 
 import numpy as np
 
-from invcausal._budget import Budget, Runner
+from invcausal._budget import SECOND, Budget, Runner, step_work
 from invcausal._data.arrays import Bools, Floats, Ints
 from invcausal._shifts.score import Evidence
 
 Outcome = TypeVar("Outcome")
 
-_ROUND_WORK = 2.4e9
+_ROUND_WORK = 2.4 * SECOND
 
 
 class Workers(NamedTuple):
@@ -29,7 +29,7 @@ class Workers(NamedTuple):
         A share is the task's last argument.
         """
         width = 2 * self.runner.width()  # the more workers, the smaller the shares
-        starts = np.arange(0, works.sum(), _ROUND_WORK / width)
+        starts = np.arange(0, works.sum(), min(_ROUND_WORK / width, works.sum() / 2 + 1))
         cuts = np.unique(np.searchsorted(np.cumsum(works), starts))
         shares, outcomes = np.split(np.arange(len(numbers)), cuts[1:]), list[Outcome]()
         while round_ := shares[len(outcomes) : len(outcomes) + width]:
@@ -50,7 +50,7 @@ def set_work(evidence: Evidence, sizes: Floats | Ints) -> Floats:
     """For each variable, the work of scoring one set of about this size."""
     widths = np.diff(evidence.starts)[: len(sizes)]
     k = sizes * widths.mean() + widths
-    return widths * (300 + 30 * k**2 + len(evidence.sizes) * (150 + 10 * k**2))
+    return widths * (k + 1) * step_work(k, k, len(evidence.sizes) + 2)
 
 
 def highest(merit: np.ndarray, most: int | Ints) -> Bools:

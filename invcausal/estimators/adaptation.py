@@ -8,13 +8,13 @@ import numpy as np
 import pandas as pd
 
 from invcausal._budget import read_options
+from invcausal._data.arguments import environment_table, read_environments
 from invcausal._data.arrays import Bools, Floats
-from invcausal._data.environments import environment_table, read_environments
 from invcausal._data.gaps import COMPLETE_ROWS
 from invcausal._data.messages import count, listing, warn
 from invcausal._data.outcome import target_column
 from invcausal._data.problem import Problem, environment_position
-from invcausal._data.table import read_table, require_aligned
+from invcausal._data.tables import read_table, require_aligned
 from invcausal._jci.adaptation import adapt
 from invcausal._linalg.basis import Linear
 from invcausal.estimators.base import ROUTED, Regressor, in_place_of

@@ -9,13 +9,13 @@ from sklearn.utils.validation import check_is_fitted
 
 from invcausal._data.arrays import Floats
 from invcausal._data.baseline import default_baseline, mechanisms
+from invcausal._data.gram import whitening
 from invcausal._data.messages import warn
 from invcausal._data.moments import POOLED, compute_moments
 from invcausal._data.problem import Problem, environment_position
 from invcausal._data.validators import is_auto, read_number
-from invcausal._linalg.basis import Linear, whitening
-from invcausal.estimators._solvers.anchor import GAMMAS, Objective
-from invcausal.estimators._solvers.logistic_anchor import solve_logistic_anchor
+from invcausal._linalg.basis import Linear
+from invcausal.estimators._anchor_solvers import GAMMAS, Objective, solve_logistic_anchor
 from invcausal.estimators.base import ROUTED, Classifier, Regressor, one_or_each, stacked
 
 _SLICES = 10

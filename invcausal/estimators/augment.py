@@ -8,8 +8,8 @@ import numpy as np
 import pandas as pd
 
 from invcausal._data.arrays import Ints
-from invcausal._data.series import wrap
-from invcausal._data.table import Table, require_aligned
+from invcausal._data.frames import wrap
+from invcausal._data.tables import Table, require_aligned
 from invcausal._data.validators import read_count
 
 

@@ -15,24 +15,21 @@ from sklearn.exceptions import ConvergenceWarning
 from sklearn.utils import Tags, check_array, column_or_1d
 from sklearn.utils.validation import check_is_fitted, validate_data
 
+from invcausal._data.arguments import environment_table
 from invcausal._data.arrays import Floats
-from invcausal._data.column import Column
+from invcausal._data.columns import Column, encode, missing_entries
 from invcausal._data.encoding import Encoding
-from invcausal._data.environments import environment_table
-from invcausal._data.gaps import COMPLETE_ROWS, DRAWN
-from invcausal._data.imputation import impute
-from invcausal._data.labels import encode
+from invcausal._data.frames import wrap
+from invcausal._data.gaps import COMPLETE_ROWS, DRAWN, impute
 from invcausal._data.messages import count, listing, warn
-from invcausal._data.missing import missing_entries, naming_missing
 from invcausal._data.moments import compute_moments
 from invcausal._data.outcome import target_column
 from invcausal._data.problem import Problem
 from invcausal._data.reading import MOST_INDICATOR_CELLS, numeric_target, read_arguments
-from invcausal._data.series import wrap
 from invcausal._data.subsets import mask_of
-from invcausal._data.table import Table, read_table, require_one_table
+from invcausal._data.tables import Table, naming_missing, read_table, require_one_table
 from invcausal._irm.losses import LogisticLoss, Loss, SquaredLoss
-from invcausal._irm.newton import minimise
+from invcausal._irm.path import minimise
 from invcausal._linalg.basis import Linear
 
 ROUTED = {"env": True}  # for `__metadata_request__fit`

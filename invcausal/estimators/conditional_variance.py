@@ -4,12 +4,14 @@ from typing import Any, Self
 
 import numpy as np
 
-from invcausal._data.environments import environment_table, read_labels
+from invcausal._data.arguments import environment_table, read_labels
+from invcausal._data.arrays import Floats, Ints
 from invcausal._data.messages import warn
-from invcausal._data.table import read_table, require_aligned
+from invcausal._data.problem import Problem
+from invcausal._data.tables import read_table, require_aligned
 from invcausal._data.validators import read_flag, read_penalty
-from invcausal._irm.newton import minimise
-from invcausal.estimators._solvers.conditional_variance import within_variance
+from invcausal._irm.path import minimise
+from invcausal._linalg.basis import Basis
 from invcausal.estimators.base import Classifier, LinearEstimator, Regressor, stacked
 
 
@@ -129,3 +131,29 @@ class CoReClassifier(_CoRe, Classifier):
     >>> CoReClassifier().fit(X, [0, 0, 1, 1], ids=list("aabb")).predict([[1, 0]])
     array([1])
     """
+
+
+# --------------------------------------------------------------------------------------------------
+# CoRe's penalty: the variance of a prediction among rows that share an ID.
+# --------------------------------------------------------------------------------------------------
+
+
+def within_variance(data: Problem, groups: Ints, basis: Basis) -> Floats:
+    """The mean, over the groups of two rows or more, of that variance as a quadratic form.
+
+    Rows count by their weights, and a group by the mean of its rows'.
+    """
+    sizes = np.bincount(groups)
+    rows = np.flatnonzero(sizes[groups] > 1)
+    groups, values = groups[rows], data.values[:-1].take(rows, axis=1)
+    own = np.ones(len(rows)) if data.weights is None else data.weights[rows]
+    shares = own / sizes[groups]
+    weights = np.sqrt(shares / shares.sum())
+    reciprocals = 1 / np.maximum(np.bincount(groups, own, len(sizes)), 1e-300)
+    for column, center, scale in zip(
+        values, basis.moments.center, basis.moments.scale, strict=False
+    ):
+        column -= center
+        column -= (np.bincount(groups, own * column, len(sizes)) * reciprocals).take(groups)
+        column *= scale * weights
+    return basis.whitener[:-1].T @ (values @ values.T) @ basis.whitener[:-1]

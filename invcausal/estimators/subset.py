@@ -16,26 +16,29 @@ from sklearn.utils.validation import check_is_fitted
 from invcausal._budget import Options, read_options
 from invcausal._data.arrays import Bools
 from invcausal._data.degeneracy import check_environments
-from invcausal._data.gaps import DRAWN, find_gaps
-from invcausal._data.imputation import impute
+from invcausal._data.gaps import DRAWN, find_gaps, impute
 from invcausal._data.messages import count, listing, warn
 from invcausal._data.outcome import Outcome
 from invcausal._data.problem import Problem
 from invcausal._data.subsets import Subset, mask_of
-from invcausal._data.table import Table
+from invcausal._data.tables import Table
 from invcausal._data.validators import require
 from invcausal._icp.search.predictive import most_predictive
-from invcausal._icp.search.width import narrowed
+from invcausal._icp.search.ranking import narrowed
 from invcausal._models.choice import TestOption, choose_model
 from invcausal._report.graphs import parent_graph
-from invcausal.estimators._solvers.fallback import always_loses, fallback
-from invcausal.estimators._solvers.invariant_set import restored, untestable, widened, without
-from invcausal.estimators._solvers.left_out import (
+from invcausal.estimators._subset_choice import (
+    always_loses,
+    fallback,
     fold_of_rows,
     least_squares_errors,
     refitting_errors,
+    restored,
+    untestable,
+    widened,
+    without,
+    without_wild_rows,
 )
-from invcausal.estimators._solvers.usable_rows import without_wild_rows
 from invcausal.estimators.base import ROUTED, Classifier, LinearEstimator, Regressor
 from invcausal.estimators.wrapping import Wrapped, declares_gaps, inputs, take
 

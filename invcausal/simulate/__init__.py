@@ -10,17 +10,12 @@ Examples
 1.0
 """
 
-from invcausal.simulate.benchmarking import benchmark
-from invcausal.simulate.chain import ChainData, chain_data
-from invcausal.simulate.colored import colored_mnist
-from invcausal.simulate.family import random_data, random_sem
+from invcausal.simulate.benchmarking import benchmark, plot_benchmark
 from invcausal.simulate.interventions import Do, Scale, Shift
-from invcausal.simulate.linear_tasks import unit_test_data
-from invcausal.simulate.plots import plot_benchmark
-from invcausal.simulate.scenarios import SCENARIOS, Scenario
+from invcausal.simulate.scenarios import SCENARIOS, Scenario, random_data, random_sem
 from invcausal.simulate.scores import Score, score
 from invcausal.simulate.sem import LinearSEM, Sample
-from invcausal.simulate.shifts import ShiftTask
+from invcausal.simulate.tasks import ChainData, ShiftTask, chain_data, colored_mnist, unit_test_data
 
 __all__ = [
     "SCENARIOS",

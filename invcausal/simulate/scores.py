@@ -7,8 +7,7 @@ from typing import Protocol
 import networkx as nx
 
 from invcausal._report.graphs import hidden_nodes
-from invcausal.simulate.dag import check_digraph
-from invcausal.simulate.sem import LinearSEM, Sample
+from invcausal.simulate.sem import LinearSEM, Sample, check_digraph
 
 
 class HasParents(Protocol):

@@ -6,8 +6,11 @@ from contextlib import nullcontext
 from copy import deepcopy
 from typing import Any, Self
 
+import narwhals.stable.v2 as nw
 import numpy as np
+import pandas as pd
 import torch
+from scipy.sparse import issparse
 from sklearn.base import RegressorMixin
 from sklearn.utils import check_random_state
 from sklearn.utils.validation import check_is_fitted
@@ -17,6 +20,7 @@ from tqdm import tqdm
 from invcausal._data.arrays import Floats
 from invcausal._data.degeneracy import check_environments
 from invcausal._data.problem import Problem
+from invcausal._data.tables import Table
 from invcausal._data.validators import (
     is_auto,
     read_count,
@@ -25,14 +29,22 @@ from invcausal._data.validators import (
     read_penalty,
     require,
 )
-from invcausal._irm.scaling import rescaled
+from invcausal._irm.fit import rescaled
 from invcausal._linalg.basis import Linear
 from invcausal.estimators.base import ROUTED, LogOddsMixin, TableEstimator, one_or_each
-from invcausal.torch._inputs import as_tensor, rows_of
-from invcausal.torch._last_layer import LastLayer, deal_folds, fit_last_layer
-from invcausal.torch._networks import perceptron, read, seeded_globally
 from invcausal.torch._penalty import RowLoss, logistic_loss, squared_loss
-from invcausal.torch._training import Rows, Schedule, descend, train_until_best
+from invcausal.torch._training import (
+    LastLayer,
+    Rows,
+    Schedule,
+    deal_folds,
+    descend,
+    fit_last_layer,
+    perceptron,
+    read,
+    seeded_globally,
+    train_until_best,
+)
 
 
 class _IRMNet(TableEstimator, ABC):
@@ -364,3 +376,33 @@ class IRMNetRegressor(RegressorMixin, _IRMNet):
 
     def _from_outputs(self, outputs: Tensor) -> Floats:
         return self._center + self._unit * outputs[:, 0].numpy()
+
+
+# --------------------------------------------------------------------------------------------------
+# X for a user's own module, which may have any shape.
+# --------------------------------------------------------------------------------------------------
+
+
+def as_tensor(X: Any, module: nn.Module) -> Tensor:
+    """A copy of X in the module's precision. Integers stay so if it has an embedding to index."""
+    valid = isinstance(module, nn.Module) and any(own.requires_grad for own in module.parameters())
+    require("module", module, valid, "a torch.nn.Module with parameters to train")
+    array = X.toarray() if issparse(X) else np.asarray(X)
+    if array.dtype == object and nw.dependencies.is_into_dataframe(X):
+        array = pd.DataFrame(array).apply(pd.to_numeric, errors="coerce").to_numpy(float)
+    if array.dtype.kind not in "biuf" or array.ndim < 2 or not array.size:
+        raise ValueError(
+            f"With a module, X must be numbers in two or more dimensions, rows first; got "
+            f"{array.dtype} in the shape {array.shape}. Encode any labels first."
+        )
+    embeds = any(isinstance(own, nn.Embedding | nn.EmbeddingBag) for own in module.modules())
+    dtype = torch.long if embeds and array.dtype.kind in "iu" else next(module.parameters()).dtype
+    inputs = torch.tensor(np.ascontiguousarray(array), dtype=dtype)
+    if bad := int((~inputs.isfinite()).sum()):
+        raise ValueError(f"X has {bad:,} values that are missing, infinite or not numbers.")
+    return inputs
+
+
+def rows_of(X: Any, count: int) -> Table:
+    """X with no columns, to check the other arguments' length and index against."""
+    return Table([], count, False, X.index if isinstance(X, pd.DataFrame) else None)

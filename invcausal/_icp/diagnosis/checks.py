@@ -14,6 +14,7 @@ from statsmodels.tsa.stattools import acf
 from invcausal._data.absorption import without_controls
 from invcausal._data.arrays import Floats
 from invcausal._data.dependence import Dependence
+from invcausal._data.gram import RANK_TOLERANCE, precision_of
 from invcausal._data.moments import POOLED
 from invcausal._models.protocol import Model
 from invcausal._models.refit.native import covariance_options
@@ -186,7 +187,7 @@ def _near_identity(source: Model) -> Check:
         return Check()
     correlation, factor = source.moments.correlation(POOLED)
     varies = np.flatnonzero(factor)
-    precision = np.linalg.inv(correlation[np.ix_(varies, varies)] + 1e-10 * np.eye(len(varies)))
+    precision = precision_of(correlation[np.ix_(varies, varies)], RANK_TOLERANCE)
     worst = int(np.diag(precision).argmax())
     explained = float(1 - 1 / precision[worst, worst])
     partners = varies[np.abs(precision[worst]) > 0.2 * precision[worst, worst]]

@@ -8,16 +8,74 @@ from typing import NamedTuple
 
 import numpy as np
 
-from invcausal._budget import Budget, Options
+from invcausal._budget import SECOND, Budget, Options
 from invcausal._data.moments import select_moments
-from invcausal._data.subsets import Subset
+from invcausal._data.problem import Problem
+from invcausal._data.subsets import Subset, flips
 from invcausal._icp.diagnosis.comparisons import Discrepancies, compare_environments
-from invcausal._icp.diagnosis.misfit import Fit, best_fit, thinned
 from invcausal._icp.search.enumeration import affordable, best_set, enumerate_sets, plan_enumeration
 from invcausal._icp.search.ranking import Ranker
-from invcausal._models.protocol import Model
+from invcausal._linalg.tails import LOG_ZERO
+from invcausal._models.protocol import LOWEST_LOG_P, Climber, Model
 
-_WORK = 1e9
+# --------------------------------------------------------------------------------------------------
+# How far a model is from being accepted: the one measure by which all remedies are compared.
+# --------------------------------------------------------------------------------------------------
+
+
+class Fit(NamedTuple):
+    """The set with the highest p-value that was found."""
+
+    subset: Subset
+    pvalue: float
+    misfit: float  # log(alpha / pvalue), even where the p-value underflows; 0 if it is accepted
+
+
+def best_fit(
+    model: Model, pool: Sequence[int], options: Options, work: float, starts: Sequence[Subset]
+) -> Fit:
+    """Try every subset of `pool`, or if that takes more than `work`, begin from `starts`.
+
+    A climb follows, in case not every set was tried.
+    """
+    if not starts or plan_enumeration(model, pool, options).work <= work:
+        starts = [best_set(model, pool, options, work)]
+    starts = list(dict.fromkeys(starts))
+    climbs = (_climb(model, pool, start, options, work / len(starts)) for start in starts)
+    return _described(model, *max(climbs, key=lambda climb: climb[0]), options.alpha)
+
+
+def fit_of(model: Model, subset: Subset, alpha: float) -> Fit:
+    """The fit of one set."""
+    return _described(model, model.log_p(sorted(subset)), subset, alpha)
+
+
+def thinned(data: Problem, step: int) -> Problem:
+    """One row in `step` of each environment."""
+    kept = np.flatnonzero((np.arange(data.rows) - data.edges[data.codes]) % step == 0)
+    return data.take(kept)
+
+
+def _described(model: Model, log_p: float, subset: Subset, alpha: float) -> Fit:
+    log_p = log_p if log_p > LOWEST_LOG_P else LOG_ZERO
+    pvalue = float(model.to_pvalue(np.array(log_p)))
+    return Fit(subset, pvalue, max(model.to_log_p(alpha) - log_p, 0.0))
+
+
+def _climb(
+    model: Model, pool: Sequence[int], start: Subset, options: Options, work: float
+) -> tuple[float, Subset]:
+    """Add or drop one variable at a time, for as long as that raises the log p-value."""
+    largest = options.largest(len(pool))
+    start = frozenset([j for j in pool if j in start][:largest])
+    return Climber(model, work).climb(start, lambda subset, _: flips(subset, pool, largest))
+
+
+# --------------------------------------------------------------------------------------------------
+# The sets that come closest to invariance, and the environment that keeps them from it.
+# --------------------------------------------------------------------------------------------------
+
+_WORK = SECOND
 _BEST_SETS = 3
 _MOST_LEFT_OUT = 12
 _MOST_LEFT = 0.25  # of the misfit, without an environment that is the main trouble

@@ -10,10 +10,8 @@ from invcausal._data.absorption import without_controls
 from invcausal._data.arrays import Floats, Ints
 from invcausal._data.dependence import independent_sums
 from invcausal._data.problem import Problem
-from invcausal._linalg.tails import CHI_SQUARED, log_tail
+from invcausal._linalg.tails import CHI_SQUARED, log_tails
 from invcausal._models.protocol import Model
-
-_log_tails = np.vectorize(log_tail, otypes=[float])
 
 # A changed slope moves the level too, by far more where the variable's mean is shifted. So a slope
 # is the finding unless the level's log p-value is this many times its own.
@@ -90,7 +88,7 @@ def compare_environments(model: Model, variables: Sequence[int], alpha: float) -
         block = 1 + np.flatnonzero(data.owners[columns] == j)
         gain, rank = _gain(own[:, block][:, :, block], scores[:, block], spreads[:, block])
         gain /= inflation[block].max()
-        log_pvalue = _log_tails(gain / unit, rank * 1.0, CHI_SQUARED)
+        log_pvalue = log_tails(gain / unit, rank * 1.0, CHI_SQUARED)
         better = log_pvalue < log_slope
         first = block[0]
         estimate = scores[:, first] * _reciprocal(own[:, first, first], rank * (len(block) == 1))
@@ -105,7 +103,7 @@ def compare_environments(model: Model, variables: Sequence[int], alpha: float) -
         ]:
             np.copyto(kept, new, where=better)
     log_slope = np.minimum(log_slope + math.log(max(len(variables), 1)), 0)
-    log_level = _log_tails(level_gain / unit, level_df * 1.0, CHI_SQUARED)
+    log_level = log_tails(level_gain / unit, level_df * 1.0, CHI_SQUARED)
 
     spread, log_spread = np.full(number, np.nan), np.zeros(number)
     if additive:
@@ -114,8 +112,8 @@ def compare_environments(model: Model, variables: Sequence[int], alpha: float) -
         share = 2 / max(_kurtosis(model, plain) - 1, 2)  # heavy tails leave fewer df
         share /= inflation[0]
         odds = (rss + 1e-300) / (rss.sum() - rss + 1e-300)
-        wider = _log_tails(odds, share * df, share * df_rest)
-        narrower = _log_tails(1 / odds, share * df_rest, share * df)
+        wider = log_tails(odds, share * df, share * df_rest)
+        narrower = log_tails(1 / odds, share * df_rest, share * df)
         log_spread = np.minimum(np.minimum(wider, narrower) + math.log(2), 0)
     log_pvalues = np.array([log_level, log_slope, log_spread])
 
@@ -129,7 +127,7 @@ def compare_environments(model: Model, variables: Sequence[int], alpha: float) -
     kind = np.select([strength >= threshold, is_slope, is_spread], ["", "slope", "spread"], "level")
     left = whole - ~is_spread * level_gain - is_slope * slope_gain
     left_df = whole_df - ~is_spread * level_df - is_slope * slope_df
-    remainder = np.minimum(_log_tails(left / unit, left_df, CHI_SQUARED), log_spread * ~is_spread)
+    remainder = np.minimum(log_tails(left / unit, left_df, CHI_SQUARED), log_spread * ~is_spread)
     pooled = rss.sum() / max(df.sum(), 1) if additive else np.mean(residuals**2)
     return Discrepancies(
         level,

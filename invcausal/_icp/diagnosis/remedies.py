@@ -8,17 +8,16 @@ from typing import NamedTuple
 
 import numpy as np
 
-from invcausal._budget import Options
+from invcausal._budget import SECOND, Options
 from invcausal._data.arrays import Floats
 from invcausal._data.problem import Problem, offsets
 from invcausal._data.splines import with_splines
 from invcausal._icp.diagnosis.checks import Check
-from invcausal._icp.diagnosis.closest_sets import ClosestSets
-from invcausal._icp.diagnosis.misfit import Fit, best_fit, fit_of, thinned
+from invcausal._icp.diagnosis.closest_sets import ClosestSets, Fit, best_fit, fit_of, thinned
 from invcausal._models.choice import choose_model
 from invcausal._models.protocol import Model
 
-_WORK = 3e8  # for the search under each remedy
+_WORK = 0.3 * SECOND  # for the search under each remedy
 # A remedy is not tried, or tried on fewer variables, if its columns or moments would be larger.
 _MOST_CELLS = 10_000_000
 _MOST_SPLINE_COLUMNS = 16

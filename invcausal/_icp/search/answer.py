@@ -7,16 +7,16 @@ from typing import NamedTuple
 
 import numpy as np
 
-from invcausal._budget import Budget, Options
+from invcausal._budget import SECOND, Budget, Options
 from invcausal._data.arrays import Floats
 from invcausal._data.subsets import Subset
-from invcausal._icp.search.enumeration import Enumeration, best_members
+from invcausal._icp.search.enumeration import Enumeration
 from invcausal._linalg.tails import LOG_ZERO
-from invcausal._models.effects import list_effects
-from invcausal._models.protocol import Model
+from invcausal._models.effects import effect_counts, list_effects
+from invcausal._models.protocol import Model, best_members
 
 # The work allowed for each figure that is computed on first use.
-FIGURE_WORK = 1e9
+FIGURE_WORK = SECOND
 MOST_LISTED = 1000
 _MOST_GROUPS, _LARGEST_GROUP, _MOST_GROUP_QUESTIONS = 12, 3, 100
 
@@ -188,3 +188,54 @@ class Listed(Answer):
     def avoiding(self, group: Subset, budget: Budget) -> Verdict:
         witness = self._accepted.within(self.pool - group).smallest()
         return Verdict(witness, witness is None)
+
+
+# --------------------------------------------------------------------------------------------------
+# The answer when only some sets could be tested, and no bound speaks for the others.
+# --------------------------------------------------------------------------------------------------
+
+
+class Partial(Answer):
+    """Accepted sets rule variables out; nothing can be ruled in."""
+
+    listed, rejected, certified = False, False, frozenset()
+
+    def __init__(self, model: Model, options: Options, pool: Subset) -> None:
+        super().__init__(model, options, pool)
+        self._witnesses: list[Subset] = []
+
+    @property
+    def witnesses(self) -> list[Subset]:
+        """A list to add to."""
+        return self._witnesses
+
+    @cached_property
+    def pvalues(self) -> Floats:
+        """Upper bounds, but for the last: a lower bound unless the model is rejected."""
+        best = max(map(self._pvalue, self.witnesses), default=0.0)
+        return np.append(np.ones(len(self.model.data.names)), best)
+
+    @cached_property
+    def intervals(self) -> Floats:
+        return np.tile([-np.inf, np.inf], (effect_counts(self.model.data).sum(), 1))
+
+    def known(self) -> Collection[Subset]:
+        return list(dict.fromkeys(self.witnesses))
+
+    def accepts(self, subset: Subset) -> bool:
+        allowed = len(subset) <= self.options.largest(len(subset))
+        return allowed and self._pvalue(subset) > self.options.alpha
+
+    @property
+    def minimal(self) -> tuple[list[Subset], bool]:
+        return [], False
+
+    def fewest_among(self, group: Subset) -> int:
+        return 0
+
+    def avoiding(self, group: Subset, budget: Budget) -> Verdict:
+        return Verdict(None, False)
+
+    def _pvalue(self, subset: Subset) -> float:
+        # On its own columns, since the moments of all may be out of reach.
+        return self.model.on(self.model.data.select(sorted(subset))).pvalue(range(len(subset)))

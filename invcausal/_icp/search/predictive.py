@@ -1,23 +1,23 @@
 """The accepted set that predicts best."""
 
 import math
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from typing import NamedTuple
 
 import numpy as np
 
-from invcausal._budget import Budget, Options
+from invcausal._budget import SECOND, Budget, Options
 from invcausal._data.arrays import Bools, Floats
 from invcausal._data.moments import POOLED, Moments
 from invcausal._data.problem import Problem
-from invcausal._data.subsets import Subset, mask_of, members
+from invcausal._data.subsets import Subset, climb, flips, mask_of, members
 from invcausal._icp.search.enumeration import affordable, best_set, enumerate_sets, plan_enumeration
 from invcausal._icp.search.ranking import Ranker
-from invcausal._linalg.factor import fit_sets, new_factor
-from invcausal._models.protocol import Chunk, Model
+from invcausal._linalg.least_squares import fit_sets
+from invcausal._models.protocol import Chunk, Climber, Model
 
 MOST_ENUMERATED = 16
-_QUICK_WORK, _BLANKET_WORK, _CLIMB_WORK = 3e7, 1e9, 3e9
+_QUICK_WORK, _BLANKET_WORK, _CLIMB_WORK = SECOND / 30, SECOND, 3 * SECOND
 
 
 class Predictive(NamedTuple):
@@ -33,10 +33,9 @@ def costs(data: Problem, moments: Moments, masks: Bools, fit: int = POOLED) -> F
     used = np.flatnonzero(masks.any(axis=0))
     columns, masks = [*data.columns(used), -1], masks.take(used, axis=1)
     gram, starts = moments.grams[fit][np.ix_(columns, columns)], np.cumsum([0, *data.widths[used]])
-    factor = new_factor(gram[None], moments.freedom[fit : fit + 1], len(gram) - 1)
-    weights = np.empty((len(masks), len(gram)))
-    fit_sets(factor, starts, np.where(masks, np.arange(len(used)), -1), weights)
-    rss = np.maximum(weights @ gram[-1], 1e-12 * gram[-1, -1])
+    sets = np.where(masks, np.arange(len(used)), -1)
+    fitted = fit_sets(gram[None], moments.freedom[fit : fit + 1], starts, sets, targets=())
+    rss = np.maximum(fitted.rss[0], 1e-12 * gram[-1, -1])
     return data.rows * np.log(rss) + math.log(data.rows) * (masks @ data.widths[used])
 
 
@@ -61,7 +60,7 @@ def most_predictive(model: Model, options: Options, barred: Subset = frozenset()
     if len(pool) == len(order) and found.complete:
         return Predictive(start, bool(leaders), True)
     blanket = frozenset(order[: options.largest(size)])
-    ends = [max(_climb(model, own, order, options)) for own in dict.fromkeys([start, blanket])]
+    ends = [_climb(model, origin, order, options) for origin in dict.fromkeys([start, blanket])]
     accepted, _, subset = max(ends)
     return Predictive(frozenset(subset), accepted, False)
 
@@ -72,22 +71,26 @@ def _cheapest(model: Model, masks: Bools) -> tuple[float, Subset]:
 
 
 def _climb(
-    model: Model, subset: Subset, variables: Sequence[int], options: Options
-) -> Iterator[tuple[bool, float, list[int]]]:
-    """Ever better sets: by their p-value until one is accepted, and then by their cost."""
-    p, largest, work = len(model.data.names), options.largest(len(variables)), 0.0
-    while work < _CLIMB_WORK:
-        near = [subset, *(s for j in variables if len(s := subset ^ {j}) <= largest)]
-        chunk = Chunk.of([sorted(s) for s in near])
+    model: Model, start: Subset, variables: Sequence[int], options: Options
+) -> tuple[bool, float, list[int]]:
+    """Better sets, by their p-value until one is accepted, and then by their cost."""
+    p, largest = len(model.data.names), options.largest(len(variables))
+    climber, cut = Climber(model, _CLIMB_WORK), model.to_log_p(options.alpha)
+
+    def cheapest_accepted(sets: list[Subset]) -> tuple[float, Subset]:
+        chunk = Chunk.of([sorted(subset) for subset in sets])
         accepted = model.scan(chunk, options.alpha, p, np.full(p + 1, np.inf)).accepted[:, 0]
-        if accepted.any():
-            cost, best = _cheapest(model, np.array([mask_of(s, p) for s in near])[accepted])
-            yield True, -cost, sorted(best)
-        else:
-            log_ps = [model.log_p(sorted(s)) for s in near]
-            best = near[int(np.argmax(log_ps))]
-            yield False, max(log_ps), sorted(best)
-        if best == subset:
-            return
-        each = model.work(len(subset), 0) if accepted.any() else model.single_work(len(subset))
-        subset, work = best, work + len(near) * each
+        climber.spent += len(sets) * model.work(len(sets[0]), 0)
+        if not accepted.any():
+            return -np.inf, sets[0]
+        cost, best = _cheapest(model, np.array([mask_of(subset, p) for subset in sets])[accepted])
+        return -cost, best
+
+    def near(subset: Subset) -> list[Subset]:
+        return flips(subset, variables, largest) if climber.spent < _CLIMB_WORK else []
+
+    log_p, subset = climber.climb(start, lambda subset, log_p: [] if log_p > cut else near(subset))
+    if log_p <= cut:
+        return False, log_p, sorted(subset)
+    merit, subset = climb(subset, near, cheapest_accepted)
+    return True, merit, sorted(subset)

@@ -7,11 +7,11 @@ from typing import NamedTuple
 import numpy as np
 
 from invcausal._data.arrays import Floats, Ints
-from invcausal._data.moments import RANK_TOLERANCE, WITHIN, Moments
+from invcausal._data.gram import RANK_TOLERANCE, precision_of
+from invcausal._data.moments import WITHIN, Moments, gram_cells
 from invcausal._data.problem import Problem
 from invcausal._data.subsets import Subset, mask_of
-from invcausal._icp.search.backward_elimination import eliminate_backward
-from invcausal._linalg.sweep import new_sweep
+from invcausal._models.choice import Choice
 
 BLANKET_EVIDENCE = 6.6  # chi-squared on one df, at 1%
 # In a dense graph, children often cancel most of a parent's effect, so the level is 10% instead.
@@ -34,9 +34,8 @@ class Ranker:
 
     def __init__(self, data: Problem, moments: Moments) -> None:
         self._data, self._df = data, float(moments.freedom[WITHIN])
-        correlation, factor = moments.correlation(WITHIN)
         # The ridge gives a redundant column no evidence, instead of an error.
-        self._precision: np.ndarray = np.linalg.inv(correlation + _RIDGE * np.eye(len(factor)))
+        self._precision = precision_of(moments.correlation(WITHIN)[0], _RIDGE)
 
     def rank(self, barred: Iterable[int] = ()) -> Ranking:
         """Rank the variables that are not barred."""
@@ -50,10 +49,31 @@ class Ranker:
         return Ranking(order.tolist(), size)
 
     def _eliminate(self, barred: Subset) -> tuple[Ints, Floats]:
-        starts, p = self._data.starts, len(self._data.names)
-        order, evidence = np.empty(p, np.int64), np.empty(p)
-        sweep = new_sweep(self._precision[None], np.array([starts[-1]]), starts, 0.0)
-        eliminate_backward(sweep, self._df - starts[-1], mask_of(barred, p), order, evidence)
+        """Drop the barred variables, then always the one that the regression misses least.
+
+        Returns the variables in that order, and for each one the rise in RSS at its going, in
+        residual variances. For several columns that is put on the scale of one by Fisher's
+        square-root approximation. The Schur complement of a variable in the precision matrix of
+        [X, y] is the precision matrix of the others.
+        """
+        data, precision, df = self._data, self._precision.copy(), self._df - self._data.starts[-1]
+        left, offsets = np.arange(len(data.names)), np.sqrt(0.5) - np.sqrt(data.widths - 0.5)
+        order, evidence, unwanted = left.copy(), np.empty(len(left)), mask_of(barred, len(left))
+        for position in range(len(order)):
+            firsts = data.starts[left]
+            explained = precision[firsts, -1] ** 2 / precision[firsts, firsts]
+            for place in np.flatnonzero(data.widths[left] > 1):
+                block = precision[span := data.span(left[place])]
+                explained[place] = block[:, -1] @ np.linalg.solve(block[:, span], block[:, -1])
+            rise = (
+                max(df, 1.0) * np.abs(explained) / (np.abs(precision[-1, -1] - explained) + 1e-100)
+            )
+            strength = np.where(unwanted[left], -1.0, (np.sqrt(rise) + offsets[left]).clip(0) ** 2)
+            weakest = int(strength.argmin())
+            order[position], evidence[left[weakest]] = left[weakest], strength[weakest]
+            block = precision[span := data.span(left[weakest])]
+            precision -= block.T @ np.linalg.solve(block[:, span], block)
+            left, df = left[left != left[weakest]], df + len(block)
         return order, evidence
 
 
@@ -91,3 +111,30 @@ def shortlist(data: Problem) -> list[int]:
         :MOST_SHORTLISTED
     ]
     return sorted(set(data.owners[[*chosen, *twins, *between]].tolist()))
+
+
+# --------------------------------------------------------------------------------------------------
+# What to do with more columns than a search over all of them can take.
+# --------------------------------------------------------------------------------------------------
+
+MOST_COLUMNS = 500
+_MOST_GRAM_CELLS = 20_000_000
+
+
+def too_wide(data: Problem) -> bool:
+    """Whether the columns are too many for a search over all of them."""
+    columns = len(data.values) - 1
+    return columns > MOST_COLUMNS or (
+        columns > MOST_SHORTLISTED and gram_cells(data) > _MOST_GRAM_CELLS
+    )
+
+
+def narrowed(choice: Choice) -> tuple[Choice, list[int] | None]:
+    """The same models on a shortlist of the variables, and that list, if a regression on them all
+    is out of reach or too loose to rank them by."""
+    data = choice.model.data
+    loose = 2 * len(data.values) > data.rows > 2 * len(data.sizes) + 8
+    if not (loose or too_wide(data)):
+        return choice, None
+    kept = shortlist(data)
+    return choice.on(lambda data: data.select(kept)), kept

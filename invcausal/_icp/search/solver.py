@@ -2,20 +2,18 @@
 
 from collections.abc import Sequence
 
-from invcausal._budget import Budget, Options
+from invcausal._budget import SECOND, Budget, Options
 from invcausal._data.degeneracy import check_columns
 from invcausal._data.subsets import Subset
-from invcausal._icp.search.answer import Answer, Listed
+from invcausal._icp.search.answer import Answer, Listed, Partial
 from invcausal._icp.search.enumeration import affordable, enumerate_sets, plan_enumeration
-from invcausal._icp.search.partial import Partial
-from invcausal._icp.search.ranking import Ranker
-from invcausal._icp.search.width import narrowed, too_wide
+from invcausal._icp.search.ranking import Ranker, narrowed, too_wide
 from invcausal._models.choice import Choice
 from invcausal._models.protocol import Model
 
 # Up to this much work, enumeration is as quick as any search, and it gives all figures exactly.
-_QUICK_WORK = 6e7
-_WITNESS_WORK = 1e9
+_QUICK_WORK = 0.06 * SECOND
+_WITNESS_WORK = SECOND
 
 
 def check_and_narrow(choice: Choice) -> tuple[Choice, list[int]]:

@@ -7,17 +7,99 @@ condition on a collider. So an edge a -> c goes only if it vanishes without such
 
 import math
 from collections.abc import Iterator
+from dataclasses import dataclass, replace
 from itertools import combinations, compress
 
 import numpy as np
 
-from invcausal._budget import Options, Runner
+from invcausal._budget import DEFAULT_WORK, Budget, Options, Runner
 from invcausal._data.arrays import Bools, Floats, Ints
-from invcausal._jci.fci.ancestry import closure
+from invcausal._data.subsets import closure, padded_sets
+from invcausal._jci.contexts import System
 from invcausal._jci.fci.skeleton import Pair, Skeleton, Task, as_questions
 from invcausal._jci.independence.linear import Independence
-from invcausal._jci.proposal import Proposal
-from invcausal._shifts.mechanisms import list_parents
+from invcausal._shifts.fit import Shifts, fit_shifts
+from invcausal._shifts.knowledge import Knowledge, no_knowledge
+from invcausal._shifts.score import ACTED_ON, SPARED
+
+# --------------------------------------------------------------------------------------------------
+# The shift model's graph over variables and contexts, from which `jci` starts.
+#
+# That model allows no hidden cause. Where there is one, it makes up for it with extra edges, so the
+# separations in its graph still hold.
+# --------------------------------------------------------------------------------------------------
+
+MOST_GRAM_CELLS = 60_000_000
+_MOST_WORK = 10 * DEFAULT_WORK
+
+
+@dataclass(frozen=True)
+class Proposal:
+    """A graph with no cycle. Matrices are indexed by nodes, as (cause, effect)."""
+
+    edges: Bools
+    ranks: Ints  # each node's place in an order that the edges follow, with the contexts first
+    excused: Bools  # contexts' changes to variables that are put down to misfit
+    too_dense: Bools  # by node: the graph is too dense around it to be trusted
+    contexts_first: bool  # whether that order is known to be right: no variable causes a context
+    odds: Floats | None = None  # between variables: as `Rivals.odds`
+
+
+def fit_system(
+    system: System, direct: Bools, forbidden: Bools, options: Options, anchored: bool = True
+) -> Shifts:
+    """Fit the shift model, knowing that some nodes are direct causes and some no causes at all.
+
+    Unless `anchored`, it finds a baseline for itself.
+    """
+    p, contexts = system.variables, system.contexts
+    allowed, _, roles, _ = no_knowledge(p, len(system.data.sizes))
+    if contexts.reference is not None:
+        acted_on = direct[p:, :p].T @ contexts.codes.T > 0
+        roles[:, acted_on.any(axis=0)], roles[acted_on] = SPARED, ACTED_ON
+    # Two variables that cannot cause each other may share a hidden cause, which needs an edge here.
+    allowed &= ~forbidden[:p, :p] | forbidden[:p, :p].T
+    knowledge = Knowledge(allowed, direct[:p, :p], roles, contexts.reference if anchored else None)
+    budget = Budget(_MOST_WORK, math.inf, options.budget().deadline)
+    assert system.bulk is not None
+    options = replace(options, alpha=options.claim_alpha)
+    return fit_shifts(system.bulk, knowledge, options, budget, retested=True)
+
+
+def propose(system: System, shifts: Shifts, direct: Bools, forbidden: Bools) -> Proposal:
+    """The edges and changes that are more likely than not under the model itself."""
+    p, model = system.variables, shifts.model
+    among_variables, ranks = _without_cycles(model.posterior)
+    edges, excused = direct.copy(), np.zeros_like(direct)
+    edges[:p, :p] |= among_variables
+    for context, compared in enumerate(system.contexts.compared(), start=p):
+        edges[context, :p] |= (model.changed & ~model.misfits)[:, compared].any(axis=1)
+        excused[context, :p] = model.misfits[:, compared].any(axis=1)
+    ranks = np.append(ranks, np.full(len(edges) - p, -1))
+    too_dense = np.pad(model.too_dense, (0, len(edges) - p))
+    return Proposal(edges, ranks, excused, too_dense, bool(forbidden[:p, p:].all()), model.odds)
+
+
+def _without_cycles(chances: Floats) -> tuple[Bools, Ints]:
+    """The likely edges, each in its likelier direction if surer ones allow it; and their order."""
+    edges, reach = np.zeros(chances.shape, bool), np.eye(len(chances), dtype=bool)
+    chances = chances.round(6)
+    pairs = np.argwhere((chances + chances.T > 0.5) & (chances >= chances.T))
+    for pair in pairs[np.argsort(-chances[tuple(pairs.T)], kind="stable")].tolist():
+        cause, effect = pair[::-1] if reach[pair[1], pair[0]] else pair
+        edges[cause, effect] = True
+        reach[reach[:, cause]] |= reach[effect]
+    return edges, np.argsort(np.argsort(reach.sum(axis=0), kind="stable"))
+
+
+# --------------------------------------------------------------------------------------------------
+# A skeleton that starts from the shift model's graph, as GFCI starts from a scored one.
+#
+# Plain FCI deletes an edge as soon as any set makes its ends look independent, and on real data
+# some set usually does. But a hidden cause adds an edge to the model's graph in only one way: by
+# making it condition on a collider. So an edge a -> c goes only if it vanishes without such parents
+# of c.
+# --------------------------------------------------------------------------------------------------
 
 _LIKELY = 3.0  # as log odds, about 20 to 1
 _ALL_SUBSETS = 6  # of more nodes than this, only one, two or all are tried
@@ -97,8 +179,7 @@ class GuidedSkeleton(Skeleton):
         c, a = np.nonzero(
             (~self.adjacent & ~self._reach & ~np.eye(len(self.fixed), dtype=bool))[:p]
         )
-        table, counts = list_parents(self._edges[:p, :p])
-        given = np.where(np.arange(table.shape[1]) < counts[:, None], table, -1)[c]
+        given = padded_sets(self._edges[:p, :p].T)[c]
         contexts = np.array(self._contexts, np.int64)
         others = np.where(contexts == a[:, None], -1, contexts)
         floor = self.floor - math.log(len(self.fixed))

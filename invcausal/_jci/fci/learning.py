@@ -1,22 +1,30 @@
 """The phases of FCI, in order."""
 
+from dataclasses import replace
+from functools import partial
 from itertools import count
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
-from invcausal._budget import Options, Runner
-from invcausal._data.arrays import Bools
+from invcausal._budget import Options, Runner, default_jobs
+from invcausal._data.arrays import Bools, Floats
+from invcausal._data.subsets import closure
 from invcausal._jci.contexts import System
-from invcausal._jci.fci.ancestry import closure, on_paths
-from invcausal._jci.fci.guided import GuidedSkeleton
+from invcausal._jci.fci.guided import MOST_GRAM_CELLS, GuidedSkeleton, Proposal, fit_system, propose
 from invcausal._jci.fci.orientation import orient
-from invcausal._jci.fci.pag import CIRCLE, TAIL, End, Knowledge, Pag
-from invcausal._jci.fci.possible_dsep import possible_dsep_tasks
-from invcausal._jci.fci.skeleton import Skeleton
-from invcausal._jci.fci.triples import Triples
+from invcausal._jci.fci.pag import (
+    ARROW,
+    CIRCLE,
+    TAIL,
+    End,
+    Knowledge,
+    Pag,
+    on_paths,
+    possible_edges,
+)
+from invcausal._jci.fci.skeleton import Skeleton, Task, Triples
 from invcausal._jci.independence.linear import Independence
-from invcausal._jci.proposal import MOST_GRAM_CELLS, Proposal, fit_system, propose
 from invcausal._shifts.fit import Shifts
 
 
@@ -124,3 +132,89 @@ def _search_all_sets(
         tasks = [task for task in tasks if skeleton.adjacent[task.node, task.partners[0]]]
         if not skeleton.prune(tasks, size, runner):
             break
+
+
+# --------------------------------------------------------------------------------------------------
+# Possible-D-SEP: the separating sets that lie beyond both nodes' neighbours.
+#
+# If a and b can be separated, then D-SEP(a, b) does it: the nodes that a reaches along colliders,
+# all ancestors of a or b. It goes beyond a's neighbours only by some a <-> v with v an ancestor of
+# b. The marks found so far rule that out for most edges, and narrow the pool of the rest.
+# --------------------------------------------------------------------------------------------------
+
+
+def possible_dsep_tasks(pag: Pag, fixed: Bools, nodes: int) -> list[Task]:
+    """A search for each edge that may yet go, among the first so many nodes."""
+    may_reach, tasks = closure(possible_edges(pag)), []
+    for a in range(nodes):
+        for b in pag.marks[a]:
+            if a < b < nodes and not fixed[a, b] and _undirected(pag, a, b):
+                sides = [(u, v, _pool(pag, may_reach, u, v, nodes)) for u, v in ((a, b), (b, a))]
+                if all(pool - pag.marks[u].keys() for u, _, pool in sides):
+                    least = min(len(pool) for _, _, pool in sides)
+                    tasks += [
+                        Task(u, np.array([v]), np.array(sorted(pool)))
+                        for u, v, pool in sides
+                        if len(pool) == least
+                    ]
+    return tasks
+
+
+def _undirected(pag: Pag, a: int, b: int) -> bool:
+    return not pag.causes(a, b) and not pag.causes(b, a)
+
+
+def _pool(pag: Pag, may_reach: Bools, a: int, b: int, nodes: int) -> set[int]:
+    ancestors = set(np.flatnonzero(may_reach[:nodes, a] | may_reach[:nodes, b]).tolist()) - {a, b}
+    near = {v for v in ancestors & pag.marks[a].keys() if not pag.causes(a, v)}
+    stack = [(a, v) for v in near if may_reach[v, b] and _undirected(pag, a, v)]
+    seen, pool = set(stack), near
+    while stack:
+        before, collider = stack.pop()
+        for v in ancestors & pag.marks[collider].keys() - {before}:
+            if not pag.causes(collider, v) and not pag.passes(before, collider, v):
+                pool.add(v)
+                if _undirected(pag, collider, v) and (collider, v) not in seen:
+                    seen.add((collider, v))
+                    stack.append((collider, v))
+    return pool
+
+
+# --------------------------------------------------------------------------------------------------
+# How often a graph's findings recur in resampled data.
+# --------------------------------------------------------------------------------------------------
+
+_A_ROUND = 8
+
+
+class Stability(NamedTuple):
+    """Shares of the resamples, for each pair of nodes."""
+
+    adjacent: Floats
+    same_marks: Floats
+    ancestors: Floats
+
+
+def resampled(test: Independence, pag: Pag, options: Options, times: int, rng: Any) -> Stability:
+    """Learn the graph so many times more."""
+    inner, totals = replace(options, n_jobs=1, progress=False), np.zeros((3, *pag.unsettled.shape))
+    tasks = [
+        partial(_once, test, pag, inner, own) for own in np.random.default_rng(rng).spawn(times)
+    ]
+    # Most of the time is Python's, so threads gain nothing unless the user has a backend in mind.
+    outer = replace(options, n_jobs=options.n_jobs or default_jobs(alone=1))
+    with Runner(outer, "resamples", times) as runner:
+        for start in range(0, times, _A_ROUND):
+            outcomes = runner.run(tasks[start : start + _A_ROUND], np.inf)
+            totals += np.sum(outcomes, axis=0)
+            runner.advance(len(outcomes))
+    return Stability(*totals / times)
+
+
+def _once(test: Independence, pag: Pag, options: Options, rng: np.random.Generator) -> Floats:
+    system = test.system.resampled(rng)
+    other = learn(test.on(system), pag.knowledge, options).pag
+    ends = [(other.matrix(mark), pag.matrix(mark)) for mark in (CIRCLE, ARROW, TAIL)]
+    same = np.any([theirs & ours for theirs, ours in ends], axis=0)
+    adjacent = np.any([theirs for theirs, _ in ends], axis=0)
+    return np.array([adjacent, same & same.T, closure(other.matrix(TAIL))], float)

@@ -1,22 +1,23 @@
 """Which nodes are adjacent, and which sets separate those that are not."""
 
 import math
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
+from enum import Enum
 from functools import partial
-from itertools import chain, combinations, islice, repeat
+from itertools import chain, combinations, compress, islice, repeat
 from typing import NamedTuple
 
 import numpy as np
 
-from invcausal._budget import Budget, Options, Runner
+from invcausal._budget import SECOND, Budget, Options, Runner
 from invcausal._data.arrays import Bools, Floats, Ints
 from invcausal._jci.independence.linear import Independence
 
 Pair = tuple[int, int]  # the lower node first
 
-_BATCH_WORK = 3e7
+_BATCH_WORK = 0.03 * SECOND
 _BATCHES_A_ROUND = 8
-_MOST_TRIPLES, _TRIPLES_WORK = 20_000, 2e9
+_MOST_TRIPLES, _TRIPLES_WORK = 20_000, 2 * SECOND
 
 
 class Task(NamedTuple):
@@ -200,3 +201,71 @@ def _best(rows: Ints, log_ps: Floats, nodes: int) -> tuple[Ints, Floats]:
     np.maximum.at(highest, pairs, log_ps)
     kept = log_ps >= highest[pairs] - 1e-7
     return rows[kept], log_ps[kept]
+
+
+# --------------------------------------------------------------------------------------------------
+# Whether a node lies between two separated ones as their common effect, or as an ancestor.
+# --------------------------------------------------------------------------------------------------
+
+Triple = tuple[int, int, int]
+
+
+class Role(Enum):
+    """What the tests say of the middle node of a triple."""
+
+    COLLIDER = "no ancestor of either end"
+    ANCESTOR = "an ancestor of one end"
+    UNCLEAR = "neither"
+
+
+class Triples:
+    """Decides a triple (a, b, c) by putting b in, or taking it out of, what separates a from c.
+
+    In theory that always connects them. Where it does not, a test lacked power, and the triple
+    is left unclear rather than read as the separating set alone would suggest.
+    """
+
+    def __init__(self, skeleton: Skeleton) -> None:
+        self._skeleton, self._roles = skeleton, dict[Triple, Role]()
+
+    def role(self, a: int, b: int, c: int) -> Role:
+        """The role of b between a and c, which are not adjacent."""
+        triple = (a, b, c) if a < c else (c, b, a)
+        if triple not in self._roles:
+            self._decide([triple])
+        return self._roles[triple]
+
+    def unshielded(self, crowded: Bools) -> dict[Triple, Role]:
+        """Each a - b - c with a and c not adjacent and b not crowded, in both directions."""
+        adjacent, test = self._skeleton.adjacent, self._skeleton.test
+        triples, telling = [], self._skeleton.telling()
+        for b in range(test.system.variables if test.exogenous else len(adjacent)):
+            near = np.flatnonzero(telling[b] & ~crowded[b]).tolist()
+            triples += [(a, b, c) for a in near for c in near if a < c and not adjacent[a, c]]
+        self._decide(triple for triple in triples if triple not in self._roles)
+        return {end: self._roles[t] for t in triples for end in (t, t[::-1])}
+
+    def _decide(self, triples: Iterable[Triple]) -> None:
+        skeleton, triples = self._skeleton, list(triples)
+        wanted: Bools = np.zeros_like(skeleton.adjacent)
+        for a, _, c in triples:
+            wanted[a, c] = True
+        separators = skeleton.separators(wanted)
+        claims: dict[Triple, Role] = {}
+        rows: list[list[int]] = []
+        owners: list[Triple] = []
+        for triple in triples:
+            a, b, c = triple
+            sets = separators.get((a, c), [])
+            inside = {b in given for given in sets}
+            doubted = skeleton.doubts(b, a) or skeleton.doubts(b, c)
+            if inside == {False} or (inside == {True} and not doubted):
+                claims[triple] = Role.ANCESTOR if any(inside) else Role.COLLIDER
+                rows += [[a, c, *own] for given in sets for own in skeleton.connectors(b, given)]
+                owners += [triple] * (len(rows) - len(owners))
+        floor = skeleton.floor * skeleton.strictness
+        log_ps = skeleton.test.log_ps(as_questions(rows), floor)
+        skeleton.tests += len(rows)
+        failed = compress(owners, ~(log_ps <= floor))
+        self._roles |= dict.fromkeys(triples, Role.UNCLEAR) | claims
+        self._roles |= dict.fromkeys(failed, Role.UNCLEAR)

@@ -10,21 +10,20 @@ from typing import Any, NamedTuple, Self
 import numpy as np
 from scipy.special import chdtri
 
+from invcausal._budget import CALL_WORK, product_work, step_work
 from invcausal._data.arrays import Bools, Floats, Ints
 from invcausal._data.moments import SEPARATE, WITHIN, Moments, counted_as, merge_moments
 from invcausal._data.problem import Problem, offsets
 from invcausal._jci.contexts import System
-from invcausal._jci.independence.kernels import Cells, change_log_ps, correlation_log_ps
-from invcausal._linalg.factor import new_factor
-from invcausal._linalg.tails import CHI_SQUARED, log_tail, new_memo
-from invcausal._models.caching import uncached
-from invcausal._models.linear.heavy_tails import discounts, grade_above, grade_step
-from invcausal._models.linear.model import LOG_SHARES
-from invcausal._models.nested.model import floors
-from invcausal._models.nested.statistics import new_statistics
+from invcausal._linalg.jit import kernel, routine
+from invcausal._linalg.least_squares import Factor, new_factor, place
+from invcausal._linalg.tails import CHI_SQUARED, log_tail, log_tails, new_memo, rejects
+from invcausal._linalg.vectors import log
+from invcausal._models.linear import Cells, compare_cells, new_cells
+from invcausal._models.nested_fits import rounding_floors
+from invcausal._models.protocol import uncached
 
 _KEPT_CELLS = 20_000_000  # of the Gram matrices that are kept for the next batch
-_SETUP_WORK = 3e5
 
 
 class Independence(ABC):
@@ -105,11 +104,10 @@ class LinearIndependence(Independence):
     def work(self, tests: int, size: int, contexts: int) -> float:
         fits, columns = len(self.system.data.sizes), len(self.columns.data.values)
         designs = sum(math.comb(contexts, given) for given in range(1, min(size, contexts) + 1))
-        setup = (_SETUP_WORK + fits * columns**2) * min(tests, designs * (1 + contexts))
-        steps = size * columns / self.system.variables
-        return setup + tests * (
-            100 + 20 * size + fits * (10 + steps + columns * (10 + steps**2) / 100)
-        )
+        setups, steps = min(tests, designs * (1 + contexts)), size * columns / self.system.variables
+        setup = 5 * CALL_WORK + product_work(25 * fits * columns**2)
+        # Neighbouring questions share nearly all their steps.
+        return setups * setup + tests * step_work(columns / 15, steps**2, 2 + fits / 3)
 
     def log_ps(self, questions: Ints, floor: float) -> Floats:
         if (worth := self.system.worth) is None:
@@ -154,25 +152,22 @@ class LinearIndependence(Independence):
 
     def _changes(self, context: int, strata: list[list[int]], part: Ints, floor: float) -> Floats:
         """The strata in which the context varies, combined by Fisher's method."""
-        split = (self.system.contexts.strata([context], own) for own in strata if len(own) > 1)
+        split = (
+            self.system.contexts.strata([context], group) for group in strata if len(group) > 1
+        )
         comparisons = [self._comparison(groups) for groups in split if len(groups) > 1]
         log_ps = np.empty((len(comparisons), len(part)))
         if len(comparisons) > 1:
             floor = -chdtri(2 * len(comparisons), math.exp(floor)) / 2
-        for (moments, cells), out in zip(comparisons, log_ps, strict=True):
-            statistics, starts = new_statistics(1, LOG_SHARES), self.columns.data.starts
-            factor = new_factor(moments.grams, moments.freedom, _steps(starts, part))
-            change_log_ps(
-                cells,
-                factor,
-                statistics,
-                starts,
-                part,
-                floor,
-                np.empty(512),
-                np.empty(len(cells.center)),
-                out,
-            )
+        starts, targets, given = self.columns.data.starts, part[:, 0].copy(), part[:, 2:].copy()
+        parts = 2 + self._by_column[-1][targets]
+        for (moments, cells), combined in zip(comparisons, log_ps, strict=True):
+            floors = floor - np.log(parts)
+            examined, telling = compare_cells(cells, moments, starts, targets, given, floors)
+            lowest = np.where(telling, examined.log_ps, np.nan)
+            with np.errstate(divide="ignore"):  # Šidák's rule, which is Bonferroni's far out
+                sidak = np.log(-np.expm1(parts * np.log1p(-np.exp(lowest))))
+            combined[:] = np.where(lowest < -30, lowest + np.log(parts), sidak)
         return fisher(log_ps)
 
     def _comparison(self, groups: list[list[int]]) -> Comparison:
@@ -180,21 +175,7 @@ class LinearIndependence(Independence):
         if key in self._kept:
             return self._kept[key]
         data, moments = self.columns.data, merge_moments(self.columns.moments, groups)
-        sizes, step = moments.freedom[SEPARATE:] + 1, grade_step(len(groups))
-        rows = np.array([data.sizes[group].sum() for group in groups])
-        informative = float(rows[rows > 1].sum())
-        runs = [(*data.edges[e : e + 2], cell) for cell, group in enumerate(groups) for e in group]
-        cells = Cells(
-            data.values,
-            moments.center,
-            moments.scale,
-            moments.means,
-            np.array(runs),
-            informative,
-            step,
-            discounts(sizes, len(data.values), step, grade_above(informative, step)),
-            *self._by_column,
-        )
+        cells = new_cells(data, moments, groups, self._by_column)
         if len(self._kept) * moments.grams.size < _KEPT_CELLS:
             self._kept[key] = Comparison(moments, cells)
         return Comparison(moments, cells)
@@ -204,7 +185,7 @@ class LinearIndependence(Independence):
         data, moments = self.columns[:2]
         columns = []
         for j, values in enumerate(map(np.unique, data.values)):
-            columns.append((*floors(values, moments, j), len(values) > 2))
+            columns.append((*rounding_floors(values, moments, j), len(values) > 2))
         return tuple(map(np.array, zip(*columns, strict=True)))
 
     def _with_indicators(self, contexts: list[int]) -> tuple[Moments, Ints]:
@@ -228,13 +209,9 @@ def fisher(log_ps: Floats) -> Floats:
     """Fisher's combination of each column's independent log p-values, leaving out any NaN."""
     if len(log_ps) == 1:
         return log_ps[0]
-    totals, counts = np.nansum(log_ps, axis=0).tolist(), (~np.isnan(log_ps)).sum(axis=0).tolist()
-    return np.array(
-        [
-            log_tail(-2 * total, 2.0 * count, CHI_SQUARED) if count else math.nan
-            for total, count in zip(totals, counts, strict=True)
-        ]
-    )
+    counts = (~np.isnan(log_ps)).sum(axis=0)
+    combined = log_tails(-2 * np.nansum(log_ps, axis=0), 2 * counts, CHI_SQUARED)
+    return np.where(counts > 0, combined, np.nan)
 
 
 def _over_columns(
@@ -283,3 +260,53 @@ def _by_contexts(questions: Ints, variables: int) -> Iterator[tuple[Ints, list[i
     changes = np.flatnonzero(np.diff(keys[order], axis=0).any(axis=1)) + 1
     for rows in np.split(order, changes) if len(order) else []:
         yield rows, questions[rows[0]].tolist()
+
+
+# --------------------------------------------------------------------------------------------------
+# Tests of partial correlation, for many questions at once.
+#
+# A question is a row: two columns, then the variables given, where -1 stands for none. Neighbouring
+# questions that give the same ones share their regression. An answer is the logarithm of a
+# p-value, or NaN where the data cannot tell.
+# --------------------------------------------------------------------------------------------------
+
+
+@routine
+def _sidak(log_p: float, parts: int) -> float:
+    """The log p-value of the lowest of so many independent tests."""
+    if log_p < -30:
+        return log_p + math.log(parts)
+    return math.log(-math.expm1(parts * math.log1p(-math.exp(log_p))))
+
+
+@kernel
+def correlation_log_ps(
+    factor: Factor, starts: Ints, questions: Ints, floor: float, memo: Floats, out: Floats
+) -> None:
+    """Test for a partial correlation in any of the factor's fits.
+
+    Each fit gives a normal score. Their weighted sum finds a correlation of one sign, and their
+    scatter about it one that changes. A log p-value well under `floor` is given as minus infinity.
+    """
+    for q in range(len(questions)):
+        a, b = questions[q, 0], questions[q, 1]
+        steps = place(factor, starts, questions[q, 2:])
+        total, squares, weight, fits = 0.0, 0.0, 0.0, 0
+        for fit in range(len(factor.grams)):
+            left_a, left_b = factor.left[steps, fit, a], factor.left[steps, fit, b]
+            df = factor.freedom[fit] - factor.rank[steps, fit] - 1.5  # with Bartlett's correction
+            if df > 1 and left_a > factor.tolerance[fit, a] and left_b > factor.tolerance[fit, b]:
+                shared = factor.grams[fit, a, b]
+                for step in range(steps):
+                    shared -= factor.rows[fit, step, a] * factor.rows[fit, step, b]
+                square = max(-df * log(max(1 - shared * shared / (left_a * left_b), 1e-16)), 0.0)
+                total += math.copysign(math.sqrt(df * square), shared)
+                squares, weight, fits = squares + square, weight + df, fits + 1
+        common = total * total / weight if fits else 0.0
+        if not fits:
+            out[q] = math.nan
+        elif rejects(memo, common, 1.0, CHI_SQUARED, floor - 1):
+            out[q] = -math.inf
+        else:
+            scatter = log_tail(squares - common, fits - 1.0, CHI_SQUARED)
+            out[q] = _sidak(min(log_tail(common, 1.0, CHI_SQUARED), scatter), min(fits, 2))

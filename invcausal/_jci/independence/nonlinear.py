@@ -9,7 +9,8 @@ from scipy.special import chdtrc
 
 from invcausal._data.absorption import without_controls
 from invcausal._data.arrays import Bools, Floats
-from invcausal._data.moments import RANK_TOLERANCE, WITHIN, compute_moments, counted_as
+from invcausal._data.gram import RANK_TOLERANCE, regress
+from invcausal._data.moments import WITHIN, compute_moments, counted_as
 from invcausal._data.problem import offsets
 from invcausal._data.splines import with_splines
 from invcausal._jci.independence.linear import Columns
@@ -32,10 +33,8 @@ class NonlinearIndependence(TypedIndependence):
         correlation, p = moments.correlation(WITHIN)[0], self.system.variables
 
         def fit(effect: int, columns: list[int]) -> tuple[float, int]:
-            shared = correlation[columns, data.starts[effect]]
-            inner = correlation[np.ix_(columns, columns)]
-            slopes, _, rank, _ = np.linalg.lstsq(inner, shared, RANK_TOLERANCE)
-            return max(1 - float(slopes @ shared), RANK_TOLERANCE), int(rank)
+            weights, rank = regress(correlation, columns, data.starts[effect])
+            return max(float(weights @ correlation[data.starts[effect]]), RANK_TOLERANCE), rank
 
         for effect in np.flatnonzero(bends & edges[:p, :p][bends].any(axis=0)).tolist():
             parents = np.flatnonzero(edges[:p, effect])

@@ -7,6 +7,7 @@ from functools import cached_property
 
 import numpy as np
 
+from invcausal._budget import CALL_WORK
 from invcausal._data.arrays import Bools, Floats, Ints
 from invcausal._data.outcome import MOST_UNORDERED_CLASSES, Outcome
 from invcausal._data.problem import Problem
@@ -16,7 +17,6 @@ from invcausal._models.choice import choose_model
 
 # The families that may suit each kind of column. One of them that fits is enough.
 _LABELS, _COUNTS = ("auto",), ("poisson", "gaussian")
-_MODEL_WORK = 2e6
 
 
 class TypedIndependence(LinearIndependence):
@@ -48,7 +48,7 @@ class TypedIndependence(LinearIndependence):
 
     def work(self, tests: int, size: int, contexts: int) -> float:
         share = np.mean(list(map(bool, self._families)))
-        return super().work(tests, size, contexts) + share * tests * _MODEL_WORK
+        return super().work(tests, size, contexts) + share * tests * 30 * CALL_WORK
 
     def log_ps(self, questions: Ints, floor: float) -> Floats:
         p, log_ps = self.system.variables, super().log_ps(questions, floor)

@@ -6,8 +6,8 @@ import numpy as np
 
 from invcausal._data.arrays import Floats, Ints
 from invcausal._data.controls import Controls
-from invcausal._data.moments import unit_diagonal
-from invcausal._data.table import Table
+from invcausal._data.gram import unit_diagonal
+from invcausal._data.tables import Table
 from invcausal._jci.screen.reading import Screen
 from invcausal._jci.screen.stratified import ratio
 

@@ -1,18 +1,17 @@
 """From what each experiment moved to edges."""
 
 import math
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from functools import partial
 from typing import NamedTuple
 
 import numpy as np
 
-from invcausal._data.arrays import Floats, Ints
+from invcausal._data.arrays import Bools, Floats, Ints
 from invcausal._jci.screen.outlying import find_outliers
 from invcausal._jci.screen.reading import Moves, Screen
 from invcausal._jci.screen.replicated import compare_experiments
 from invcausal._jci.screen.selection import adjusted, echoes, normal_log_p, qvalues
-from invcausal._jci.triples import screened_off
 
 FEW_ROWS = 5  # an experiment with fewer is judged by how it stands out from the others
 _FEWEST_RUNS = 10
@@ -126,3 +125,42 @@ def _linear_log_ps(shifts: Floats, correlations: Floats, rows: int, questions: I
         left, right = between(a, z), between(b, z)
         shared = (shared - left * right) / np.sqrt((1 - left**2) * (1 - right**2))
     return normal_log_p(shared * np.sqrt(rows))
+
+
+# --------------------------------------------------------------------------------------------------
+# Cooper's triples: a context, a cause and an effect.
+# --------------------------------------------------------------------------------------------------
+
+# A weak change is easily lost in a test, so the cause must take away all but this share of it.
+_MOST_LEFT = 0.1
+
+
+def screened_off(
+    test: Callable[[Ints], Floats],
+    context: int,
+    changed: Ints,
+    alone: Floats,
+    causes: int,
+    floor: float,
+) -> Bools:
+    """For each of the first so many `changed` variables, which of them all it is shown to cause.
+
+    `alone` has the log p-value of each one's change. `test` takes rows of nodes (a, b, given...).
+    """
+
+    def log_ps(*columns: Ints | int) -> Floats:
+        return test(np.column_stack(np.broadcast_arrays(*columns)))
+
+    a, b = np.nonzero(~np.eye(causes, len(changed), dtype=bool))
+    given, found = np.full((causes, len(changed)), np.nan), np.zeros((causes, len(changed)), bool)
+    given[a, b] = log_ps(changed[b], context, changed[a])
+    separates = given > floor
+    a, b = np.nonzero(given > np.maximum(floor, _MOST_LEFT * alone))
+    one_way = log_ps(changed[a], context, changed[b]) <= floor
+    a, b = a[one_way], b[one_way]
+    found[a, b] = log_ps(changed[a], changed[b]) <= floor
+    # A rival z also screens b off, does not come after a, and leaves nothing between the two.
+    pair, z = np.nonzero(separates[:, b].T & ~separates[a, :causes] & (a[:, None] != range(causes)))
+    explained = pair[log_ps(changed[a[pair]], changed[b[pair]], changed[z]) > floor]
+    found[a[explained], b[explained]] = False
+    return found

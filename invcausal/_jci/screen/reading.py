@@ -7,23 +7,17 @@ from typing import Any, NamedTuple
 import numpy as np
 from scipy import sparse
 
-from invcausal._data.arguments import ABOUT_ROWS, Tables
+from invcausal._data.arguments import ABOUT_ROWS, Tables, listed_targets, read_labels, read_weights
 from invcausal._data.arrays import Bools, Floats, Ints
-from invcausal._data.column import Column
+from invcausal._data.columns import Column, Labels, interpret, unusable
 from invcausal._data.controls import read_controls
-from invcausal._data.environments import read_labels
 from invcausal._data.gaps import described_rows
-from invcausal._data.labels import Labels
 from invcausal._data.messages import count, listing, warn
-from invcausal._data.missing import naming_missing, unusable
 from invcausal._data.problem import Problem, environment_position
 from invcausal._data.reading import read_arguments
-from invcausal._data.sampling import read_weights
-from invcausal._data.table import Table
-from invcausal._data.targets import listed_targets
-from invcausal._data.variables import interpret
+from invcausal._data.tables import Table, naming_missing
 from invcausal._jci.contexts import is_design
-from invcausal._jci.screen.design import Partition
+from invcausal._jci.screen.stratified import Partition
 
 _BLOCK_CELLS, _STRETCH = 4_000_000, 4096
 _NO_GUIDE = "no guide"
@@ -224,7 +218,7 @@ def _without_gaps(column: Column) -> Column:
 def _read_rows(tables: Tables, independent: bool) -> Problem:
     """As other methods read them, except that every row may be its own experiment.
 
-    The controls stay as they were given, for `design.py` to interpret.
+    The controls stay as they were given, for `stratified.py` to interpret.
     """
     weighed, notes = described_rows(tables, ABOUT_ROWS)
     if "weights" in tables:

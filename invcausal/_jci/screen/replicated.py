@@ -16,16 +16,18 @@ from invcausal._data.arrays import Bools, Floats, Ints
 from invcausal._data.dependence import independent_sums
 from invcausal._data.messages import listing, warn
 from invcausal._jci.screen.counts import Counts, common_shifts, read_counts, without_depth
-from invcausal._jci.screen.design import Design, Partition, lay_out
 from invcausal._jci.screen.reading import Moves, Screen
 from invcausal._jci.screen.selection import normal_log_p
 from invcausal._jci.screen.sides import measure_sides
 from invcausal._jci.screen.stratified import (
     Contrasts,
+    Design,
     Noise,
+    Partition,
     Sums,
     contrast,
     fit_reference,
+    lay_out,
     ratio,
     settle,
     spreads,

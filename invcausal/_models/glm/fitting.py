@@ -3,13 +3,13 @@
 import math
 
 from invcausal._data.arrays import Floats, Ints
-from invcausal._data.moments import RANK_TOLERANCE
-from invcausal._linalg.cholesky import cholesky, solve
-from invcausal._linalg.jit import kernel, plain, routine
+from invcausal._data.gram import RANK_TOLERANCE
+from invcausal._linalg.jit import kernel, routine
+from invcausal._linalg.least_squares import cholesky, solve
 from invcausal._linalg.vectors import add_products, dot, fill
 from invcausal._models.glm.laws.choice import apply_information, take_scores
 from invcausal._models.glm.state import Design, Fit, Likelihood
-from invcausal._models.mean.rows import BLOCK
+from invcausal._models.sandwich import BLOCK
 
 _MOST_STEPS = 200
 
@@ -125,7 +125,7 @@ def fit_set(likelihood: Likelihood, design: Design, fit: Fit, variables: Ints) -
     width = _start(likelihood, design, fit, variables)
     count = likelihood.predictors * width
     parameters, step, gradient = fit.parameters[:count], fit.step[:count], fit.gradient[:count]
-    slope, stale, gradients, hessians = math.inf, True, plain(0), plain(0)
+    slope, stale, gradients, hessians = math.inf, True, 0, 0
     for attempt in range(_MOST_STEPS):
         _evaluate(likelihood, design, fit, width)
         gradients += 1

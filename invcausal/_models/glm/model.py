@@ -1,30 +1,49 @@
 """A model with a link: its fits, residuals and intervals."""
 
+import math
 from collections.abc import Sequence
 from functools import cached_property
 from statistics import NormalDist
+from typing import NamedTuple
 
 import numpy as np
 
+from invcausal._budget import pass_work, step_work
 from invcausal._data.absorption import without_controls
 from invcausal._data.arrays import Bools, Floats, Ints
 from invcausal._data.dependence import INDEPENDENT, Dependence
 from invcausal._data.moments import Moments, compute_moments
 from invcausal._data.problem import Problem
-from invcausal._linalg.vectors import aligned
-from invcausal._models.effects import list_effects, most_columns
+from invcausal._linalg.jit import kernel, routine
+from invcausal._linalg.least_squares import most_columns, solve
+from invcausal._linalg.vectors import aligned, fill, variance_of_sum
+from invcausal._models.effects import list_effects
 from invcausal._models.factors import FEW_LEVELS, FittedControls, absorbed_factor, fit_controls
 from invcausal._models.glm import state
-from invcausal._models.glm.fitting import effort_of, fit_one
-from invcausal._models.glm.likelihoods import effective_weights, likelihood_of
+from invcausal._models.glm.fitting import (
+    combine_columns,
+    effort_of,
+    factor_information,
+    fit_one,
+    fit_set,
+)
+from invcausal._models.glm.laws.choice import add_influence, effective_weights, likelihood_of
 from invcausal._models.glm.ratio import RatioTest, most_ratio_columns, new_ratio_test
 from invcausal._models.glm.state import Design, Fit, Likelihood
-from invcausal._models.glm.wald import Variance, describe_contrasts, wald_intervals
-from invcausal._models.protocol import Chunk
-from invcausal._models.rowwise import RowwiseModel
+from invcausal._models.protocol import Chunk, RowwiseModel
 
-# The work for a row, in a set of no columns and for each column, beyond that of a logistic fit.
-_LAW_WORK = {state.Cuts: (25, 5), state.Events: (25, 6), state.Comparisons: (160, 80)}
+# The passes through the rows that a law adds to those of a logistic fit.
+_LAW_PASSES = {state.Cuts: 7, state.Events: 8, state.Comparisons: 80}
+
+
+class Variance(NamedTuple):
+    """Which variances to take. If both, the larger counts."""
+
+    of_model: bool
+    sandwich: bool
+    dependence: Dependence
+    freedom: float  # the rows, less the intercepts that were absorbed
+    sums: Floats  # scratch, by group
 
 
 class GLMModel(RowwiseModel):
@@ -101,12 +120,12 @@ class GLMModel(RowwiseModel):
 
     def new_fit(self, likelihood: Likelihood, sets: Ints) -> Fit:
         """Room to fit these sets."""
-        columns = most_columns(self.data, sets, np.empty(0, np.int64))
+        columns = most_columns(self.data.starts, sets)
         return state.new_fit(likelihood, self.design, columns)
 
     def new_ratio_test(self, sets: Ints) -> RatioTest:
         """Room for the likelihood ratio tests of these sets."""
-        columns = most_columns(self.data, sets, np.empty(0, np.int64))
+        columns = most_columns(self.data.starts, sets)
         arguments = self.data, self.tested, self.design, self.moments
         return new_ratio_test(*arguments, columns, self.ratio_columns)
 
@@ -125,12 +144,13 @@ class GLMModel(RowwiseModel):
         likelihood, rows = self.tested, self.data.rows
         width = 1 + size * self.data.widths.mean() if size else 1
         fitted, predictors = width + len(self.controls.columns), likelihood.predictors
-        by_row = 25 + 3 * fitted + 0.15 * fitted**2
-        work = 1000 + rows * by_row + len(self.data.sizes) * (300 + 20 * width**2)
+        work = 6 * pass_work(rows, fitted) + 2 * width * step_work(
+            width, width, len(self.data.sizes)
+        )
         if predictors > 1:
-            work = (predictors + 1) * work + 0.05 * rows * (predictors * fitted) ** 2
-        at_least, by_column = _LAW_WORK.get(type(likelihood.law), (5, 2))
-        return work + len(likelihood.strata.members) * (at_least + by_column * fitted)
+            work = (predictors + 1) * work + pass_work(rows, predictors * fitted)
+        passes = _LAW_PASSES.get(type(likelihood.law), 2)
+        return work + passes * pass_work(len(likelihood.strata.members), fitted)
 
     def work_per_effort(self, size: int) -> float:
         """`work` allows for a fit of ten gradients and three Hessians."""
@@ -178,3 +198,90 @@ class GLMModel(RowwiseModel):
         return np.pad(
             contrasts[:, :-1], ((0, 0), (0, len(self.design.values) - self.data.starts[-1]))
         )
+
+
+# --------------------------------------------------------------------------------------------------
+# Wald's intervals and covariances for a fitted set.
+# --------------------------------------------------------------------------------------------------
+
+# A standard error this large, for a column whose range is 1, belongs to an infinite estimate.
+_SEPARATED = 1e3
+
+
+@routine
+def _solve_contrast(
+    likelihood: Likelihood, fit: Fit, width: int, contrast: Floats
+) -> tuple[float, float]:
+    """A contrast's estimate, and the model's variance of it. Its direction goes to `fit.step`."""
+    estimate = 0.0
+    for k in range(likelihood.predictors):
+        for i in range(width):
+            fit.gradient[k * width + i] = weight = contrast[k, fit.columns[i]]
+            estimate += weight * fit.parameters[k * width + i]
+    variance = solve(fit.hessian, fit.gradient, likelihood.predictors * width, fit.step)
+    return estimate, variance if variance < _SEPARATED**2 else math.inf
+
+
+@routine
+def _take_influence(
+    likelihood: Likelihood, design: Design, fit: Fit, width: int, out: Floats
+) -> None:
+    """How much each row adds to the estimate of the contrast that was solved last."""
+    fill(out, 0.0)
+    for k in range(likelihood.predictors):
+        combine_columns(design, fit.columns[:width], fit.step[k * width :], fit.change[0])
+        add_influence(likelihood, fit.scores, k, fit.change[0], out)
+
+
+@kernel
+def wald_intervals(
+    likelihood: Likelihood,
+    design: Design,
+    fit: Fit,
+    sets: Ints,
+    contrasts: Floats,
+    kind: Variance,
+    quantile: float,
+    ends: Floats,
+) -> None:
+    """Widen the `ends` of each contrast, (predictors, columns), by its interval in each set."""
+    influence, groups = fit.change[1], kind.dependence.size
+    for index in range(len(sets)):
+        width = fit_set(likelihood, design, fit, sets[index])
+        factor_information(likelihood, design, fit, width)
+        correction = len(influence) / max(kind.freedom - width, 1.0)
+        if groups:
+            correction = groups / max(groups - 1, 1)
+        for c in range(len(contrasts)):
+            estimate, variance = _solve_contrast(likelihood, fit, width, contrasts[c])
+            if kind.sandwich and 0 < variance < math.inf:
+                _take_influence(likelihood, design, fit, width, influence)
+                sandwich = correction * variance_of_sum(kind.dependence, influence, kind.sums)
+                variance = max(sandwich, variance if kind.of_model else 0.0)
+            reach = quantile * math.sqrt(variance)
+            ends[c, 0] = min(ends[c, 0], estimate - reach)
+            ends[c, 1] = max(ends[c, 1], estimate + reach)
+
+
+@kernel
+def describe_contrasts(
+    likelihood: Likelihood,
+    design: Design,
+    fit: Fit,
+    variables: Ints,
+    contrasts: Floats,
+    estimates: Floats,
+    influences: Floats,
+) -> None:
+    """For one set, each contrast's estimate and each row's influence on it.
+
+    Both are NaN for a contrast that the data do not identify.
+    """
+    width = fit_set(likelihood, design, fit, variables)
+    factor_information(likelihood, design, fit, width)
+    for c in range(len(contrasts)):
+        estimates[c], variance = _solve_contrast(likelihood, fit, width, contrasts[c])
+        _take_influence(likelihood, design, fit, width, influences[c])
+        if variance == math.inf:
+            estimates[c] = math.nan
+            fill(influences[c], math.nan)

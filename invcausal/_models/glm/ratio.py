@@ -18,15 +18,14 @@ import numpy as np
 from invcausal._data.arrays import Floats, Ints
 from invcausal._data.moments import SEPARATE, Moments
 from invcausal._data.problem import Problem
-from invcausal._linalg.cholesky import solve
-from invcausal._linalg.factor import Factor, new_factor, place
 from invcausal._linalg.jit import kernel
+from invcausal._linalg.least_squares import Factor, new_factor, place, solve
 from invcausal._linalg.tails import CHI_SQUARED, log_tail
 from invcausal._linalg.vectors import dot, fill
 from invcausal._models.glm.fitting import fit_set
 from invcausal._models.glm.laws.choice import take_deviance
 from invcausal._models.glm.state import Comparisons, Design, Events, Fit, Likelihood, new_fit
-from invcausal._models.mean.sandwich import LOG_SHARES
+from invcausal._models.sandwich import LOG_SHARES
 
 _MOST_ENVIRONMENTS = 32  # each is a column
 _CASES_A_PARAMETER = 4

@@ -6,7 +6,7 @@ import numpy as np
 
 from invcausal._data.arrays import Floats, Ints
 from invcausal._linalg.vectors import aligned
-from invcausal._models.mean.rows import new_block
+from invcausal._models.sandwich import new_block
 
 # The conditional likelihood is exact for a stratum with at most so many cases, or non-cases.
 MOST_EXACT_CASES = 24

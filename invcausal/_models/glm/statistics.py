@@ -16,29 +16,28 @@ from invcausal._data.arrays import Bools, Floats, Ints
 from invcausal._data.dependence import INDEPENDENT
 from invcausal._data.moments import POOLED, SEPARATE, WITHIN
 from invcausal._data.problem import Problem
-from invcausal._linalg.factor import Factor, new_factor, push, restart
-from invcausal._linalg.jit import kernel, plain, routine, spliced
+from invcausal._linalg.jit import kernel, routine
+from invcausal._linalg.least_squares import Factor, new_factor, push, restart
 from invcausal._linalg.vectors import aligned, dot, fill
-from invcausal._models.classic.scan import welch_log_p
+from invcausal._models.classic import welch_log_p
 from invcausal._models.glm.fitting import fit_set
 from invcausal._models.glm.laws.choice import take_deviance
 from invcausal._models.glm.ratio import LOG_LOWEST, LOG_WORTH_FITTING, RatioTest, ratio_log_p
 from invcausal._models.glm.state import Design, Fit, Likelihood
-from invcausal._models.mean.rows import Rows, add_gram, inflation_of
-from invcausal._models.mean.sandwich import (
-    LOG_SHARES,
-    Room,
-    discount_for,
-    new_room,
-    sandwich_variance,
-)
-from invcausal._models.nested.statistics import (
+from invcausal._models.nested_fits import (
     INTERCEPTS,
-    SLOPES,
     Statistics,
-    add_placed_set,
-    new_statistics,
-    part_log_p,
+    compare_placed_set,
+    statistics_for_one,
+)
+from invcausal._models.sandwich import (
+    LOG_SHARES,
+    Rows,
+    Scratch,
+    add_gram,
+    inflation_of,
+    lower_by_parts,
+    new_scratch,
 )
 
 # A row whose residual and variance are both below this is fitted exactly, by an infinite estimate.
@@ -53,11 +52,9 @@ class Working(NamedTuple):
     absorbed: Floats  # each row's leverage in the fit on the controls
     factor: Factor
     statistics: Statistics
-    room: Room
+    scratch: Scratch
     columns: Ints  # scratch
     gram: Floats
-    assumed: Floats  # by part: the residual sum of squares that the model's variance implies
-    lowest: Floats  # by part: the log p-value at that variance
 
 
 class Listed(NamedTuple):
@@ -103,12 +100,10 @@ def new_working(data: Problem, design: Design, columns: int) -> Working:
         rows=rows,
         absorbed=np.zeros(data.rows) if data.absorbed is None else data.absorbed,
         factor=new_factor(np.zeros((fits, width, width)), np.zeros(fits, np.int64), width),
-        statistics=new_statistics(1, LOG_SHARES),
-        room=new_room(width, dependence),
+        statistics=statistics_for_one(fits, LOG_SHARES),
+        scratch=new_scratch(width, dependence),
         columns=np.empty(width, np.int64),
         gram=np.empty((width + 1, width + 1)),
-        assumed=np.empty(2),
-        lowest=np.empty(2),
     )
 
 
@@ -159,7 +154,7 @@ def _take_moments(working: Working, steps: int) -> None:
     for e in range(len(rows.totals)):
         for i in range(steps + 2):
             fill(gram[i], 0.0)
-        add_gram(rows, e, columns, rows.roots, working.room.block, gram)
+        add_gram(rows, e, columns, rows.roots, working.scratch.block, gram)
         means, rounding = rows.means[e], 1e-26 * rows.totals[e]
         for i in range(steps + 1):
             for j in range(steps + 1):
@@ -174,31 +169,16 @@ def _take_moments(working: Working, steps: int) -> None:
         push(factor, j)
 
 
-@spliced
-def _lower_by_parts(
-    working: Working, steps: int, dispersion: float, log_p: float, floor: float
-) -> float:
-    """The lowest of `log_p` and the two parts' log p-values, or the first to reach `floor`.
-
-    The sandwich takes a pass through the rows, and can only raise a p-value. So the part that is
-    lower without it goes first, and the other is often not needed.
-    """
-    factor, statistics, assumed = working.factor, working.statistics, working.assumed
+@routine
+def _form_statistics(working: Working, steps: int, dispersion: float) -> None:
+    """With the variance that the family's `dispersion` implies, if it has one."""
+    factor, statistics = working.factor, working.statistics
     least_rss = 1e-13 * factor.grams[POOLED, -1, -1] + 1e-300
-    add_placed_set(statistics, 0.0, least_rss, factor, steps, len(working.room.weights) - 1)
-    for part in (INTERCEPTS, SLOPES):
-        rss, df = abs(statistics.rss[part, 0]) + least_rss, statistics.df2[part, 0]
-        assumed[part] = df * dispersion if dispersion > 0 else rss
-        statistics.value[part, 0] *= rss / assumed[part]
-        working.lowest[part] = part_log_p(statistics, part, 1.0, plain(0))
-    first = INTERCEPTS if working.lowest[INTERCEPTS] <= working.lowest[SLOPES] else SLOPES
-    for part in (first, 1 - first):
-        if max(working.lowest[part], floor) < log_p:
-            df = statistics.df2[part, 0]
-            variance = sandwich_variance(working.rows, factor, steps, part, df, working.room)
-            discount = discount_for(assumed[part], df, variance)
-            log_p = min(log_p, part_log_p(statistics, part, discount, plain(0)))
-    return log_p
+    compare_placed_set(statistics, factor, steps, len(working.rows.scale) - 1, least_rss)
+    for part in range(2 if dispersion > 0 else 0):
+        implied = statistics.df2[part, 0] * dispersion
+        statistics.value[part, 0] *= statistics.noise[part, 0] / implied
+        statistics.noise[part, 0] = implied
 
 
 @kernel
@@ -216,6 +196,7 @@ def score_log_ps(
     `dispersion` is the family's. Returns how many sets were reached.
     """
     classes, worst = likelihood.predictors + (likelihood.predictors > 1), 0
+    scratch = working.scratch
     for index in range(len(listed.sets)):
         if fit.effort[0] + ratio_test.fit.effort[0] > listed.most_effort:
             return index
@@ -232,9 +213,12 @@ def score_log_ps(
                 k, before = turn % classes, log_p
                 _weigh_rows(fit.scores.residual[k], fit.scores.variance[k], working, steps)
                 _take_moments(working, steps)
-                log_p = _lower_by_parts(working, steps, dispersion, log_p, floor)
+                _form_statistics(working, steps, dispersion)
+                log_p = lower_by_parts(
+                    working.rows, working.factor, steps, working.statistics, scratch, log_p, floor
+                )
                 worst = k if log_p < before else worst
-                promise = min(promise, working.lowest[INTERCEPTS] + ratio_test.log_classes)
+                promise = min(promise, scratch.plain_log_ps[INTERCEPTS] + ratio_test.log_classes)
         may_matter = log_p > max(floor, LOG_LOWEST) and promise < LOG_WORTH_FITTING
         if may_matter and steps <= ratio_test.most_columns:
             fit_set(likelihood, ratio_test.design, ratio_test.fit, variables)

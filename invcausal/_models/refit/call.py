@@ -10,15 +10,15 @@ from invcausal._data.problem import Problem
 from invcausal._models.factors import absorbed_factor, fit_controls
 from invcausal._models.glm.invariance import ScoreModel
 from invcausal._models.protocol import Model
-from invcausal._models.refit.freedom import sandwich_freedom
 from invcausal._models.refit.native import FITS, Regression
-from invcausal._models.refit.prediction import (
+from invcausal._models.refit.results import (
     AbsorbedEffects,
     HazardPrediction,
     Prediction,
+    Slopes,
     design_labels,
+    sandwich_freedom,
 )
-from invcausal._models.refit.slopes import Slopes
 
 
 def refit(model: Model, variables: list[int]) -> Any:

@@ -6,7 +6,7 @@ import numpy as np
 
 from invcausal._data.arrays import Floats, Ints
 from invcausal._data.problem import offsets
-from invcausal._linalg.jit import routine, spliced
+from invcausal._linalg.jit import routine
 from invcausal._linalg.vectors import exp, fill, log
 from invcausal._models.glm.state import Canonical, Likelihood, Scores, Strata
 
@@ -30,7 +30,7 @@ def poisson_likelihood(counts: Floats, weights: Floats, groups: Ints | None) -> 
     return Likelihood(Canonical(counts=True), scaled, weights, strata=strata)
 
 
-@spliced
+@routine
 def _binomial_scores(likelihood: Likelihood, scores: Scores) -> None:
     y, weights = likelihood.y, likelihood.weights
     predictor, residual, variance = scores.predictor[0], scores.residual[0], scores.variance[0]
@@ -41,7 +41,7 @@ def _binomial_scores(likelihood: Likelihood, scores: Scores) -> None:
         variance[i] = weights[i] * mean * mean * odds
 
 
-@spliced
+@routine
 def _poisson_scores(likelihood: Likelihood, scores: Scores) -> None:
     y, weights, strata = likelihood.y, likelihood.weights, likelihood.strata
     predictor, residual, variance = scores.predictor[0], scores.residual[0], scores.variance[0]

@@ -14,7 +14,7 @@ import numpy as np
 
 from invcausal._data.arrays import Bools, Floats, Ints
 from invcausal._data.problem import offsets
-from invcausal._linalg.jit import routine, spliced
+from invcausal._linalg.jit import routine
 from invcausal._linalg.vectors import dot, exp, fill
 from invcausal._models.glm.laws import multinomial
 from invcausal._models.glm.state import (
@@ -151,7 +151,7 @@ def _condition_roughly(stratum: _Stratum) -> None:
         stratum.rise[m] = variance * (stratum.direction[m] - moved / total)
 
 
-@spliced
+@routine
 def _stratum(likelihood: Likelihood, scores: Scores, s: int) -> _Stratum:
     members = likelihood.strata.members[likelihood.strata.edges[s] : likelihood.strata.edges[s + 1]]
     kept, size, cases = scores.kept, len(members), likelihood.law.cases[s]

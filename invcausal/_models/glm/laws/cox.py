@@ -16,7 +16,7 @@ import numpy as np
 
 from invcausal._data.arrays import Floats, Ints
 from invcausal._data.problem import offsets
-from invcausal._linalg.jit import routine, spliced
+from invcausal._linalg.jit import routine
 from invcausal._linalg.vectors import exp, fill, log
 from invcausal._models.glm.state import Events, Likelihood, Scores, Strata
 
@@ -65,7 +65,7 @@ def cox_likelihood(
     return Likelihood(table, events, weights, strata=Strata(members, edges))
 
 
-@spliced
+@routine
 def _parts(scores: Scores) -> _Parts:
     kept = scores.kept
     return _Parts(kept[0], kept[1], kept[2], kept[3], kept[4], kept[5], kept[6], kept[7], kept[8])

@@ -12,7 +12,7 @@ import math
 from typing import NamedTuple
 
 from invcausal._data.arrays import Floats, Ints
-from invcausal._linalg.jit import routine, spliced
+from invcausal._linalg.jit import routine
 from invcausal._linalg.vectors import exp, log
 from invcausal._models.glm.laws.canonical import group_rows
 from invcausal._models.glm.state import Cuts, Likelihood, Scores
@@ -42,7 +42,7 @@ def ordinal_likelihood(codes: Ints, weights: Floats) -> Likelihood:
     )
 
 
-@spliced
+@routine
 def _parts(scores: Scores) -> _Parts:
     kept = scores.kept
     return _Parts(kept[0], kept[1], kept[2], kept[3], kept[4], kept[5], kept[6], kept[7])

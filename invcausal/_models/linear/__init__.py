@@ -1,1 +1,0 @@
-"""The linear test: equal intercepts, slopes and spread, for noise independent of the parents."""

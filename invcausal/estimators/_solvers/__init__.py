@@ -1,1 +1,0 @@
-"""Linear predictors that guard against a shift, solved from the environments' moments."""
