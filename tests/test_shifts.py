@@ -18,7 +18,7 @@ from invcausal._data.reading import read_system
 from invcausal._shifts import search, tasks
 from invcausal._shifts.evidence import sort_evidence
 from invcausal._shifts.knowledge import no_knowledge
-from invcausal._shifts.orders import edge_probabilities
+from invcausal._shifts.orders import sample_orders
 from invcausal._shifts.score import describe_mechanisms
 from invcausal._shifts.search import Candidates
 from invcausal.simulate import Do, LinearSEM, Scale, Scenario, Shift
@@ -69,8 +69,11 @@ def test_sampled_orders_agree_with_the_sum_over_all_orders(seed):
         weights.append(total)
         edges.append(chances)
     exact = np.tensordot(np.exp(weights - logsumexp(weights)), edges, 1)
-    sampled = edge_probabilities(tables, 80, workers)
-    np.testing.assert_allclose(sampled, exact, atol=0.2)
+    orders = sample_orders(tables, 80, workers)
+    np.testing.assert_allclose(orders.edge_probabilities(), exact, atol=0.2)
+    graphs = orders.draw_graphs(6000, np.random.default_rng(0))
+    np.testing.assert_allclose(graphs.mean(axis=0), orders.edge_probabilities(), atol=0.03)
+    assert all(nx.is_directed_acyclic_graph(nx.DiGraph(graph)) for graph in graphs[::30])
 
 
 def test_own_slopes_are_each_environments_least_squares():

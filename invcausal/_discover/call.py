@@ -28,6 +28,7 @@ def discover(
     tiers: Iterable[Iterable[Hashable]] | None = None,
     forbidden: Iterable[tuple[Hashable, Hashable]] | None = None,
     required: Iterable[tuple[Hashable, Hashable]] | None = None,
+    randomized: Iterable[Hashable] | None = None,
     alpha: float = 0.05,
     test: TestOption = "auto",
     max_size: int | None = None,
@@ -59,6 +60,9 @@ def discover(
         Groups in order of time. No edge goes from a later group to an earlier one.
     forbidden, required : list of (cause, effect) pairs, optional
         Edges that must be absent, and edges that must be present.
+    randomized : list of columns, optional
+        Those that the experimenter set at random. They have no cause, hidden or not, so whatever
+        goes with one is its effect.
     alpha : float
         An edge needs a probability above ``1 - alpha``. With "certified", it is the chance of any
         false edge in the graph.
@@ -119,17 +123,17 @@ def discover(
         from invcausal._discover.screen_graph import is_screen, screen_graph
 
         if is_screen(X, env, targets):
-            known = tiers, forbidden, required
+            known = tiers, forbidden, required, randomized
             return screen_graph(X, env, targets, known, options, baseline=baseline, **about_rows)
     system = read_system(X, env, **about_rows)
     if len(system.names) < 2:
         raise ValueError(f"discover needs at least 2 columns; X has {len(system.names)}.")
-    knowledge = read_knowledge(system, targets, baseline, tiers, forbidden, required)
+    knowledge = read_knowledge(system, targets, baseline, tiers, forbidden, required, randomized)
     if evidence != "certified":
         options = replace(options, default_work=_SHIFT_BUDGETS * DEFAULT_WORK)
         return shift_graph(system, knowledge, options, nothing_hidden=evidence == "all")
-    if any(option is not None for option in (tiers, forbidden, required)):
-        raise ValueError("evidence='certified' takes no tiers, forbidden or required.")
+    if any(option is not None for option in (tiers, forbidden, required, randomized)):
+        raise ValueError("evidence='certified' takes no tiers, forbidden, required or randomized.")
     from invcausal._discover.certified import certified_graph
 
     return certified_graph(system, knowledge, test, rng, options)

@@ -36,11 +36,11 @@ def screen_graph(
     X: Any,
     env: Any,
     targets: Mapping[Hashable, Any],
-    edge_knowledge: tuple[Any, Any, Any],
+    edge_knowledge: tuple[Any, ...],
     options: Options,
     **for_lcd: Any,
 ) -> CausalGraph:
-    """`edge_knowledge` is the options `tiers`, `forbidden` and `required`."""
+    """`edge_knowledge` is the options `tiers`, `forbidden`, `required` and `randomized`."""
     moved = lcd(X, env, targets=targets, alpha=_FALSE_SHARE, **for_lcd)
     moved.remove_edges_from([(a, b) for a, b, q in moved.edges(data="qvalue") if q is None])
     names = tuple(moved)

@@ -14,11 +14,13 @@ from invcausal._budget import Budget, Options, Runner
 from invcausal._data.absorption import without_controls
 from invcausal._data.arrays import Bools, Floats, Ints
 from invcausal._data.design_effect import (
+    independent_moments,
     independent_rows,
     recounted,
 )
+from invcausal._data.gram import inverse_gram
 from invcausal._data.messages import listing
-from invcausal._data.moments import compute_moments
+from invcausal._data.moments import POOLED, WITHIN, compute_moments
 from invcausal._data.problem import Problem
 from invcausal._data.subsets import ancestry
 from invcausal._shifts.bulk import Bulk, Sum, find_sums
@@ -27,6 +29,7 @@ from invcausal._shifts.evidence import sort_evidence
 from invcausal._shifts.features import Questions
 from invcausal._shifts.knowledge import Knowledge
 from invcausal._shifts.mechanisms import Moves, any_change_pvalue, by_variable, find_moves
+from invcausal._shifts.orders import Orders
 from invcausal._shifts.rivals import weigh_rivals
 from invcausal._shifts.rule import CHANGES, EDGES, NOTHING_HIDDEN, Features, fitted_rule
 from invcausal._shifts.score import ACTED_ON, Evidence, describe_mechanisms
@@ -52,6 +55,15 @@ class Posterior(NamedTuple):
     any_change_pvalue: float
     sums: list[Sum]
     rows: Ints  # how many independent ones each environment is worth
+    baseline: int  # the environment that the user named, or else the one that looks most like one
+    orders: Orders  # with the variables as in `Sorted`
+    sorted_places: Ints  # where each variable stands there
+
+    def draw_graphs(self, draws: int, rng: np.random.Generator) -> Bools:
+        """From the posterior, as (draws, cause, effect)."""
+        return self.orders.draw_graphs(draws, rng)[
+            :, self.sorted_places[:, None], self.sorted_places
+        ]
 
 
 class Proposals(NamedTuple):
@@ -62,11 +74,12 @@ class Proposals(NamedTuple):
 
 
 class Shifts(NamedTuple):
-    """The chances that edges are real, and the edges and changes that are claimed."""
+    """The chances that edges and changes are real, and those that are claimed."""
 
     probabilities: Floats  # by (cause, effect)
     claimed: Bools
-    shifted: Bools  # by variable and environment
+    change_probabilities: Floats  # by variable and environment, like the next
+    shifted: Bools
     model: Posterior
     complete: bool  # False if the budget ended the search
     notes: list[str]  # what was done to the table
@@ -98,6 +111,8 @@ def fit_shifts(
     # What the data cannot decide is left as a lead.
     differ = max(1 - _CAUTION * model.any_change_pvalue, 0.5)
     chances = chances.clip(max=1 if nothing_hidden else differ)
+    if knowledge.randomized:
+        chances = np.maximum(chances, _from_randomized(bulk, knowledge, edges))
     undecided = model.too_dense | model.too_dense[:, None]
     undecided |= ~highest(chances, options.largest(len(chances)) - knowledge.required.sum(axis=0))
     chances = np.where(undecided, chances.clip(max=0.5), chances)
@@ -106,7 +121,7 @@ def fit_shifts(
 
     sure, notes = 1 - options.alpha, [*bulk.notes(), *_notes_on_sums(bulk.data.names, model.sums)]
     claimed, shifted = chances > sure, change_chances > sure
-    return Shifts(chances, claimed, shifted, model, not budget.spent, notes)
+    return Shifts(chances, claimed, change_chances, shifted, model, not budget.spent, notes)
 
 
 def examine(
@@ -160,6 +175,9 @@ def examine(
         any_change_pvalue=any_change_pvalue(data, moments, level_rows.sum()),
         sums=sums,
         rows=moments.rows,
+        baseline=int(order.environments[0]),
+        orders=searched.orders,
+        sorted_places=back,
     )
     return (
         model,
@@ -199,6 +217,27 @@ def _without_totals(bulk: Bulk) -> tuple[Problem, list[Sum]]:
         data = replace(data, values=data.values.copy())
         data.values[data.starts[[relation.total for relation in sums]]] = 0
     return without_controls(data.with_all_levels()), sums
+
+
+def _from_randomized(bulk: Bulk, knowledge: Knowledge, edges: Proposals) -> Floats:
+    """The chances of the edges from randomised variables, which no hidden cause can explain.
+
+    Given the effect's other parents, a hidden cause of those could still feign such an edge. So the
+    two must also go together plainly, at odds that Schwarz's criterion gives.
+    """
+    data = without_controls(bulk.data)
+    moments, chances = independent_moments(data), np.zeros(knowledge.allowed.shape)
+    chances[edges.places] = fitted_rule(NOTHING_HIDDEN).chances(edges.features)
+    rows, plainly = moments.rows.sum(), np.zeros_like(chances)
+    for j in knowledge.randomized:
+        # If the environments are its arms, it varies only between them.
+        varies = moments.grams[WITHIN].diagonal()[data.span(j)].any()
+        correlation = moments.correlation(WITHIN if varies else POOLED)[0]
+        shared = correlation[data.span(j)]
+        explained = np.vecdot(shared.T @ inverse_gram(shared[:, data.span(j)]), shared.T)
+        gains = -rows * np.log1p(-explained.clip(0, 0.999)) - len(shared) * np.log(rows)
+        plainly[j] = (1 + np.tanh(np.maximum.reduceat(gains, data.starts[:-1]) / 4)) / 2
+    return np.minimum(chances, plainly)
 
 
 def _followers(evidence: Evidence, moves: Moves, changed: Floats) -> Bools:

@@ -10,6 +10,7 @@ from invcausal._data.arguments import listed_targets
 from invcausal._data.arrays import Bools, Ints
 from invcausal._data.messages import listing
 from invcausal._data.problem import Problem, column_positions, environment_position
+from invcausal._data.subsets import closure
 from invcausal._shifts.score import ACTED_ON, SPARED
 
 Names = tuple[Hashable, ...]
@@ -22,6 +23,7 @@ class Knowledge(NamedTuple):
     required: Bools
     roles: Ints  # (variables, environments): ACTED_ON, SPARED, or 0 if it is not known
     baseline: int | None = None
+    randomized: tuple[int, ...] = ()  # variables with no cause, hidden or not
 
 
 def no_knowledge(variables: int, environments: int) -> Knowledge:
@@ -37,6 +39,8 @@ def read_knowledge(
     tiers: Any,
     forbidden: Any,
     required: Any,
+    randomized: Any = None,
+    graph: Any = None,
 ) -> Knowledge:
     """Check the options against the data and against each other."""
     roles = no_knowledge(len(data.names), len(data.sizes)).roles
@@ -44,18 +48,20 @@ def read_knowledge(
         e = environment_position(data.environments, label, "targets")
         roles[:, e] = SPARED
         roles[data.positions(names, "targets"), e] = ACTED_ON
-    allowed, needed = read_edge_knowledge(data.names, tiers, forbidden, required)
-    if baseline is None:
-        return Knowledge(allowed, needed, roles)
-    position = environment_position(data.environments, baseline, "baseline")
-    return Knowledge(allowed, needed, roles, position)
+    allowed, needed = read_edge_knowledge(data.names, tiers, forbidden, required, randomized)
+    if graph is not None:
+        allowed, needed = _with_graph(data.names, graph, allowed, needed)
+    if baseline is not None:
+        baseline = environment_position(data.environments, baseline, "baseline")
+    return Knowledge(allowed, needed, roles, baseline, tuple(_listed(data.names, randomized)))
 
 
 def read_edge_knowledge(
-    columns: Names, tiers: Any, forbidden: Any, required: Any
+    columns: Names, tiers: Any, forbidden: Any, required: Any, randomized: Any = None
 ) -> tuple[Bools, Bools]:
     """The edges that are allowed, and those that are required."""
     barred = _backwards(columns, tiers) | _edges(columns, forbidden, "forbidden")
+    barred[:, _listed(columns, randomized)] = True
     allowed, needed = (
         ~barred & ~np.eye(len(columns), dtype=bool),
         _edges(columns, required, "required"),
@@ -63,14 +69,51 @@ def read_edge_knowledge(
     if clash := np.argwhere(needed & ~allowed).tolist():
         cause, effect = (columns[j] for j in clash[0])
         raise ValueError(
-            f"required has {cause!r} -> {effect!r}, which tiers or forbidden rules out."
+            f"required has {cause!r} -> {effect!r}, which tiers, forbidden or randomized rules out."
         )
-    looped = np.ones(len(needed), bool)
-    while (ends := looped & ~(needed[looped].any(axis=0) & needed[:, looped].any(axis=1))).any():
-        looped &= ~ends
-    if looped.any():
-        raise ValueError(f"required has a cycle among {listing(list(compress(columns, looped)))}.")
+    _require_no_cycle(columns, needed, "required")
     return allowed, needed
+
+
+def _require_no_cycle(columns: Names, edges: Bools, role: str) -> None:
+    if (looped := closure(edges).diagonal()).any():
+        raise ValueError(f"{role} has a cycle among {listing(list(compress(columns, looped)))}.")
+
+
+def _listed(columns: Names, randomized: Any) -> list[int]:
+    names = listed_targets({0: () if randomized is None else randomized}, columns)[0]
+    return column_positions(columns, names, "randomized")
+
+
+def _with_graph(columns: Names, graph: Any, allowed: Bools, needed: Bools) -> tuple[Bools, Bools]:
+    """Among its own nodes the graph has all the edges. A path by way of others counts as one."""
+    import networkx as nx
+
+    if not isinstance(graph, nx.DiGraph):
+        raise TypeError(
+            f"graph must be a networkx.DiGraph with an edge from each cause to its effect; got "
+            f"{type(graph).__name__}."
+        )
+    places = {name: j for j, name in enumerate(columns) if name in graph}
+    if len(places) < 2:
+        raise ValueError(
+            f"graph must have columns of X as nodes. Its nodes are {listing(list(graph))}, and the "
+            f"columns {listing(columns)}."
+        )
+    edges, unseen = np.zeros_like(needed), graph.nodes - places.keys()
+    for cause, j in places.items():
+        by_way_of = nx.descendants(graph.subgraph({cause, *unseen}), cause) | {cause}
+        edges[
+            j, [places[b] for _, b in graph.out_edges(by_way_of) if b in places and b != cause]
+        ] = True
+    if clash := np.argwhere(edges & ~allowed).tolist():
+        cause, effect = (columns[j] for j in clash[0])
+        raise ValueError(
+            f"graph has {cause!r} -> {effect!r}, which tiers, forbidden or randomized rules out."
+        )
+    _require_no_cycle(columns, edges | needed, "graph")
+    inside = np.isin(np.arange(len(columns)), list(places.values()))
+    return allowed & ~(inside & inside[:, None]) | edges | needed, edges | needed
 
 
 def _backwards(columns: Names, tiers: Any) -> Bools:

@@ -153,7 +153,7 @@ def _complete(starts: Ints, counts: Ints, idle: Ints, scores: Floats, totals: Fl
 
 
 @kernel
-def weigh_subsets(tables: Tables, visits: Floats, edges: Floats) -> None:
+def _weigh_subsets(tables: Tables, visits: Floats, edges: Floats) -> None:
     """From how often each subset came before its variable, the chance of each edge.
 
     `visits` is used up.
@@ -185,7 +185,38 @@ class Links(NamedTuple):
     sides: Ints  # -1 if the other is given as a parent, 1 if as a child, and else 0
 
 
-def edge_probabilities(tables: Tables, rows: float, workers: Workers) -> Floats:
+class Orders(NamedTuple):
+    """The sampled orders, each as the candidates that come before each variable."""
+
+    tables: Tables
+    entries: Ints  # (orders, variables): in the tables
+
+    def edge_probabilities(self) -> Floats:
+        """By (cause, effect)."""
+        edges = self.tables.given.T.astype(float, order="C")
+        visits = np.bincount(self.entries.ravel(), minlength=len(self.tables.scores))
+        _weigh_subsets(self.tables, visits / len(self.entries), edges)
+        return edges
+
+    def draw_graphs(self, draws: int, rng: np.random.Generator) -> Bools:
+        """As (draws, cause, effect). In an order, each variable's parents are drawn by score."""
+        tables = self.tables
+        entries = self.entries[np.arange(draws) * len(self.entries) // draws] - tables.offsets[:-1]
+        graphs = np.tile(tables.given.T, (draws, 1, 1))
+        for j, count in enumerate(tables.counts.tolist()):
+            scores, subsets = (
+                tables.scores[tables.offsets[j] : tables.offsets[j + 1]],
+                np.arange(1 << count),
+            )
+            before, which = np.unique(entries[:, j], return_inverse=True)
+            scores = np.where(subsets & ~before[:, None], -np.inf, scores)
+            shares = np.exp(scores - scores.max(axis=1, keepdims=True)).cumsum(axis=1)[which]
+            chosen = (shares < rng.random((draws, 1)) * shares[:, -1:]).sum(axis=1)
+            graphs[:, tables.candidates[j, :count], j] = chosen[:, None] >> np.arange(count) & 1
+        return graphs
+
+
+def sample_orders(tables: Tables, rows: float, workers: Workers) -> Orders:
     """From several chains, each cooled from a temperature at which any order will do."""
     size, links = len(tables.counts), _link(tables)
     cooling = np.linspace(1, 0, int(_COOLING_SWEEPS * max(size / 10, 1) ** 0.7))
@@ -198,10 +229,7 @@ def edge_probabilities(tables: Tables, rows: float, workers: Workers) -> Floats:
     work = np.full(_CHAINS, len(temperatures) * step_work(0, 0, size + len(links.others) / 1.5))
     task = partial(_run_chains, tables, links, temperatures, kept, depth)
     outcomes = workers.share(task, np.arange(_CHAINS), work, np.zeros(_CHAINS, np.int64))
-    seen, edges = np.concatenate(outcomes), tables.given.T.astype(float, order="C")
-    visits = np.bincount(seen.ravel(), minlength=len(tables.scores)) / (seen.size / size)
-    weigh_subsets(tables, visits, edges)
-    return edges
+    return Orders(tables, np.concatenate(outcomes).reshape(-1, size))
 
 
 def _run_chains(
@@ -213,7 +241,7 @@ def _run_chains(
     for chain, rng in enumerate(map(np.random.default_rng, seeds)):
         places = (depth + rng.random(size)) / (depth.max() + 1)
         draws = rng.random((len(temperatures), size, 2))
-        _sample_orders(
+        _run_chain(
             tables.offsets, tables.totals, links, temperatures, draws, places, seen[chain], *scratch
         )
     return seen
@@ -232,7 +260,7 @@ def _link(tables: Tables) -> Links:
 
 
 @kernel
-def _sample_orders(
+def _run_chain(
     starts: Ints,
     totals: Floats,
     links: Links,

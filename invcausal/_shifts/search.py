@@ -19,7 +19,12 @@ from invcausal._data.subsets import ancestry, padded_sets
 from invcausal._linalg.jit import inlined, kernel
 from invcausal._shifts.knowledge import Knowledge
 from invcausal._shifts.mechanisms import differ, measure_heterogeneity
-from invcausal._shifts.orders import Tables, edge_probabilities, score_subsets
+from invcausal._shifts.orders import (
+    Orders,
+    Tables,
+    sample_orders,
+    score_subsets,
+)
 from invcausal._shifts.score import (
     IMPOSSIBLE,
     Evidence,
@@ -54,6 +59,7 @@ class Searched(NamedTuple):
     """The outcome of the last round. Edges are indexed by (cause, effect)."""
 
     evidence: Evidence  # with the heterogeneity that was learnt
+    orders: Orders
     probabilities: Floats
     mechanisms: Mechanisms  # given the parents that are more likely than not
     too_dense: Bools  # by variable: the graph is too dense around it for its edges to be trusted
@@ -67,7 +73,8 @@ def search_graphs(
     too_dense, restarted = np.zeros(len(affinity), bool), False
     for number in range(_MOST_ROUNDS):
         tables = _score(evidence, candidates, scored, workers)
-        edges = edge_probabilities(tables, evidence.sizes.sum(), workers)
+        orders = sample_orders(tables, evidence.sizes.sum(), workers)
+        edges = orders.edge_probabilities()
         mechanisms = describe_mechanisms(evidence, edges > 0.5)
         if workers.budget.spent or too_dense.all() or number == _MOST_ROUNDS - 1:
             break
@@ -91,7 +98,7 @@ def search_graphs(
             break
         candidates = following
     too_dense |= (edges > 0.5).sum(axis=0) > _MOST_PARENTS
-    return Searched(evidence, edges, mechanisms, too_dense)
+    return Searched(evidence, orders, edges, mechanisms, too_dense)
 
 
 def _score(evidence: Evidence, candidates: Candidates, scored: Scored, workers: Workers) -> Tables:

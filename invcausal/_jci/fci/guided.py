@@ -53,7 +53,7 @@ def fit_system(
     Unless `anchored`, it finds a baseline for itself.
     """
     p, contexts = system.variables, system.contexts
-    allowed, _, roles, _ = no_knowledge(p, len(system.data.sizes))
+    allowed, _, roles, *_ = no_knowledge(p, len(system.data.sizes))
     if contexts.reference is not None:
         acted_on = direct[p:, :p].T @ contexts.codes.T > 0
         roles[:, acted_on.any(axis=0)], roles[acted_on] = SPARED, ACTED_ON
