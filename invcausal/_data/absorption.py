@@ -33,9 +33,9 @@ class Absorber:
     def residuals(self, columns: Floats) -> Floats:
         """What the controls leave of each column. It is exactly zero if they determine it."""
         left = self._without_factors(columns)
-        for own, whole in zip(left, columns, strict=True):
-            own -= self._basis @ (self._weights * own) @ self._basis
-            _zero_if_rounding(own, whole)
+        for residual, whole in zip(left, columns, strict=True):
+            residual -= self._basis @ (self._weights * residual) @ self._basis
+            _zero_if_rounding(residual, whole)
         return left
 
     def leverage(self) -> Floats:
@@ -55,7 +55,9 @@ class Absorber:
         A factor within the groups does not count: it removes their effects from every score.
         """
         weights, sizes = self._weights, np.bincount(groups, self._weights)
-        taken = sum((np.bincount(groups, weights * own) ** 2).sum() for own in self._basis)
+        taken = sum(
+            (np.bincount(groups, weights * direction) ** 2).sum() for direction in self._basis
+        )
         for codes, totals in zip(self._factors, self._totals, strict=True):
             if not is_nested(codes, groups):
                 cells, of_row = np.unique(codes * len(sizes) + groups, return_inverse=True)
@@ -65,10 +67,10 @@ class Absorber:
 
     def _without_factors(self, columns: Floats) -> Floats:
         left = np.empty_like(columns)
-        for own, whole in zip(left, columns, strict=True):
+        for residual, whole in zip(left, columns, strict=True):
             unit = np.ptp(whole) or 1.0
-            own[:] = self._solve((whole - whole[0]) / unit) * unit
-            _zero_if_rounding(own, whole)
+            residual[:] = self._solve((whole - whole[0]) / unit) * unit
+            _zero_if_rounding(residual, whole)
         return left
 
     def _demean(self, column: Floats, which: int) -> Floats:

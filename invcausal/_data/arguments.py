@@ -107,8 +107,8 @@ def _require_target_apart(tables: Tables) -> None:
     if "y" not in tables or not tables["y"].named:
         return
     for role in ABOUT_ROWS:
-        own = tables[role].names if role in tables and tables[role].named else []
-        if shared := [name for name in own if name in tables["y"].names]:
+        names = tables[role].names if role in tables and tables[role].named else []
+        if shared := [name for name in names if name in tables["y"].names]:
             raise ValueError(
                 f"{role} includes {listing(shared)}, which is the target. Leave it out of {role}."
             )
@@ -258,4 +258,6 @@ def listed_targets(targets: Any, columns: tuple[Hashable, ...]) -> dict[Hashable
         single = isinstance(names, str) or (isinstance(names, tuple) and names in columns)
         return isinstance(names, Iterable) and not single
 
-    return {key: list(own) if several(own) else [own] for key, own in (targets or {}).items()}
+    return {
+        key: list(names) if several(names) else [names] for key, names in (targets or {}).items()
+    }

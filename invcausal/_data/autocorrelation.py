@@ -61,8 +61,8 @@ def choose_lags(series: Floats, likeness: float = 1.0) -> int:
     the environments' rows are mixed.
     """
     length, lags = series.shape[1], 0.0
-    for own in series[evidence_of_dependence(series) > threshold(SIGN, len(series))]:
-        spectrum = np.abs(np.fft.rfft(own, 2 << length.bit_length())) ** 2
+    for dependent in series[evidence_of_dependence(series) > threshold(SIGN, len(series))]:
+        spectrum = np.abs(np.fft.rfft(dependent, 2 << length.bit_length())) ** 2
         covariances = np.fft.irfft(spectrum)[: length // 2]
         correlations = _leading(covariances[1:] / covariances[0])
         mean_lag = np.average(np.arange(1, len(correlations) + 1), weights=correlations)
@@ -122,7 +122,9 @@ def steadiest_residuals(columns: Floats, variables: int, times: Ints) -> Floats:
     size = int(times.max()) + 1
     sums = independent_sums(Dependence(times, size, round(size * _SHORTEST_SHARE)), columns)
     gram, slow = columns @ columns.T, sums @ sums.T
-    weights = [_steadiest(gram, slow, variables, own) for own in range(variables, len(columns))]
+    weights = [
+        _steadiest(gram, slow, variables, target) for target in range(variables, len(columns))
+    ]
     return np.array(weights) @ columns
 
 

@@ -16,7 +16,7 @@ from invcausal._data.autocorrelation import (
 from invcausal._data.columns import Labels
 from invcausal._data.dependence import Dependence, independent_sums
 from invcausal._data.design_effect import (
-    Cells,
+    GroupCells,
     can_regress,
     design_effects,
     find_noise,
@@ -66,7 +66,8 @@ def in_time_order(data: Problem, times: Ints) -> Problem:
 
 
 def _lags_in_time(data: Problem, noise: Floats, times: Ints) -> int:
-    return choose_lags(np.array([np.bincount(times, own) for own in tamed(data, noise)], float))
+    totals = [np.bincount(times, series) for series in tamed(data, noise)]
+    return choose_lags(np.array(totals, float))
 
 
 def _describe_series(data: Problem, times: Ints) -> tuple[int, float]:
@@ -105,7 +106,7 @@ def _most_persistence(columns: Floats, dependence: Dependence, levels: int) -> f
 
 def _declared(data: Problem, dependence: Dependence, reach: str) -> Problem:
     warning = caution(dependence)
-    if 1 < len(data.sizes) == len(Cells.of(data, dependence.groups).sizes):
+    if 1 < len(data.sizes) == len(GroupCells.of(data, dependence.groups).sizes):
         warning = (
             "No environment has more than one, so a change cannot be told from chance. Drop "
             "cluster or time if it only repeats env."

@@ -90,7 +90,8 @@ def holds_codes(
 
 def _means(columns: Floats, groups: Ints) -> Floats:
     sizes = np.bincount(groups)
-    return np.array([np.bincount(groups, own) / sizes for own in columns]).reshape(-1, len(sizes))
+    means = [np.bincount(groups, column) / sizes for column in columns]
+    return np.array(means).reshape(-1, len(sizes))
 
 
 def informative_rows(codes: Ints) -> Bools:
@@ -101,8 +102,8 @@ def informative_rows(codes: Ints) -> Bools:
     kept = np.ones(codes.shape[1], bool)
     while True:
         alone = np.zeros_like(kept)
-        for own in codes:
-            alone |= kept & (np.bincount(own, kept)[own] == 1)
+        for factor in codes:
+            alone |= kept & (np.bincount(factor, kept)[factor] == 1)
         if not alone.any():
             return kept
         kept &= ~alone

@@ -108,7 +108,7 @@ def _is_binned(data: Problem, low: Floats, high: Floats) -> bool:
     if 2 * sum(smooth) <= len(smooth):
         return False
     # If y ends as abruptly where nothing cut it, as a uniform law does, that proves nothing.
-    large = [g for g, own in enumerate(groups) if len(own) >= _LEAST_BESIDE_CUT]
+    large = [g for g, group in enumerate(groups) if len(group) >= _LEAST_BESIDE_CUT]
     bottom, top = np.concatenate(groups[: large[0] + 1]), np.concatenate(groups[large[-1] :])
     return _thins_out(-bottom) or _thins_out(top)
 

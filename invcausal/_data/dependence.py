@@ -59,7 +59,7 @@ def independent_sums(dependence: Dependence | None, scores: Floats) -> Floats:
     if dependence is None:
         return scores
     groups, size, lags, absorbed = dependence
-    sums = np.array([np.bincount(groups, own, size) for own in scores], float).reshape(-1, size)
+    sums = np.array([np.bincount(groups, score, size) for score in scores], float).reshape(-1, size)
     return _moving_sums(sums, lags) / np.sqrt((lags + 1) * (1 - absorbed))
 
 

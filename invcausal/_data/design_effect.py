@@ -16,7 +16,7 @@ from invcausal._data.problem import Problem
 _MOST_LOST = 0.9  # beyond this, no environment has two groups to compare
 
 
-class Cells(NamedTuple):
+class GroupCells(NamedTuple):
     """Each group's part in each environment. A group is a cluster, or a stretch of time."""
 
     of_row: Ints
@@ -25,7 +25,7 @@ class Cells(NamedTuple):
     sizes: Floats  # sums of weights
 
     @classmethod
-    def of(cls, data: Problem, groups: Ints) -> "Cells":
+    def of(cls, data: Problem, groups: Ints) -> "GroupCells":
         """From each row's group."""
         count = groups.max() + 1
         pairs, of_row = np.unique(data.codes * count + groups, return_inverse=True)
@@ -83,7 +83,7 @@ def effective_rows(data: Problem, moments: Moments, effects: Floats) -> Ints:
         # An environment loses the more, the more of its own rows share a group. It loses nothing
         # for the others' dependence if its rows share theirs with none.
         groups = data.dependence.stretches
-        cells = Cells.of(data, groups).usual_sizes(data)
+        cells = GroupCells.of(data, groups).usual_sizes(data)
         others = np.add.reduceat(np.bincount(groups)[groups] - 1, data.edges[:-1]) / data.sizes
         shares = np.maximum(
             (cells - 1) / max(np.average(cells - 1, weights=data.totals), 1),
@@ -102,15 +102,15 @@ def design_effects(data: Problem) -> Floats:
     if (dependence := data.dependence) is None:
         return np.ones((2, len(data.values) - data.starts[-1] or len(data.values)))
     residuals, targets = find_noise(data)
-    cells = Cells.of(data, dependence.stretches)
+    cells = GroupCells.of(data, dependence.stretches)
     # This share of the groups' effects went with the environments' means.
     lost = cells.usual_sizes(data).sum() / data.rows
     if lost > _MOST_LOST:
         return np.full((2, len(targets)), float(dependence.span))
 
-    levels = np.array([_of_differences(data, cells, own) for own in (residuals, targets)])
+    levels = np.array([_of_differences(data, cells, noise) for noise in (residuals, targets)])
     levels /= 1 - dependence.absorbed
-    scores = np.array([_scores(data, own) for own in residuals * (targets - residuals)])
+    scores = np.array([_scores(data, product) for product in residuals * (targets - residuals)])
     slopes = (independent_sums(dependence, scores) ** 2).sum(axis=1)
     slopes /= (scores**2).sum(axis=1) + 1e-300
     freedom = max(min(dependence.freedom, len(cells.sizes) * (1 - lost)), 1)
@@ -123,7 +123,7 @@ def design_effects(data: Problem) -> Floats:
     return effects
 
 
-def _of_differences(data: Problem, cells: Cells, columns: Floats) -> list[float]:
+def _of_differences(data: Problem, cells: GroupCells, columns: Floats) -> list[float]:
     """For each column, the design effect of the environments' means less the overall one.
 
     An effect that a cluster has in all environments alike cancels from those differences.

@@ -65,13 +65,13 @@ class Encoding(NamedTuple):
     def _around_gaps(self, table: Table, gaps: Bools, coef: Floats, usual: Floats) -> Floats:
         total = np.zeros((table.rows, *coef.shape[:-1]))
         ends = np.cumsum(self.widths).tolist()
-        for j, (column, own) in enumerate(zip(table.columns, gaps, strict=True)):
+        for j, (column, missing) in enumerate(zip(table.columns, gaps, strict=True)):
             span = slice(ends[j] - self.widths[j], ends[j])
-            total[own] += coef[..., span] @ usual[span]
-            if not own.all():
-                seen = Table([column.take(~own)], int((~own).sum()), False)
+            total[missing] += coef[..., span] @ usual[span]
+            if not missing.all():
+                seen = Table([column.take(~missing)], int((~missing).sum()), False)
                 alone = Encoding(self.names[j : j + 1], self.levels[j : j + 1])
-                total[~own] += alone.combine(seen, coef[..., span])
+                total[~missing] += alone.combine(seen, coef[..., span])
         warn(f"X has {count(int(gaps.sum()), 'missing value')}. Each counts as its column's mean.")
         return total
 
@@ -92,7 +92,7 @@ class Encoding(NamedTuple):
     def _variables(self, table: Table) -> list[np.ndarray]:
         """Each variable's numbers, or the positions of its labels among the levels."""
         with naming_missing({"X": table}):
-            return [_values(*own) for own in zip(table.columns, self.levels, strict=True)]
+            return [_values(*variable) for variable in zip(table.columns, self.levels, strict=True)]
 
 
 def _values(column: Column, levels: tuple[Hashable, ...]) -> np.ndarray:

@@ -41,11 +41,11 @@ def carried_forward(table: Table, gaps: Bools) -> Table:
     """With the entry before each gap in it, so that the table can be read, and is still sorted if
     it was. An empty column becomes a constant."""
     columns = []
-    for column, own in zip(table.columns, gaps, strict=True):
-        if own.all():
+    for column, missing in zip(table.columns, gaps, strict=True):
+        if missing.all():
             column = Column(column.name, np.zeros(table.rows))
-        elif own.any():
-            last, seen = (np.cumsum(~own) - 1).clip(0), column.take(~own)
+        elif missing.any():
+            last, seen = (np.cumsum(~missing) - 1).clip(0), column.take(~missing)
             if seen.codes is None:
                 column = seen._replace(entries=seen.entries[last])
             else:
@@ -69,9 +69,9 @@ def with_placeholders(data: Problem, gaps: Bools) -> Problem:
             ranked[np.argsort(codes, kind="stable")],
             np.cumsum(np.bincount(codes, minlength=len(data.sizes)))[:-1],
         )
-        for (_, rows), own in zip(data.blocks(data.rows), groups, strict=True):
+        for (_, rows), observed in zip(data.blocks(data.rows), groups, strict=True):
             if len(empty := rows.start + np.flatnonzero(gaps[j, rows])):
-                donors = own if len(own) else ranked
+                donors = observed if len(observed) else ranked
                 shares = (rng.permutation(len(empty)) + 0.5) / len(empty)
                 block[:, empty] = block[:, donors[(shares * len(donors)).astype(np.int64)]]
     return replace(data, values=values, gaps=gaps)
@@ -199,7 +199,9 @@ def _fit_laws(data: Problem, values: Floats, missing: Bools) -> tuple[_Laws, Flo
                 effects = left - absorber.residuals(left)
             means = np.add.reduceat(values - effects, starts, axis=1) / sizes
             left = values - effects - means.repeat(sizes, axis=1)
-            grams = unknown + [left[:, own] @ left[:, own].T for _, own in data.blocks(data.rows)]
+            grams = unknown + [
+                left[:, rows] @ left[:, rows].T for _, rows in data.blocks(data.rows)
+            ]
             if shared:
                 pooled = _pooled(grams.sum(axis=0), max(data.rows - len(sizes), 1))
                 covariances = np.broadcast_to(pooled, grams.shape)
@@ -233,9 +235,9 @@ def _with_fewest_changes(means: Floats, unmeasured: Bools, precision: Floats) ->
     changes -= np.median(changes, axis=1, keepdims=True)
     means = means.copy()
     for e in np.flatnonzero(unmeasured.any(axis=0)):
-        own, roots = unmeasured[:, e], (np.abs(changes[:, e]) + _TOLERANCE) ** -0.5
-        design = given_rest[:, own] * roots[:, None]
-        means[own, e] -= np.linalg.lstsq(design, changes[:, e] * roots, rcond=None)[0]
+        free, roots = unmeasured[:, e], (np.abs(changes[:, e]) + _TOLERANCE) ** -0.5
+        design = given_rest[:, free] * roots[:, None]
+        means[free, e] -= np.linalg.lstsq(design, changes[:, e] * roots, rcond=None)[0]
     return means
 
 
@@ -285,7 +287,7 @@ def _noise(data: Problem, left: Floats, precisions: Floats) -> Floats:
     noise = np.random.default_rng(0).normal(size=left.shape)[np.ix_(columns, rows)]
     spreads, axes = np.linalg.eigh(precisions)
     roots = axes * np.sqrt(spreads.clip(0))[:, None] @ axes.swapaxes(1, 2)
-    return np.hstack([roots[e] @ noise[:, own] for e, own in data.blocks(data.rows)])
+    return np.hstack([roots[e] @ noise[:, block] for e, block in data.blocks(data.rows)])
 
 
 def _is_discrete(data: Problem, j: int) -> bool:
@@ -302,7 +304,8 @@ def _foretold(
     left = values - levels
     left[span] = 0
     slopes = np.linalg.solve(precisions[:, span, span], precisions[:, span])
-    return levels[span] - np.hstack([slopes[e] @ left[:, own] for e, own in data.blocks(data.rows)])
+    adjustments = [slopes[e] @ left[:, rows] for e, rows in data.blocks(data.rows)]
+    return levels[span] - np.hstack(adjustments)
 
 
 def _nearest(data: Problem, foretold: Floats, gaps: Bools) -> Ints:

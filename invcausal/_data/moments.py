@@ -165,11 +165,11 @@ def merge_moments(moments: Moments, groups: Sequence[Sequence[int]]) -> Moments:
     means = np.empty((len(groups), len(moments.center)))
     grams = np.empty((len(groups) + SEPARATE, *moments.grams.shape[1:]))
     for g, group in enumerate(map(list, groups)):
-        own = moments.means[group] - moments.means[group[0]]
-        offset = sizes[group] @ own / sizes[group].sum()
-        means[g], own = moments.means[group[0]] + offset, own - offset
+        deviations = moments.means[group] - moments.means[group[0]]
+        offset = sizes[group] @ deviations / sizes[group].sum()
+        means[g], deviations = moments.means[group[0]] + offset, deviations - offset
         grams[SEPARATE + g] = (
-            moments.grams[SEPARATE:][group].sum(axis=0) + own.T * sizes[group] @ own
+            moments.grams[SEPARATE:][group].sum(axis=0) + deviations.T * sizes[group] @ deviations
         )
     totals = np.array([sizes[list(group)].sum() for group in groups])
     rows = np.array([moments.rows[list(group)].sum() for group in groups])

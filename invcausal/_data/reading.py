@@ -129,7 +129,7 @@ def _read_around_gaps(
     kept, notes = described_rows(given, needed)
     tables = _take(given, kept)
     found = {role: find_gaps(tables[role]) for role in ("X", "anchors", "y") if role in tables}
-    tables |= {role: carried_forward(tables[role], own) for role, own in found.items()}
+    tables |= {role: carried_forward(tables[role], missing) for role, missing in found.items()}
     of_outcome = found.pop("y", np.zeros((0, tables["X"].rows), bool)).any(axis=0)
     gaps = np.vstack([*found.values(), of_outcome])
     empty = np.count_nonzero(gaps, axis=1) == tables["X"].rows
@@ -255,7 +255,9 @@ def _with_controls(
         given = read_controls(table, same).take(data.source_rows)
         groups = None if clusters is None else clusters.codes[data.source_rows]
         numeric = zip(given.names, given.numeric, strict=False)
-        codes = [name for name, own in numeric if holds_codes(own, data.values, data.codes, groups)]
+        codes = [
+            name for name, values in numeric if holds_codes(values, data.values, data.codes, groups)
+        ]
         as_labels = [*same, *codes]
     if codes:
         which = listing(codes, quote=False) if table.named else "the whole numbers"

@@ -113,7 +113,7 @@ def _read_order(data: Problem, tables: Tables) -> Order:
     keys, pieces = _find_keys(data, ranks)
     counted, split = _find_counts(ranks, codes, most_runs=data.rows)
     owners = [len(tables["X"].columns)] if "y" in tables else list(range(len(data.names)))
-    inner = np.array([_is_inner_key(data, own) for own in ranks[owners]])
+    inner = np.array([_is_inner_key(data, column) for column in ranks[owners]])
     certain = keys[owners] | (counted & ~split)
     guessed = (inner | counted) & ~certain
     series = slice(None) if "y" in tables else data.owners
@@ -177,7 +177,7 @@ def _find_counts(ranks: Floats, environments: Ints, most_runs: int) -> tuple[Boo
     # visits, or a measurement has a new value in most of them.
     visits = np.bincount(lengths).argmax()
     regular = np.sum(lengths % visits == 0) if visits > 1 else 0
-    values = max(len(np.unique(own)) for own in ranks[:, firsts])
+    values = max(len(np.unique(column)) for column in ranks[:, firsts])
     if max(regular, values) > max(0.75 * len(firsts), FEW_PARTS):
         return none, none
 
@@ -259,8 +259,8 @@ def _has_one_trend(data: Problem, series: Floats, stacked: bool) -> bool:
         codes * slices + (np.arange(data.rows) - data.edges[codes]) * slices // data.sizes[codes]
     )
     sums, sizes = (
-        np.bincount(cells, own, slices * len(data.sizes)).astype(float).reshape(-1, slices)
-        for own in (series, np.ones(data.rows))
+        np.bincount(cells, summand, slices * len(data.sizes)).astype(float).reshape(-1, slices)
+        for summand in (series, np.ones(data.rows))
     )
     varies = (np.abs(sums) > 1e-9).any(axis=1)
     sums, sizes = sums[varies], sizes[varies] + 1e-9
@@ -284,7 +284,7 @@ def _has_one_trend(data: Problem, series: Floats, stacked: bool) -> bool:
     ]
     if stacked and df >= slices:
         trends.append((sums.sum(axis=0) / sizes.sum(axis=0), df - slices + 1))
-    return any(misfit(*own) <= max(by_chance(own[1]), whole / FEW_PARTS) for own in trends)
+    return any(misfit(*fit) <= max(by_chance(fit[1]), whole / FEW_PARTS) for fit in trends)
 
 
 def _allow_for(data: Problem, noise: Floats, dependent: Bools, order: Order) -> Problem:
@@ -334,6 +334,6 @@ def _likeness(columns: Floats, stretches: Ints) -> float:
     squares, sizes = (columns**2).sum(axis=1), np.bincount(stretches)
     if not (varies := squares > 1e-18).any():
         return 1.0
-    grouped = np.array([np.sum(np.bincount(stretches, own) ** 2) for own in columns[varies]])
+    grouped = np.array([np.sum(np.bincount(stretches, column) ** 2) for column in columns[varies]])
     pairs = float(sizes @ (sizes - 1)) / len(stretches)
     return max(float((grouped / squares[varies]).max() - 1) / pairs, 0.0)

@@ -37,7 +37,7 @@ def _basis(distinct: Floats, size: int) -> Callable[[Floats], Floats]:
 
 def _indicators(distinct: Floats, x: Floats) -> Floats:
     """A new value between two known ones is shared between them."""
-    return np.array([np.interp(x, distinct, own) for own in np.eye(len(distinct))[1:]])
+    return np.array([np.interp(x, distinct, indicator) for indicator in np.eye(len(distinct))[1:]])
 
 
 def _splines(knots: Floats, x: Floats) -> Floats:

@@ -106,8 +106,8 @@ class HiddenICPResult(Reported):
         That of a variable of more than two levels spans its `level_intervals`.
         """
         return {
-            name: (min(low for low, _ in own), max(high for _, high in own))
-            for name, own in zip(self.variables, self._by_variable(self._ends()), strict=True)
+            name: (min(low for low, _ in ends), max(high for _, high in ends))
+            for name, ends in zip(self.variables, self._by_variable(self._ends()), strict=True)
         }
 
     @property
@@ -178,8 +178,8 @@ class HiddenICPResult(Reported):
         by_level = self.level_intervals
         for name, ends in ({} if self.model_rejected else self.confidence_intervals).items():
             if name in by_level:
-                for level, own in by_level[name].items():
-                    intervals[Effect(name, f"{name} = {level}")] = own
+                for level, interval in by_level[name].items():
+                    intervals[Effect(name, f"{name} = {level}")] = interval
             else:
                 intervals[name] = ends
         return plot_with_intervals(self.graph, intervals, alpha=self.alpha, truth=truth)
@@ -198,7 +198,9 @@ class HiddenICPResult(Reported):
     def _by_level(self, effects: list[Any]) -> dict[Hashable, dict[Hashable, Any]]:
         parts = zip(self.variables, self._levels, self._by_variable(effects), strict=True)
         return {
-            name: dict(zip(levels, own, strict=True)) for name, levels, own in parts if len(own) > 1
+            name: dict(zip(levels, values, strict=True))
+            for name, levels, values in parts
+            if len(values) > 1
         }
 
     def _headline(self) -> str:
@@ -212,7 +214,7 @@ class HiddenICPResult(Reported):
         lead, errors = [self._headline() + "."], self._by_variable(self._estimate.errors.tolist())
         if self._doubt:
             lead = [f"{AMBIGUOUS} {lead[0]}", self._doubt]
-        unknown = [n for n, own in zip(self.variables, errors, strict=True) if min(own) == np.inf]
+        unknown = [n for n, se in zip(self.variables, errors, strict=True) if min(se) == np.inf]
         if unknown and not self.model_rejected:
             lead.append(
                 f"The environments do not move {listing(unknown, quote=False)} enough, or not "
@@ -237,15 +239,15 @@ class HiddenICPResult(Reported):
         rows = [
             ["variable", "role", "estimate", "p-value", f"{100 - 100 * self.alpha:g}% interval"]
         ]
-        for name, levels, own in sorted(parts, key=lambda part: pvalues[part[0]])[:_MOST_ROWS]:
+        for name, levels, effects in sorted(parts, key=lambda part: pvalues[part[0]])[:_MOST_ROWS]:
             role, pvalue = "parent" * (name in parents), format_pvalue(pvalues[name])
-            coef, interval = own[0] if len(own) == 1 else ("", "")
+            coef, interval = effects[0] if len(effects) == 1 else ("", "")
             label = f"{name} = {levels[1]}" if len(levels) == 2 else str(name)
             rows.append([label, role, coef, pvalue, interval])
-            if len(own) > 1:
+            if len(effects) > 1:
                 rows += [
                     [f"{name} = {level}", "", coef, "", interval]
-                    for level, (coef, interval) in zip(levels, own, strict=True)
+                    for level, (coef, interval) in zip(levels, effects, strict=True)
                 ]
         return rows
 
@@ -347,7 +349,7 @@ def causal_dantzig(data: Problem, moments: Moments, intercept: bool) -> Estimate
     """
     choices = (False, True) if len(data.sizes) == 2 else (True,)
     estimates = (_solve(data, moments, intercept, with_mean) for with_mean in choices)
-    return max(estimates, key=lambda own: int(np.isfinite(own.errors).sum()))
+    return max(estimates, key=lambda estimate: int(np.isfinite(estimate.errors).sum()))
 
 
 def _solve(data: Problem, moments: Moments, intercept: bool, with_mean: bool) -> Estimate:
@@ -407,7 +409,10 @@ def _solve(data: Problem, moments: Moments, intercept: bool, with_mean: bool) ->
         estimates * effects.units,
         np.where(weak, np.inf, np.sqrt(np.abs(np.diag(covariance))) * effects.units),
         np.array(
-            [_wald(estimates[own], covariance[np.ix_(own, own)], freedom) for own in identified]
+            [
+                _wald(estimates[block], covariance[np.ix_(block, block)], freedom)
+                for block in identified
+            ]
         ),
         _overidentification(data, np.vstack([roots, table]), slopes),
         freedom,
@@ -463,16 +468,17 @@ def _overidentification(data: Problem, table: Floats, slopes: Floats) -> float:
     size = len(slopes)
     blocks = []
     for e, rows in data.blocks(data.rows):
-        own, total = data.take(np.arange(rows.start, rows.stop)), data.totals[e]
+        environment, total = data.take(np.arange(rows.start, rows.stop)), data.totals[e]
         instruments, part = table[:-1, rows], table[1:, rows]
         products = instruments * (part[-1] - slopes @ part[:-1])
         products -= products.sum(axis=1, keepdims=True) / total * instruments[0] ** 2
-        sums, freedom = _independent_parts(own, products)
-        if min(own.rows, freedom + 1) >= _ROWS_PER_MOMENT * (size + 1):
-            variances, axes = np.linalg.eigh(sums @ sums.T / total**2 * own.rows / (own.rows - 1))
+        sums, freedom = _independent_parts(environment, products)
+        if min(environment.rows, freedom + 1) >= _ROWS_PER_MOMENT * (size + 1):
+            covariance = sums @ sums.T / total**2 * environment.rows / (environment.rows - 1)
+            variances, axes = np.linalg.eigh(covariance)
             kept = variances > 1e-10 * variances[-1]
             # The inverse of an estimated covariance is too large, by Hotelling's factor.
-            excess = 1 / (1 - (kept.sum() + 1) / min(own.rows - 1, freedom))
+            excess = 1 / (1 - (kept.sum() + 1) / min(environment.rows - 1, freedom))
             weights = axes[:, kept].T / np.sqrt(variances[kept] * excess)[:, None]
             blocks.append(weights @ np.hstack([np.eye(size + 1), instruments @ part.T / total]))
     if len(blocks) < 2:

@@ -266,14 +266,16 @@ class ICPResult(Reported):
         `level_intervals`, and for a multinomial target all of `class_intervals`. Empty if the model
         is rejected or not linear.
         """
-        return self._marked((name, _span(own.values())) for name, own in self._effects().items())
+        return self._marked((name, _span(ends.values())) for name, ends in self._effects().items())
 
     @property
     def level_intervals(self) -> dict[Hashable, dict[Hashable, Interval]]:
         """For variables of more than two levels, each level's difference from the average row."""
         levels = dict(zip(self.variables, self._data.levels, strict=True))
         return self._marked(
-            (name, _spans(own, 0)) for name, own in self._effects().items() if len(levels[name]) > 2
+            (name, _spans(ends, 0))
+            for name, ends in self._effects().items()
+            if len(levels[name]) > 2
         )
 
     @property
@@ -286,8 +288,8 @@ class ICPResult(Reported):
         levels = dict(zip(self.variables, self._data.levels, strict=True))
         effects = self._effects() if self._data.outcome.classes else {}
         return self._marked(
-            (name, own if len(levels[name]) > 2 else _spans(own, 1))
-            for name, own in effects.items()
+            (name, ends if len(levels[name]) > 2 else _spans(ends, 1))
+            for name, ends in effects.items()
         )
 
     @property
@@ -408,11 +410,13 @@ class ICPResult(Reported):
         data = self._choice.source.given  # with the spread that the controls explain
         rows: dict[Hashable, Interval | None] = {}
         spreads: dict[Hashable, float] = {}
-        for j, (name, own) in enumerate(self._effects().items()):
+        for j, (name, intervals) in enumerate(self._effects().items()):
             if j not in self._answer.detailed.used:
                 rows[name] = None
                 continue
-            effects = {Effect(name, effect_name(data, j, *key)): own[key] for key in own}
+            effects = {
+                Effect(name, effect_name(data, j, *key)): intervals[key] for key in intervals
+            }
             rows.update(effects.items())
             if not data.levels[j]:
                 spreads.update(dict.fromkeys(effects, _spread(data, j)))

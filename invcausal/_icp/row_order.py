@@ -72,14 +72,16 @@ def hangs_on_order(answer: Answer) -> bool:
         sets.add(answer.closest)
     elif not answer.found and not too_wide(model.data) and answer.options.max_size is None:
         sets.add(answer.pool)
-    sets |= {answer.certified, *(own - {j} for own in sets for j in answer.certified)}
+    sets |= {answer.certified, *(subset - {j} for subset in sets for j in answer.certified)}
     used = sorted(frozenset[int]().union(*sets))
     model = model.on(model.given.select(used))
 
     def verdict(test: Model | None) -> tuple[bool, Subset | None]:
         assert test is not None
         alpha = answer.options.alpha
-        accepted = [own for own in sets if test.pvalue(sorted(map(used.index, own))) > alpha]
+        accepted = [
+            subset for subset in sets if test.pvalue(sorted(map(used.index, subset))) > alpha
+        ]
         return frozenset() in accepted, frozenset.intersection(*accepted) if accepted else None
 
     return verdict(model) != verdict(with_other_reading(model))

@@ -185,7 +185,10 @@ def _rows_with_figures(data: Problem, answer: Answer, j: int, start: list[str]) 
     blank = [""] * (len(row) - 1)
     return [
         [*row, ""],
-        *([effect_name(data, j, *key), *blank, format_interval(*own)] for key, own in effects),
+        *(
+            [effect_name(data, j, *key), *blank, format_interval(*interval)]
+            for key, interval in effects
+        ),
     ]
 
 

@@ -187,11 +187,15 @@ def selection_bias(whole: Problem, drawn: Problem, parents: Collection[int]) -> 
     causes, targets, flags = np.split(data.centred(values), [data.starts[-1], len(data.values)])
     # Hinges in the fit take up a link, or a curve, through which a parent would pass for noise.
     fitted = np.linalg.lstsq(causes.T, targets.T, rcond=1e-8)[0].T @ values[: len(causes)]
-    hinges = [np.maximum(own, knot) for own in fitted for knot in np.quantile(own, _KNOTS)]
+    hinges = [
+        np.maximum(prediction, knot)
+        for prediction in fitted
+        for knot in np.quantile(prediction, _KNOTS)
+    ]
     basis = data.centred(np.vstack([causes, *hinges]))
     noise, flags = _residuals(targets, basis), _residuals(flags, basis)
     noise = np.vstack([noise, _residuals(data.centred(np.abs(noise)), basis)])
-    pvalues = np.min([_pvalues(data, flags * own) for own in noise], axis=0)
+    pvalues = np.min([_pvalues(data, flags * residual) for residual in noise], axis=0)
     if not (follow := pvalues * len(flags) * len(noise) < _LEVEL).any():
         return ""
     guilty = gappy[follow[:-1]] if follow[:-1].any() else gappy
@@ -209,7 +213,9 @@ def _pvalues(data: Problem, products: Floats) -> Floats:
     """That each row of products has a mean of zero: overall, and in each environment."""
     from scipy.special import chdtrc
 
-    sums, squares = (np.add.reduceat(own, data.edges[:-1], 1) for own in (products, products**2))
+    sums, squares = (
+        np.add.reduceat(terms, data.edges[:-1], 1) for terms in (products, products**2)
+    )
     squares += 1e-12
     spread = independent_sums(data.dependence, data.centred(products))
     effects = np.maximum((spread**2).sum(axis=1) / squares.sum(axis=1), 1)

@@ -187,6 +187,6 @@ def _pvalues(data: Problem, loss: SquaredLoss, v: Floats, variables: Ints) -> Fl
 
 def equal_coefficients(data: Problem, moments: Moments, chosen: list[int]) -> float:
     """The default test's p-value for these variables."""
-    own = select_moments(moments, [*data.columns(chosen), -1], range(len(data.sizes)))
-    model = choose_model(data.select(chosen), "auto", "gaussian", moments=own).model
+    of_chosen = select_moments(moments, [*data.columns(chosen), -1], range(len(data.sizes)))
+    model = choose_model(data.select(chosen), "auto", "gaussian", moments=of_chosen).model
     return model.pvalue(range(len(chosen)))

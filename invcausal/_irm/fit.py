@@ -46,7 +46,9 @@ def rescaled(data: Problem, centred: bool = True) -> tuple[Floats, Linear]:
         mean, span = np.average(column, weights=data.weights), np.ptp(column)
         if span:
             sizes = np.abs(column - mean) / span
-            squares, plain = (np.average(own, weights=data.weights) for own in (sizes**2, sizes))
+            squares, plain = (
+                np.average(power, weights=data.weights) for power in (sizes**2, sizes)
+            )
             units[j] = span * squares / plain
         else:
             mean, units[j] = column[0], abs(column[0]) or 1.0
@@ -196,8 +198,9 @@ def _regress(grids: Sequence[RidgeGrid], target: Floats) -> Scores:
     for grid in grids:
         predictor, held_out[:, grid.rows] = grid.fit(target)
         predictors.append(predictor)
-    coef = np.hstack([own.coef for own in predictors]) / len(grids)
-    return Scores(Linear(coef, np.mean([own.intercept for own in predictors], axis=0)), held_out)
+    coef = np.hstack([predictor.coef for predictor in predictors]) / len(grids)
+    constant = np.mean([predictor.intercept for predictor in predictors], axis=0)
+    return Scores(Linear(coef, constant), held_out)
 
 
 def _contrast(data: Problem, mixture: Mixture) -> Floats:
@@ -214,7 +217,7 @@ def _evidence(held_out: Floats, target: Floats) -> Floats:
 
 
 def _mix(data: Problem, scores: Sequence[Scores], ridge: int, intercept: bool) -> Mixture:
-    held_out = np.array([own.held_out[ridge] for own in scores])
+    held_out = np.array([score.held_out[ridge] for score in scores])
     reduced = with_columns(data, held_out)
     loss = SquaredLoss(reduced, compute_moments(reduced), intercept, 0.0)
     if len(scores) == 1:
@@ -222,8 +225,8 @@ def _mix(data: Problem, scores: Sequence[Scores], ridge: int, intercept: bool) -
     else:
         # So few scores cannot fit noise, so the penalty need not stop where D is within chance.
         point = min(path(loss, None), key=lambda point: point.misfit)
-    coef = np.array([own.predictors.coef[ridge] for own in scores])
-    constants = np.array([own.predictors.intercept[ridge] for own in scores])
+    coef = np.array([score.predictors.coef[ridge] for score in scores])
+    constants = np.array([score.predictors.intercept[ridge] for score in scores])
     return Mixture(loss, point, ridge, Linear(coef, constants), held_out)
 
 
@@ -250,7 +253,7 @@ def read_tuning(penalty: float | str, ridge: float | str) -> Tuning:
     )
 
 
-class Fit(NamedTuple):
+class IRMFit(NamedTuple):
     """A point of a loss. If there is a map of `scores`, the loss is of those and not of X."""
 
     loss: Loss
@@ -260,8 +263,8 @@ class Fit(NamedTuple):
 
     def at(self, v: Floats) -> Linear:
         """The predictor at other points of the loss, in the data's units."""
-        own = self.loss.linear(v)
-        return own if self.scores is None else composed(own, self.scores)
+        predictor = self.loss.linear(v)
+        return predictor if self.scores is None else composed(predictor, self.scores)
 
     @property
     def predictor(self) -> Linear:
@@ -270,7 +273,7 @@ class Fit(NamedTuple):
 
 def fit_irm(
     data: Problem, moments: Moments, tuning: Tuning, intercept: bool, logistic: bool = False
-) -> Fit:
+) -> IRMFit:
     """Solve for the columns themselves, unless they are many and both options are "auto"."""
     if tuning == (None, None) and len(data.owners) >= _MANY_COLUMNS and len(data.sizes) > 1:
         fit = _cross_fitted(data, intercept, logistic)
@@ -279,7 +282,7 @@ def fit_irm(
             return fit
     ridge = tuning.ridge or 0.0
     loss = (LogisticLoss if logistic else SquaredLoss)(data, moments, intercept, ridge)
-    return Fit(loss, solve_irm(loss, tuning.penalty), ridge)
+    return IRMFit(loss, solve_irm(loss, tuning.penalty), ridge)
 
 
 def _holds_up(data: Problem, moments: Moments, intercept: bool) -> bool:
@@ -298,7 +301,7 @@ def _holds_up(data: Problem, moments: Moments, intercept: bool) -> bool:
     return after < _MOST_LEFT * before
 
 
-def _cross_fitted(data: Problem, intercept: bool, logistic: bool) -> Fit:
+def _cross_fitted(data: Problem, intercept: bool, logistic: bool) -> IRMFit:
     columns, scaling = rescaled(data, centred=intercept)
     grid = RidgeGrid(columns, slice(None), data.weights, intercept)
     target = with_columns(data, columns[:0])
@@ -315,12 +318,12 @@ def _cross_fitted(data: Problem, intercept: bool, logistic: bool) -> Fit:
     return fit._replace(ridge=ridge, scores=composed(fit.scores, scaling))
 
 
-def least_squares_fit(mixture: Mixture) -> Fit:
+def least_squares_fit(mixture: Mixture) -> IRMFit:
     """A mixture as it is, on the scale of y."""
-    return Fit(mixture.loss, mixture.point, 0.0, mixture.scores)
+    return IRMFit(mixture.loss, mixture.point, 0.0, mixture.scores)
 
 
-def as_log_odds(data: Problem, mixture: Mixture, intercept: bool) -> Fit:
+def as_log_odds(data: Problem, mixture: Mixture, intercept: bool) -> IRMFit:
     """The logistic regression of y on a mixture's held-out predictions."""
     coef, constant = composed(mixture.loss.linear(mixture.point.v), mixture.scores)
     scores = Linear(coef[None], np.atleast_1d(constant))
@@ -335,11 +338,11 @@ def _held_out_predictions(mixture: Mixture) -> Floats:
 
 def _logistic(
     data: Problem, columns: Floats, intercept: bool, ridge: float, checked: Point, scores: Linear
-) -> Fit:
+) -> IRMFit:
     reduced = with_columns(data, columns).pooled()
     loss = LogisticLoss(reduced, compute_moments(reduced), intercept, ridge)
     v, converged = minimise(loss, tolerance=1e-6)
-    return Fit(loss, checked._replace(v=v, converged=converged), ridge, scores)
+    return IRMFit(loss, checked._replace(v=v, converged=converged), ridge, scores)
 
 
 def warn_if_uncalibrated(points: Sequence[Point]) -> None:

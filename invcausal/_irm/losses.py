@@ -144,16 +144,16 @@ def logistic_sums(
     """Each row's chance of a 1. Then for each environment, in the rows of `sums`: the loss, its
     derivative in the scale of f, and that derivative's variance as observed and as modelled."""
     for e in range(len(edges) - 1):
-        own, labels, out = f[edges[e] : edges[e + 1]], y[edges[e] :], chance[edges[e] :]
+        logits, labels, out = f[edges[e] : edges[e + 1]], y[edges[e] :], chance[edges[e] :]
         weight = weights[edges[e] :]
         loss, slope, observed, modelled = 0.0, 0.0, 0.0, 0.0
-        for i in range(len(own)):
-            odds = exp(-abs(own[i]))
-            out[i] = (1.0 if own[i] > 0 else odds) / (1 + odds)
+        for i in range(len(logits)):
+            odds = exp(-abs(logits[i]))
+            out[i] = (1.0 if logits[i] > 0 else odds) / (1 + odds)
             loss += weight[i] * (
-                log(1 + odds) + (own[i] if own[i] > 0 else 0.0) - labels[i] * own[i]
+                log(1 + odds) + (logits[i] if logits[i] > 0 else 0.0) - labels[i] * logits[i]
             )
-            share = (out[i] - labels[i]) * own[i]
+            share = (out[i] - labels[i]) * logits[i]
             slope, observed = slope + weight[i] * share, observed + weight[i] * share * share
-            modelled += weight[i] * out[i] * (1 - out[i]) * own[i] * own[i]
+            modelled += weight[i] * out[i] * (1 - out[i]) * logits[i] * logits[i]
         sums[0, e], sums[1, e], sums[2, e], sums[3, e] = loss, slope, observed, modelled

@@ -11,7 +11,7 @@ from invcausal._data.arrays import Floats
 from invcausal._data.encoding import Encoding
 from invcausal._data.messages import count, listing
 from invcausal._data.moments import POOLED
-from invcausal._irm.fit import Fit
+from invcausal._irm.fit import IRMFit
 from invcausal._irm.losses import SquaredLoss
 from invcausal._irm.path import CHECK_LEVEL, Point, path
 from invcausal._report.report import Report, Reported, format_number, format_pvalue
@@ -66,7 +66,7 @@ class IRMResult(Reported):
     parents: Names
     _encoding: Encoding
     _loss: SquaredLoss  # of the columns themselves
-    _fit: Fit
+    _fit: IRMFit
     _fixed: float | None
     _notes: tuple[str, ...] = ()
 
@@ -143,7 +143,7 @@ class IRMResult(Reported):
         return pd.DataFrame(
             {
                 "variable": owners,
-                "level": [None if own == name else own[1] for own, name in pairs],  # type: ignore[index]
+                "level": [None if column == name else column[1] for column, name in pairs],  # type: ignore[index]
                 "role": [roles.get(name, "other") for name in owners],
                 "coef": self.coef,
                 "unpenalised": self._unpenalised,
@@ -201,8 +201,8 @@ class IRMResult(Reported):
             lead.append("The solver did not converge.")
         plain, roles = self._unpenalised, self._roles
         rows = [
-            [column, roles.get(owner, ""), format_number(own), format_number(first)]
-            for column, owner, own, first in zip(
+            [column, roles.get(owner, ""), format_number(coef), format_number(first)]
+            for column, owner, coef, first in zip(
                 self._labels, self._encoding.owners, self.coef, plain, strict=True
             )
         ]

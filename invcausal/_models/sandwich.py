@@ -14,7 +14,7 @@ import numpy as np
 
 from invcausal._data.arrays import Floats, Ints
 from invcausal._data.dependence import INDEPENDENT, Dependence
-from invcausal._data.design_effect import Cells
+from invcausal._data.design_effect import GroupCells
 from invcausal._data.moments import POOLED, SEPARATE, WITHIN, Moments
 from invcausal._data.problem import Problem
 from invcausal._linalg.jit import inlined, kernel, routine
@@ -372,7 +372,7 @@ def find_spanning_ceiling(data: Problem, ceilings: Floats) -> Floats:
         return np.array([np.inf, 0.0])
     from scipy.special import chdtri
 
-    cell = np.bincount(Cells.of(data, dependence.groups).of_row).max()
+    cell = np.bincount(GroupCells.of(data, dependence.groups).of_row).max()
     quantiles = chdtri(1, _CEILING_LEVEL) / chdtri(environments - 1, _CEILING_LEVEL)
     student = ceilings[0] / dependence.span
     if student == np.inf:
@@ -390,7 +390,9 @@ def find_ceilings(data: Problem) -> Floats:
     from scipy.special import ndtri, stdtrit
 
     dependence, columns = data.dependence, len(data.owners)
-    groups = np.bincount(Cells.of(data, dependence.groups).environments) / (dependence.lags + 1)
+    groups = np.bincount(GroupCells.of(data, dependence.groups).environments) / (
+        dependence.lags + 1
+    )
     fitted = 1 + columns * np.array([groups / groups.sum(), np.ones(len(groups))])
     left = groups * (1 - dependence.absorbed) - fitted
     student = (stdtrit(np.maximum(left, 2), _CEILING_LEVEL / 2) / ndtri(_CEILING_LEVEL / 2)) ** 2

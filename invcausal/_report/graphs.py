@@ -170,9 +170,9 @@ def pag_graph(
         for b, head in row.items():
             tail = marks[b][a]
             if (_ORDER.index(tail), a) < (_ORDER.index(head), b):
-                own = attributes(a, b)
+                evidence = attributes(a, b)
                 graph.add_edge(
-                    names[a], names[b], dir="both", arrowtail=tail, arrowhead=head, **own
+                    names[a], names[b], dir="both", arrowtail=tail, arrowhead=head, **evidence
                 )
     return graph
 

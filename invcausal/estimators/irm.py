@@ -6,7 +6,7 @@ from invcausal._data.degeneracy import check_environments
 from invcausal._data.moments import compute_moments
 from invcausal._data.problem import Problem
 from invcausal._data.validators import read_choice, read_flag
-from invcausal._irm.fit import Fit, fit_irm, read_tuning, warn_if_uncalibrated
+from invcausal._irm.fit import IRMFit, fit_irm, read_tuning, warn_if_uncalibrated
 from invcausal._linalg.basis import Linear
 from invcausal.estimators.base import (
     ROUTED,
@@ -57,7 +57,7 @@ class _IRM(LinearEstimator):
         self._store(stacked(predictors), all(point.converged for point in points))
         return self
 
-    def _solve(self, data: Problem, logistic: bool = False) -> tuple[Fit, Linear]:
+    def _solve(self, data: Problem, logistic: bool = False) -> tuple[IRMFit, Linear]:
         tuning = read_tuning(self.penalty, self.ridge)
         intercept = read_flag("fit_intercept", self.fit_intercept)
         fit = fit_irm(data, compute_moments(data), tuning, intercept, logistic)
@@ -157,7 +157,7 @@ class IRMClassifier(_IRM, Classifier):
         self.loss = loss
         self.fit_intercept = fit_intercept
 
-    def _solve(self, data: Problem, logistic: bool = False) -> tuple[Fit, Linear]:
+    def _solve(self, data: Problem, logistic: bool = False) -> tuple[IRMFit, Linear]:
         if read_choice("loss", self.loss, ("logistic", "squared")) == "logistic":
             return super()._solve(data, logistic=True)
         data.y[:] = 2 * data.y - 1

@@ -108,8 +108,8 @@ def _named(role: str, given: Any) -> dict[str, Any]:
         pairs = list(given.items())
     else:
         items = given if isinstance(given, Iterable) and not isinstance(given, str) else [given]
-        pairs = [(_name(own), own) for own in items]
-    if not pairs or not all(callable(own) for _, own in pairs):
+        pairs = [(_name(function), function) for function in items]
+    if not pairs or not all(callable(function) for _, function in pairs):
         raise TypeError(f"{role} must be a callable, a list of them or a mapping; got {given!r}.")
     if len(dict(pairs)) < len(pairs):
         raise ValueError(f"Some {role} have the same name. Name them in a mapping.")
@@ -138,8 +138,8 @@ def _run(
             seconds = time.perf_counter() - start
             if callable(getattr(found, "parents", None)):  # a result for every variable, as jci's
                 found = found.parents(data.y.name)
-            own = score(found, data)
-            figures = [float(own.any_false), own.recall, seconds]
+            scored = score(found, data)
+            figures = [float(scored.any_false), scored.recall, seconds]
         except Exception as failure:
             error = f"{type(failure).__name__}: {failure}"
         row = dict(zip(["false_parent", "recall", "seconds"], figures, strict=True))
@@ -213,11 +213,13 @@ def plot_benchmark(table: pd.DataFrame, *, alpha: float | None = 0.05) -> "Figur
     figure, axes = plt.subplots(1, 3, figsize=(10, height), sharey=True, layout="constrained")
     keys, offsets = [], (np.arange(len(methods)) + 0.5) / len(methods) * 0.8 - 0.4
     for method, offset, (color, marker) in zip(methods, offsets, cycle(SERIES)):
-        own, y = table[table["method"] == method], row[table["method"] == method] + offset
-        axes[0].hlines(y, own["low"], own["high"].where(own["recall"].notna()), color=color, lw=1)
+        results, y = table[table["method"] == method], row[table["method"] == method] + offset
+        axes[0].hlines(
+            y, results["low"], results["high"].where(results["recall"].notna()), color=color, lw=1
+        )
         for ax, column in zip(axes, _PANELS, strict=True):
-            lines = ax.plot(own[column], y, marker, color=color, ms=4.5, clip_on=False)
-        failed = own["failed"].sum()
+            lines = ax.plot(results[column], y, marker, color=color, ms=4.5, clip_on=False)
+        failed = results["failed"].sum()
         keys.append((lines[0], wrap(method, 40, 1) + f" ({failed:,} failed)" * bool(failed)))
     for ax, title in zip(axes, _PANELS.values(), strict=True):
         for band in range(0, len(scenarios), 2):

@@ -210,9 +210,10 @@ class Scenario:
     @property
     def name(self) -> str:
         """The settings that differ from the defaults."""
-        own, default = vars(self), vars(Scenario())
-        changed = (name for name in own if not np.array_equal(own[name], default[name]))
-        return ", ".join(f"{k}={getattr(own[k], '__name__', own[k])}" for k in changed) or "default"
+        settings, default = vars(self), vars(Scenario())
+        changed = (name for name in settings if not np.array_equal(settings[name], default[name]))
+        shown = (f"{k}={getattr(settings[k], '__name__', settings[k])}" for k in changed)
+        return ", ".join(shown) or "default"
 
     def vary(self, **choices: Iterable[Any]) -> list["Scenario"]:
         """This scenario at every combination of the given values."""
@@ -220,7 +221,9 @@ class Scenario:
             if isinstance(values, str) or not isinstance(values, Iterable):
                 raise TypeError(f"{name} must be a list of values, such as [{values!r}].")
         combinations = product(*choices.values())
-        return [replace(self, **dict(zip(choices, own, strict=True))) for own in combinations]
+        return [
+            replace(self, **dict(zip(choices, setting, strict=True))) for setting in combinations
+        ]
 
     def __call__(self, rng: Seed = None) -> Sample:
         rng, bend = np.random.default_rng(rng), read_number("bend", self.bend, 0)

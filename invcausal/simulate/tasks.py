@@ -216,7 +216,7 @@ def unit_test_data(
 
     def split(shuffled: bool) -> Split:
         x, z, y = zip(*(draw(e, rows) for e in range(m)), strict=True)
-        spurious = [generator.permutation(own) if shuffled else own for own in z]
+        spurious = [generator.permutation(block) if shuffled else block for block in z]
         X = np.hstack([np.vstack(x), np.vstack(spurious)]) @ mixing
         return Split(
             pd.DataFrame(X, columns=feature_names(_TASK_WIDTH, scrambled)),

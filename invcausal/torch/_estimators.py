@@ -35,8 +35,8 @@ from invcausal.estimators.base import ROUTED, LogOddsMixin, TableEstimator, one_
 from invcausal.torch._penalty import RowLoss, logistic_loss, squared_loss
 from invcausal.torch._training import (
     LastLayer,
-    Rows,
     Schedule,
+    TrainingRows,
     deal_folds,
     descend,
     fit_last_layer,
@@ -102,13 +102,13 @@ class _IRMNet(TableEstimator, ABC):
         """
         self._ready = False
         schedule, device = self._schedule(), torch.device(self.device)
-        y, env, sample_weight = (_on_cpu(own) for own in (y, env, sample_weight))
+        y, env, sample_weight = (_on_cpu(argument) for argument in (y, env, sample_weight))
         data, inputs = self._read_inputs(_on_cpu(X), y, env, sample_weight)
         check_environments(data)
         weights = np.ones(data.rows) if data.weights is None else data.weights
         if not is_auto(self.penalty):  # the paper's objective is a mean over environments
             weights = weights * data.rows / (len(data.sizes) * data.totals[data.codes])
-        rows = Rows(
+        rows = TrainingRows(
             inputs,
             self._training_targets(data),
             torch.from_numpy(data.codes),
@@ -120,7 +120,9 @@ class _IRMNet(TableEstimator, ABC):
         self._ready = True
         return self
 
-    def _train(self, data: Problem, rows: Rows, schedule: Schedule, device: torch.device) -> None:
+    def _train(
+        self, data: Problem, rows: TrainingRows, schedule: Schedule, device: torch.device
+    ) -> None:
         self._last_layer: LastLayer | None = None
         if not is_auto(self.penalty):
             self.networks_ = [network := self._new_network(rows, schedule.rng, device)]
@@ -163,7 +165,9 @@ class _IRMNet(TableEstimator, ABC):
             read_count("warmup", self.warmup, 0),
         )
 
-    def _new_network(self, rows: Rows, rng: np.random.Generator, device: torch.device) -> nn.Module:
+    def _new_network(
+        self, rows: TrainingRows, rng: np.random.Generator, device: torch.device
+    ) -> nn.Module:
         if self.module is None:
             require("hidden", self.hidden, np.ndim(self.hidden) == 1, "a list of widths")
             hidden = tuple(read_count("hidden", width) for width in self.hidden)
@@ -385,7 +389,9 @@ class IRMNetRegressor(RegressorMixin, _IRMNet):
 
 def as_tensor(X: Any, module: nn.Module) -> Tensor:
     """A copy of X in the module's precision. Integers stay so if it has an embedding to index."""
-    valid = isinstance(module, nn.Module) and any(own.requires_grad for own in module.parameters())
+    valid = isinstance(module, nn.Module) and any(
+        weight.requires_grad for weight in module.parameters()
+    )
     require("module", module, valid, "a torch.nn.Module with parameters to train")
     array = X.toarray() if issparse(X) else np.asarray(X)
     if array.dtype == object and nw.dependencies.is_into_dataframe(X):
@@ -395,7 +401,7 @@ def as_tensor(X: Any, module: nn.Module) -> Tensor:
             f"With a module, X must be numbers in two or more dimensions, rows first; got "
             f"{array.dtype} in the shape {array.shape}. Encode any labels first."
         )
-    embeds = any(isinstance(own, nn.Embedding | nn.EmbeddingBag) for own in module.modules())
+    embeds = any(isinstance(layer, nn.Embedding | nn.EmbeddingBag) for layer in module.modules())
     dtype = torch.long if embeds and array.dtype.kind in "iu" else next(module.parameters()).dtype
     inputs = torch.tensor(np.ascontiguousarray(array), dtype=dtype)
     if bad := int((~inputs.isfinite()).sum()):

@@ -74,8 +74,9 @@ def seeded_globally(rng: np.random.Generator, device: torch.device) -> Iterator[
     devices = [] if device.type == "cpu" else [device]
     with _GLOBAL_GENERATORS, torch.random.fork_rng(devices, device_type=device.type):
         torch.set_rng_state(_generator(rng).get_state())
-        for own in devices:
-            getattr(torch, own.type).set_rng_state(_generator(rng, own).get_state(), own)
+        for accelerator in devices:
+            state = _generator(rng, accelerator).get_state()
+            getattr(torch, accelerator.type).set_rng_state(state, accelerator)
         yield
 
 
@@ -126,7 +127,7 @@ _LEAST_INTERVAL, _MOST_INTERVAL = 25, 200
 _PATIENCE, _LEAST_PROGRESS = 3, 1e-3
 
 
-class Rows(NamedTuple):
+class TrainingRows(NamedTuple):
     """Training data. They stay on the CPU, and go to the device a batch at a time."""
 
     inputs: Tensor
@@ -134,8 +135,8 @@ class Rows(NamedTuple):
     codes: Tensor  # each row's environment
     weights: Tensor  # with a mean of 1
 
-    def take(self, rows: Tensor | slice, device: torch.device | None = None) -> "Rows":
-        return Rows(*(part[rows].to(device) for part in self))
+    def take(self, rows: Tensor | slice, device: torch.device | None = None) -> "TrainingRows":
+        return TrainingRows(*(part[rows].to(device) for part in self))
 
 
 class Schedule(NamedTuple):
@@ -151,10 +152,10 @@ class Schedule(NamedTuple):
 
 
 def descend(
-    network: nn.Module, loss: RowLoss, data: Rows, schedule: Schedule, device: torch.device
+    network: nn.Module, loss: RowLoss, data: TrainingRows, schedule: Schedule, device: torch.device
 ) -> Iterator[float]:
     """Train the network in place, and yield the batch's mean loss after each step."""
-    parameters = [own for own in network.parameters() if own.requires_grad]
+    parameters = [parameter for parameter in network.parameters() if parameter.requires_grad]
     optimiser = torch.optim.Adam(parameters, schedule.learning_rate)
     batches = _batches(data, schedule, device)
     for step, batch in zip(range(schedule.steps), batches, strict=False):
@@ -166,7 +167,8 @@ def descend(
             )
         objective = risk
         if schedule.ridge:
-            objective = risk + schedule.ridge * sum(own.square().sum() for own in parameters)
+            squared_norm = sum(parameter.square().sum() for parameter in parameters)
+            objective = risk + schedule.ridge * squared_norm
         penalty = schedule.penalty if step >= schedule.warmup else min(schedule.penalty, 1.0)
         if penalty:
             slopes = scale_slopes(loss, outputs, batch.targets)
@@ -180,7 +182,9 @@ def descend(
         yield risk.item()
 
 
-def _batches(data: Rows, schedule: Schedule, device: torch.device) -> Iterator[Rows]:
+def _batches(
+    data: TrainingRows, schedule: Schedule, device: torch.device
+) -> Iterator[TrainingRows]:
     """Batches without end, in a new order for each pass through the rows."""
     rows, size = len(data.targets), schedule.batch_size
     if size is None or size >= rows:
@@ -195,8 +199,8 @@ def _batches(data: Rows, schedule: Schedule, device: torch.device) -> Iterator[R
 def train_until_best(
     network: nn.Module,
     loss: RowLoss,
-    data: Rows,
-    held_out: Rows,
+    data: TrainingRows,
+    held_out: TrainingRows,
     schedule: Schedule,
     device: torch.device,
 ) -> Iterator[float]:
@@ -252,8 +256,8 @@ def fit_last_layer(
     fits = []
     for data in targets:
         grids = grids or [
-            RidgeGrid(own.T, fold, data.weights, True)
-            for own, fold in zip(features, folds, strict=True)
+            RidgeGrid(held_out.T, fold, data.weights, True)
+            for held_out, fold in zip(features, folds, strict=True)
         ]
         mixture = cross_fit(data, grids, True)
         fits.append(as_log_odds(data, mixture, True) if logistic else least_squares_fit(mixture))

@@ -150,14 +150,14 @@ def _heteroscedasticity(residuals: Floats, design: Floats, owners: np.ndarray) -
     """Breusch and Pagan's test on each variable, with the share of variance that it explains."""
     found, clipped = [], np.clip(residuals, -3, 3)
     for variable in dict.fromkeys(owners.tolist()):
-        own = np.clip(design[:, owners == variable], -3, 3)
-        features = np.hstack([own, np.abs(own)])
+        columns = np.clip(design[:, owners == variable], -3, 3)
+        features = np.hstack([columns, np.abs(columns)])
         basis = _basis(features - features.mean(axis=0))
         if basis.size:
             statistic, pvalue, _, _ = het_breuschpagan(
-                clipped, np.column_stack([np.ones(len(own)), basis])
+                clipped, np.column_stack([np.ones(len(columns)), basis])
             )
-            found.append((statistic / len(own), pvalue, variable))
+            found.append((statistic / len(columns), pvalue, variable))
     if not found:
         return Check()
     share, pvalue, variable = max(found)

@@ -23,7 +23,7 @@ from invcausal._models.protocol import LOWEST_LOG_P, Climber, Model
 # --------------------------------------------------------------------------------------------------
 
 
-class Fit(NamedTuple):
+class ClosestFit(NamedTuple):
     """The set with the highest p-value that was found."""
 
     subset: Subset
@@ -33,7 +33,7 @@ class Fit(NamedTuple):
 
 def best_fit(
     model: Model, pool: Sequence[int], options: Options, work: float, starts: Sequence[Subset]
-) -> Fit:
+) -> ClosestFit:
     """Try every subset of `pool`, or if that takes more than `work`, begin from `starts`.
 
     A climb follows, in case not every set was tried.
@@ -45,7 +45,7 @@ def best_fit(
     return _described(model, *max(climbs, key=lambda climb: climb[0]), options.alpha)
 
 
-def fit_of(model: Model, subset: Subset, alpha: float) -> Fit:
+def fit_of(model: Model, subset: Subset, alpha: float) -> ClosestFit:
     """The fit of one set."""
     return _described(model, model.log_p(sorted(subset)), subset, alpha)
 
@@ -56,10 +56,10 @@ def thinned(data: Problem, step: int) -> Problem:
     return data.take(kept)
 
 
-def _described(model: Model, log_p: float, subset: Subset, alpha: float) -> Fit:
+def _described(model: Model, log_p: float, subset: Subset, alpha: float) -> ClosestFit:
     log_p = log_p if log_p > LOWEST_LOG_P else LOG_ZERO
     pvalue = float(model.to_pvalue(np.array(log_p)))
-    return Fit(subset, pvalue, max(model.to_log_p(alpha) - log_p, 0.0))
+    return ClosestFit(subset, pvalue, max(model.to_log_p(alpha) - log_p, 0.0))
 
 
 def _climb(
@@ -89,8 +89,8 @@ class ClosestSets(NamedTuple):
 
     sets: dict[Subset, float]  # with their p-values
     comparisons: list[Discrepancies]
-    best: Fit
-    without: dict[int, Fit]  # for each environment that was left out; sets are of places in `pool`
+    best: ClosestFit
+    without: dict[int, ClosestFit]  # by the environment left out; sets are of places in `pool`
     suspect: int | None  # the one without which the fit is best
     pool: list[int]  # the variables searched, the most important first
     blanket: Subset  # those of them that predict the target
@@ -166,7 +166,7 @@ def _scout(
 
 def _search(
     model: Model, sample: Model | None, pool: Sequence[int], options: Options, work: float
-) -> Fit:
+) -> ClosestFit:
     """A sample only says where to start. The fit is always of all the rows."""
     starts = [] if sample is None else [best_set(sample, pool, options, work)]
     return best_fit(model, pool, options, work, starts)

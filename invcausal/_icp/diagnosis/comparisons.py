@@ -38,9 +38,10 @@ class Discrepancies(NamedTuple):
         """These, which lack one environment, with `other`'s entry for it put in."""
         merged = (
             np.concatenate(
-                [own[..., :environment], full[..., [environment]], own[..., environment:]], -1
+                [partial[..., :environment], full[..., [environment]], partial[..., environment:]],
+                -1,
             )
-            for own, full in zip(
+            for partial, full in zip(
                 map(np.asarray, self[:-2]), map(np.asarray, other[:-2]), strict=True
             )
         )
@@ -55,11 +56,11 @@ def compare_environments(model: Model, variables: Sequence[int], alpha: float) -
     columns = data.columns(variables)
     design = np.vstack([np.ones(data.rows), moments.standardise(data, columns)])
     parts = [slice(a, b) for a, b in zip(data.edges, data.edges[1:], strict=False)]
-    own = np.array([design[:, rows] * variance[rows] @ design[:, rows].T for rows in parts])
+    information = np.array([design[:, rows] * variance[rows] @ design[:, rows].T for rows in parts])
     scores = np.add.reduceat(design * residuals, data.edges[:-1], axis=1).T
-    spreads = np.sqrt(np.einsum("eii->ei", own)) + 1e-100
+    spreads = np.sqrt(np.einsum("eii->ei", information)) + 1e-100
 
-    fitted, ranks = _gain(own, scores, spreads)
+    fitted, ranks = _gain(information, scores, spreads)
     df = moments.rows - ranks
     rss = np.maximum(np.add.reduceat(residuals**2 / variance, data.edges[:-1]) - fitted, 0) * (
         df > 0
@@ -70,15 +71,18 @@ def compare_environments(model: Model, variables: Sequence[int], alpha: float) -
     unit = model.family.dispersion or np.maximum(inside * (df >= 5), rest)
     inflation = _design_effects(data, design, residuals, variance)
 
-    shared = own @ np.linalg.pinv(own.sum(axis=0), rcond=1e-12, hermitian=True)
-    scores, own = scores - shared @ scores.sum(axis=0), own - shared @ own
-    whole, whole_df = _gain(own, scores, spreads)
-    level_gain, level_df = _gain(own[:, :1, :1], scores[:, :1], spreads[:, :1])
+    shared = information @ np.linalg.pinv(information.sum(axis=0), rcond=1e-12, hermitian=True)
+    scores, information = scores - shared @ scores.sum(axis=0), information - shared @ information
+    whole, whole_df = _gain(information, scores, spreads)
+    level_gain, level_df = _gain(information[:, :1, :1], scores[:, :1], spreads[:, :1])
     whole, level_gain = whole / inflation.max(), level_gain / inflation[0]
-    weight = _reciprocal(own[:, 0, 0], level_df)
+    weight = _reciprocal(information[:, 0, 0], level_df)
     level = scores[:, 0] * weight
-    to_log_p = own[:, 0] * np.nan_to_num(weight)[:, None]
-    scores, own = scores - to_log_p * scores[:, :1], own - to_log_p[:, :, None] * own[:, None, 0]
+    to_log_p = information[:, 0] * np.nan_to_num(weight)[:, None]
+    scores, information = (
+        scores - to_log_p * scores[:, :1],
+        information - to_log_p[:, :, None] * information[:, None, 0],
+    )
 
     number, additive = len(parts), model.family.additive
     variable, slope = np.full(number, -1), np.full(number, np.nan)
@@ -86,12 +90,14 @@ def compare_environments(model: Model, variables: Sequence[int], alpha: float) -
     by_variable = np.empty((2, len(variables), number))
     for place, j in enumerate(variables):
         block = 1 + np.flatnonzero(data.owners[columns] == j)
-        gain, rank = _gain(own[:, block][:, :, block], scores[:, block], spreads[:, block])
+        gain, rank = _gain(information[:, block][:, :, block], scores[:, block], spreads[:, block])
         gain /= inflation[block].max()
         log_pvalue = log_tails(gain / unit, rank * 1.0, CHI_SQUARED)
         better = log_pvalue < log_slope
         first = block[0]
-        estimate = scores[:, first] * _reciprocal(own[:, first, first], rank * (len(block) == 1))
+        estimate = scores[:, first] * _reciprocal(
+            information[:, first, first], rank * (len(block) == 1)
+        )
         estimate *= moments.scale[data.starts[j]] / (moments.scale[-1] if additive else 1)
         by_variable[:, place] = estimate, log_pvalue
         for kept, new in [
@@ -166,9 +172,9 @@ def _design_effects(data: Problem, design: Floats, residuals: Floats, variance: 
     weights = _relative_weights(data)
     dependent, independent = np.full((2, len(design)), 1e-300)
     for e in np.argsort(-totals, kind="stable")[:_MOST_POOLED]:
-        own = scores * ((codes == e) - totals[e] / totals.sum())
-        dependent += (independent_sums(data.dependence, own) ** 2).sum(axis=1)
-        independent += (own**2 / weights).sum(axis=1)
+        contrasted = scores * ((codes == e) - totals[e] / totals.sum())
+        dependent += (independent_sums(data.dependence, contrasted) ** 2).sum(axis=1)
+        independent += (contrasted**2 / weights).sum(axis=1)
     return np.maximum(dependent / independent, 1.0)
 
 

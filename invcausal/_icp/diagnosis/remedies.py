@@ -13,7 +13,7 @@ from invcausal._data.arrays import Floats
 from invcausal._data.problem import Problem, offsets
 from invcausal._data.splines import with_splines
 from invcausal._icp.diagnosis.checks import Check
-from invcausal._icp.diagnosis.closest_sets import ClosestSets, Fit, best_fit, fit_of, thinned
+from invcausal._icp.diagnosis.closest_sets import ClosestFit, ClosestSets, best_fit, fit_of, thinned
 from invcausal._models.choice import choose_model
 from invcausal._models.protocol import Model
 
@@ -52,7 +52,7 @@ def rank_remedies(
     if not (closest.rejected and before):
         return []
 
-    def remedy(name: str, after: Fit, changes: int) -> Remedy:
+    def remedy(name: str, after: ClosestFit, changes: int) -> Remedy:
         return Remedy(name, 1 - after.misfit / before, after.pvalue, changes)
 
     remedies = []
@@ -61,11 +61,11 @@ def rank_remedies(
     starts = [frozenset(map(pool.index, s)) for s in (closest.best.subset, closest.blanket)]
     for trial in _trials(model, source, pool, checks):
         added = range(len(pool), len(trial.model.data.names))
-        order, own_starts = [*added, *range(len(pool))], [s.union(added) for s in starts]
+        order, trial_starts = [*added, *range(len(pool))], [s.union(added) for s in starts]
         if trial.searched:
-            after = best_fit(trial.model, order, options, _WORK, own_starts)
+            after = best_fit(trial.model, order, options, _WORK, trial_starts)
         else:
-            after = fit_of(trial.model, own_starts[-1], options.alpha)
+            after = fit_of(trial.model, trial_starts[-1], options.alpha)
         remedies.append(remedy(trial.name, after, trial.changes))
     return sorted(remedies, key=lambda r: (-r.removed, r.changes, -r.pvalue))
 
@@ -127,7 +127,9 @@ def _positions(data: Problem) -> Floats:
 def _products(source: Model, first: int, second: int) -> Floats:
     """Each column of one variable times each of another, scaled so that none overflows."""
     data, scale = source.given, source.moments.scale[:, None]
-    left, right = (data.values[own] * scale[own] for own in map(data.columns, ([first], [second])))
+    left, right = (
+        data.values[block] * scale[block] for block in map(data.columns, ([first], [second]))
+    )
     return (left[:, None] * right).reshape(-1, data.rows)
 
 

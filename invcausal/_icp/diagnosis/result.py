@@ -147,7 +147,9 @@ class Diagnosis(Reported):
         """Nonlinearity, interaction, heteroscedasticity, autocorrelation and near-identities."""
         names = (*self._data.names, self._data.target)
         table = pd.DataFrame(list(self._checks.values()), index=list(self._checks))
-        return table.assign(variables=[tuple(names[j] for j in own) for own in table["variables"]])
+        return table.assign(
+            variables=[tuple(names[j] for j in involved) for involved in table["variables"]]
+        )
 
     def to_frame(self) -> pd.DataFrame:
         """One row for each variable, in column order.

@@ -66,8 +66,8 @@ def most_predictive(model: Model, options: Options, barred: Subset = frozenset()
 
 
 def _cheapest(model: Model, masks: Bools) -> tuple[float, Subset]:
-    own = costs(model.data, model.moments, masks)
-    return float(own.min()), members(masks[own.argmin()])
+    criteria = costs(model.data, model.moments, masks)
+    return float(criteria.min()), members(masks[criteria.argmin()])
 
 
 def _climb(

@@ -45,7 +45,7 @@ def search_all(
         order = Ranker(narrow.model.data, narrow.model.moments).rank().order
         pool = affordable(narrow.model, order, options, min(_WITNESS_WORK, budget.work))
         inner = solve(narrow.model, pool, frozenset(pool), options, budget)
-        answer.witnesses.extend(frozenset(kept[j] for j in own) for own in inner.witnesses)
+        answer.witnesses.extend(frozenset(kept[j] for j in witness) for witness in inner.witnesses)
     return answer
 
 
