@@ -1,6 +1,7 @@
-"""The arguments of a call as tables of one length. Each may be data, or name columns of X.
+"""The arguments of a call as tables of one length, and the reading of those that describe the rows.
 
-A level of a pandas index can be named like a column.
+Each argument may be data, or name columns of X. A level of a pandas index can be named like a
+column. The readers here are for `env`, `weights`, `cluster`, `time` and `targets`.
 """
 
 import re

@@ -1,4 +1,7 @@
-"""Whether the entries of a series depend on those before them, and how far back."""
+"""Whether the entries of a series depend on those before them, and how far back.
+
+Steps in a series' level can be found and removed first, so that they do not pass for dependence.
+"""
 
 import math
 
@@ -14,7 +17,9 @@ SIGN = 1.9  # a normal deviate: enough of a sign of dependence where it is expec
 FEW_PARTS = 10  # independent ones: fewer tell little of a variance
 _WINDOWS = (2, 8, 32)
 _LEAST_RATIO = 1.1  # dependence that adds less to a variance does no harm
-_MOST_REACH = 20  # lags, for each unit of the design effect: a faint drift does not get them all
+_MOST_BANDWIDTH = (
+    20  # lags, for each unit of the design effect: a faint drift does not get them all
+)
 _AMPLE_PARTS = 100  # with so many independent parts, a longer reach costs next to nothing
 
 
@@ -67,7 +72,7 @@ def choose_lags(series: Floats, likeness: float = 1.0) -> int:
         correlations = _leading(covariances[1:] / covariances[0])
         mean_lag = np.average(np.arange(1, len(correlations) + 1), weights=correlations)
         reach = mean_lag * max(1.5 * (length / mean_lag) ** (1 / 3), 6)
-        needed = _MOST_REACH * (1 + 2 * correlations.sum() * likeness)
+        needed = _MOST_BANDWIDTH * (1 + 2 * correlations.sum() * likeness)
         lags = max(lags, min(reach, max(needed, length / _AMPLE_PARTS)))
     return min(round(lags), length // 4)
 
@@ -91,7 +96,7 @@ def caution(dependence: Dependence) -> str:
 
 
 # --------------------------------------------------------------------------------------------------
-# Lasting changes in the level of a series, told apart from its slow wandering.
+# Lasting changes in the level of a series, told apart from its slow drift.
 #
 # A step makes a series look persistent. If the tests allowed for that, the very change that they
 # look for would blind them.
@@ -100,7 +105,7 @@ def caution(dependence: Dependence) -> str:
 _MOST_STEPS = 8
 _MOST_CHOSEN = 20
 _SHORTEST_SHARE = 1 / 24  # of the series, between two steps
-_MEMORIES = (1, 4, 16, 64)
+_LOOKBACKS = (1, 4, 16, 64)
 
 
 def remove_steps(columns: Floats, times: Ints) -> int:
@@ -150,7 +155,7 @@ def _levels(series: Floats) -> Floats:
         sizes = np.diff(cuts)
         levels = np.repeat(np.add.reduceat(series, cuts[:-1]) / sizes, sizes)
         # Schwarz's criterion: a step has a place and a size.
-        cost = length * math.log(_surprise(series - levels)) + 2 * steps * math.log(length)
+        cost = length * math.log(_prediction_error(series - levels)) + 2 * steps * math.log(length)
         if cost < least:
             best, least = levels, cost
         if (cut := _best_cut(series - levels, cuts, shortest)) is None:
@@ -169,9 +174,9 @@ def _best_cut(left: Floats, cuts: list[int], shortest: int) -> int | None:
     return int(gains.argmax()) + 1 if gains.any() else None
 
 
-def _surprise(series: Floats) -> float:
+def _prediction_error(series: Floats) -> float:
     """The squared error in predicting each value from means of the last few, and of many."""
     running = np.cumsum(np.append(0, series[:-1]))
-    past = np.array([running - np.append(np.zeros(n), running)[: len(series)] for n in _MEMORIES])
+    past = np.array([running - np.append(np.zeros(n), running)[: len(series)] for n in _LOOKBACKS])
     slopes = np.linalg.lstsq(past @ past.T, past @ series)[0]
     return float(np.sum((series - slopes @ past) ** 2)) + 1e-300

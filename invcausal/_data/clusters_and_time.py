@@ -1,4 +1,4 @@
-"""The dependence that `cluster` or `time` declares."""
+"""The dependence that `cluster` or `time` declares, and blocks of time in place of `env`."""
 
 from dataclasses import replace
 

@@ -175,14 +175,14 @@ def warn_of_near_duplicates(labels: Labels, role: str, where: str = "") -> None:
             f"{role} has labels{where} that differ only in case, spaces or the like: "
             f"{listing(groups)}. They are kept apart; merge them if they mean the same."
         )
-    elif strays := _strays(labels):
+    elif variants := _rare_variants(labels):
         warn(
             f"{role} has labels{where} that occur once and contain a common one: "
-            f"{listing(strays)}. They are kept apart; merge them if they mean the same."
+            f"{listing(variants)}. They are kept apart; merge them if they mean the same."
         )
 
 
-def _strays(labels: Labels) -> list[list[str]]:
+def _rare_variants(labels: Labels) -> list[list[str]]:
     """Pairs such as '<b>Oslo</b>' and 'Oslo'. A longer number, as in 'site12', is another label."""
     sizes = np.bincount(labels.codes)
     lone, common = np.flatnonzero(sizes == 1), np.flatnonzero(sizes >= _COMMON_ROWS)

@@ -20,8 +20,8 @@ _LEAST_BESIDE_CUT = 50
 _MOST_THINNING = 1.3
 # A step between neighbouring values is this many times their mean step once in 20,000.
 _LONGEST_STEP = 10
-# In standard errors of the mean. A uniform law leans this far less than once in 1,000.
-_LEAST_LEAN = 3.5
+# In standard errors of the mean. A uniform law's sample is so skewed less than once in 1,000.
+_LEAST_SKEW = 3.5
 
 
 class NoNoiseError(ValueError):
@@ -115,8 +115,8 @@ def _is_binned(data: Problem, low: Floats, high: Floats) -> bool:
 
 def _thins_out(values: Floats) -> bool:
     """Whether the values lie plainly below the middle of their range."""
-    lean = (values.min() + values.max()) / 2 - values.mean()
-    return bool(lean > _LEAST_LEAN * values.std() / np.sqrt(len(values)))
+    skew = (values.min() + values.max()) / 2 - values.mean()
+    return bool(skew > _LEAST_SKEW * values.std() / np.sqrt(len(values)))
 
 
 def _runs_through(below: Floats, above: Floats) -> bool:

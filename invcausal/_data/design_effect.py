@@ -1,4 +1,8 @@
-"""What weighted or dependent rows are worth, in independent rows of equal weight."""
+"""What weighted or dependent rows are worth, in independent rows of equal weight.
+
+A design effect is the factor by which they raise a variance. It is estimated from stand-ins for the
+noise, and gives effective numbers of rows: for a whole regression, or for the test of each pair.
+"""
 
 from dataclasses import replace
 from typing import NamedTuple

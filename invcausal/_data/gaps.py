@@ -173,8 +173,8 @@ def impute(data: Problem) -> Imputed:
     for j in np.flatnonzero(data.gaps.any(axis=1) & ~data.gaps.all(axis=1)).tolist():
         if _is_discrete(data, j):
             span, gaps = data.span(j), data.gaps[j]
-            foretold = _foretold(data, values, laws.levels, precisions, span)
-            donors = _nearest(data, foretold + _RIDGE * np.tanh(noise[span]), gaps)
+            predicted = _conditional_means(data, values, laws.levels, precisions, span)
+            donors = _matched_donors(data, predicted + _RIDGE * np.tanh(noise[span]), gaps)
             for table in (values, completed):
                 table[span][:, gaps] = table[span][:, donors]
     return Imputed(replace(data, values=completed), _information(data, missing, laws, unknown))
@@ -297,7 +297,7 @@ def _is_discrete(data: Problem, j: int) -> bool:
     return bool(coded) or len(np.unique(data.values[data.span(j)][:, ~data.gaps[j]])) <= 2
 
 
-def _foretold(
+def _conditional_means(
     data: Problem, values: Floats, levels: Floats, precisions: Floats, span: slice
 ) -> Floats:
     """The expectation of these columns in each row, given all the others."""
@@ -308,18 +308,18 @@ def _foretold(
     return levels[span] - np.hstack(adjustments)
 
 
-def _nearest(data: Problem, foretold: Floats, gaps: Bools) -> Ints:
-    """For each gap, the observed row that was foretold most like it (predictive mean matching).
+def _matched_donors(data: Problem, predicted: Floats, gaps: Bools) -> Ints:
+    """For each gap, the observed row that was predicted most like it (predictive mean matching).
 
     It is in the same environment, if that has any.
     """
     from scipy.spatial import KDTree
 
     codes, seen, empty = data.codes, np.flatnonzero(~gaps), np.flatnonzero(gaps)
-    apart = np.vstack([foretold, codes * (1 + len(foretold) * np.ptp(foretold))]).T
+    apart = np.vstack([predicted, codes * (1 + len(predicted) * np.ptp(predicted))]).T
     donors = KDTree(apart[seen]).query(apart[empty])[1]
     if (alone := codes[seen[donors]] != codes[empty]).any():
-        donors[alone] = KDTree(foretold.T[seen]).query(foretold.T[empty[alone]])[1]
+        donors[alone] = KDTree(predicted.T[seen]).query(predicted.T[empty[alone]])[1]
     return seen[donors]
 
 

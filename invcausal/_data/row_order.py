@@ -35,7 +35,7 @@ from invcausal._data.problem import Problem
 
 DETECTED = "Neighbouring rows are dependent."
 
-_PLAIN = 4.0  # a normal deviate
+_CRITICAL_DEVIATE = 4.0  # a normal deviate
 _STRETCH = 32  # rows: fewer show nothing, and over so many a trend is as good as a line
 _SAMPLE_ROWS = 16384  # a long table is read in full only if a sample shows signs
 _ADVICE = "Pass cluster or time to say how they hang together"
@@ -47,10 +47,10 @@ def with_detected_dependence(data: Problem, tables: Tables) -> Problem:
         return data
     if data.rows > 2 * _SAMPLE_ROWS and data.controls is None:
         sample = _sample_of(data)
-        if not _alike(sample, np.array(find_noise(sample)), _PLAIN - 1).any():
+        if not _alike(sample, np.array(find_noise(sample)), _CRITICAL_DEVIATE - 1).any():
             return data
     noise = np.array(find_noise(data))  # (residuals or targets, series, rows)
-    if not (suspect := _alike(data, noise, _PLAIN)).any():
+    if not (suspect := _alike(data, noise, _CRITICAL_DEVIATE)).any():
         return data
 
     order = _read_order(data, tables)
@@ -196,14 +196,16 @@ def _find_counts(ranks: Floats, environments: Ints, most_runs: int) -> tuple[Boo
 def _judge(data: Problem, noise: Floats, order: Order) -> tuple[Bools, bool]:
     """Which series are dependent; and, for the case that none is, whether that is in doubt."""
     codes, stacked = data.codes, _is_stacked(data)
-    doubtful = _alike(data, noise * (order.guessed & ~order.sorted)[:, codes], _PLAIN).any()
+    doubtful = _alike(
+        data, noise * (order.guessed & ~order.sorted)[:, codes], _CRITICAL_DEVIATE
+    ).any()
     noise = noise * order.telling[:, codes]
     noise[1] *= ~order.sorted[codes]  # only the residuals are free of the keys' effects
     if stacked or order.sorted.any():
-        close = _evidence_close_up(noise, order.pieces)
+        close = _durbin_watson_evidence(noise, order.pieces)
     else:
-        close = _evidence_close_up(noise[..., _input_order(data)], np.zeros_like(codes))
-    plain = threshold(_PLAIN, noise.shape[1])
+        close = _durbin_watson_evidence(noise[..., _input_order(data)], np.zeros_like(codes))
+    plain = threshold(_CRITICAL_DEVIATE, noise.shape[1])
     if (dependent := close.max(axis=0) > plain).any():
         return dependent, False
 
@@ -216,7 +218,7 @@ def _judge(data: Problem, noise: Floats, order: Order) -> tuple[Bools, bool]:
     return dependent, bool(doubtful or suspect.any())
 
 
-def _evidence_close_up(series: Floats, pieces: Ints) -> Floats:
+def _durbin_watson_evidence(series: Floats, pieces: Ints) -> Floats:
     """By how many standard errors neighbours are too alike within short stretches of the pieces.
 
     This is Durbin and Watson's statistic, for a line in each stretch.
@@ -297,7 +299,9 @@ def _allow_for(data: Problem, noise: Floats, dependent: Bools, order: Order) -> 
     if affected.all():
         # The tests compare the fit with and without an intercept for each environment.
         contrasts = (find_noise(data.pooled()).residuals - noise[0])[dependent]
-        lags = choose_lags(series, _likeness(contrasts, data.source_rows // (lags + 1)))
+        lags = choose_lags(
+            series, _intraclass_correlation(contrasts, data.source_rows // (lags + 1))
+        )
         dependence, where = Dependence(data.source_rows, data.rows, lags), ""
     else:
         lags = min(lags, int(data.sizes[data.codes[affected]].min()) // 4)
@@ -322,14 +326,16 @@ def _affected(data: Problem, series: Floats) -> Bools:
         return everyone
     plain = np.zeros(len(data.sizes), bool)
     for e, rows in data.blocks(data.rows, np.flatnonzero(data.sizes >= _STRETCH).tolist()):
-        plain[e] = evidence_of_dependence(series[:, rows]).max() > threshold(_PLAIN, len(series))
+        plain[e] = evidence_of_dependence(series[:, rows]).max() > threshold(
+            _CRITICAL_DEVIATE, len(series)
+        )
     rest = series[:, ~plain[data.codes]]
     if not plain.any() or rest.shape[1] < data.sizes[plain].min() / 2:
         return everyone
     return everyone if evidence_of_dependence(rest).max() > threshold(SIGN, len(rest)) else plain
 
 
-def _likeness(columns: Floats, stretches: Ints) -> float:
+def _intraclass_correlation(columns: Floats, stretches: Ints) -> float:
     """The highest correlation, in any column, between two rows of a stretch; 1 if none varies."""
     squares, sizes = (columns**2).sum(axis=1), np.bincount(stretches)
     if not (varies := squares > 1e-18).any():

@@ -1,4 +1,4 @@
-"""Any table-like input as named one-dimensional arrays."""
+"""Any table-like input as named one-dimensional arrays, and the error that names its gaps."""
 
 from collections import Counter
 from collections.abc import Hashable, Iterator, Mapping, Sequence

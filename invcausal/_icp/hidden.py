@@ -1,4 +1,4 @@
-"""Causal effects under hidden confounding."""
+"""Causal effects under hidden confounding: `hidden_icp`, its result, and the causal Dantzig."""
 
 from collections.abc import Hashable
 from dataclasses import dataclass, replace

@@ -1,4 +1,7 @@
-"""Both tiers of an answer: what ICP certifies, and what the shift model adds or takes away."""
+"""Both tiers of an answer: what ICP certifies, and what the shift model adds or takes away.
+
+With missing values, ICP certifies only if the complete rows pass a test for selection bias.
+"""
 
 from collections.abc import Collection, Sequence
 from dataclasses import replace

@@ -1,4 +1,4 @@
-"""Invariant risk minimisation."""
+"""Invariant risk minimisation: `irm`, and how it reads parents off the coefficients."""
 
 import warnings
 from contextlib import suppress

@@ -1,4 +1,8 @@
-"""Linear IRMv1 with the options that `irm` and the estimators share."""
+"""Linear IRMv1 with the options that `irm` and the estimators share.
+
+Few columns are fitted as they are. Many are brought to a common scale and reduced to a few scores
+by leave-one-out ridge regressions, and IRMv1 then mixes those scores.
+"""
 
 from collections.abc import Sequence
 from dataclasses import replace
@@ -231,7 +235,7 @@ def _mix(data: Problem, scores: Sequence[Scores], ridge: int, intercept: bool) -
 
 
 # --------------------------------------------------------------------------------------------------
-# Linear IRMv1 with the options that `irm` and the estimators share.
+# The options, and the choice between fitting the columns themselves and mixing their scores.
 # --------------------------------------------------------------------------------------------------
 
 _MANY_COLUMNS = 20
@@ -278,14 +282,14 @@ def fit_irm(
     if tuning == (None, None) and len(data.owners) >= _MANY_COLUMNS and len(data.sizes) > 1:
         fit = _cross_fitted(data, intercept, logistic)
         # A few scores cannot undo a large shift along many columns, but the columns themselves may.
-        if fit.point.pvalue > CHECK_LEVEL or not _holds_up(data, moments, intercept):
+        if fit.point.pvalue > CHECK_LEVEL or not _passes_cross_validation(data, moments, intercept):
             return fit
     ridge = tuning.ridge or 0.0
     loss = (LogisticLoss if logistic else SquaredLoss)(data, moments, intercept, ridge)
     return IRMFit(loss, solve_irm(loss, tuning.penalty), ridge)
 
 
-def _holds_up(data: Problem, moments: Moments, intercept: bool) -> bool:
+def _passes_cross_validation(data: Problem, moments: Moments, intercept: bool) -> bool:
     """Whether IRMv1 on half of the rows removes most of least squares' misfit in the other half."""
     if 4 * len(data.owners) > data.rows or data.sizes.min() < 4:
         return False

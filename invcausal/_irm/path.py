@@ -1,4 +1,4 @@
-"""Linear IRMv1 along a path of growing penalties, each fit starting from the last."""
+"""Linear IRMv1 along a path of growing penalties, by Newton's method from the fit before."""
 
 from collections.abc import Iterator
 from typing import NamedTuple

@@ -13,7 +13,7 @@ import numpy as np
 
 from invcausal._data.arrays import Bools, Floats, Ints
 from invcausal._linalg.jit import routine
-from invcausal._linalg.least_squares import ALIASED, Factor, place
+from invcausal._linalg.least_squares import ALIASED, Factor
 from invcausal._linalg.vectors import aligned
 
 
@@ -57,20 +57,6 @@ def new_batch(starts: Ints, varying: Ints, steps: int) -> Batch:
         variance=aligned(sets),
         solved=np.empty(steps),
     )
-
-
-@routine
-def place_member(factor: Factor, batch: Batch, fixed: Ints, s: int, members: Ints) -> int:
-    """Start a factor with set `s`, highest bit first, so that it shares steps with its neighbours.
-
-    Returns the set's number of columns. `members` is scratch.
-    """
-    last = len(fixed) + len(batch.varying) - 1
-    for i in range(len(fixed)):
-        members[i] = fixed[i]
-    for bit in range(len(batch.varying)):
-        members[last - bit] = batch.varying[bit] if s >> bit & 1 else -1
-    return place(factor, batch.starts, members[: last + 1])
 
 
 @routine

@@ -1,4 +1,4 @@
-"""Small operations on vectors, written so that they vectorise."""
+"""Small operations on vectors, written so that they vectorise; and sums over dependent rows."""
 
 import math
 

@@ -1,4 +1,4 @@
-"""Results as networkx graphs."""
+"""Results as networkx graphs: a target's parents, or a partial ancestral graph."""
 
 import json
 from collections.abc import Callable, Hashable, Iterable, Mapping, Sequence

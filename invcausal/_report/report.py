@@ -1,4 +1,4 @@
-"""Paragraphs and a table, as text or as HTML."""
+"""Paragraphs and a table, as text or as HTML, and the formats of the numbers in them."""
 
 import math
 import textwrap

@@ -1,4 +1,4 @@
-"""Running methods on many simulated problems."""
+"""Running methods on many simulated problems, and drawing how they fared."""
 
 import time
 import zlib

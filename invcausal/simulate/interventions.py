@@ -1,4 +1,4 @@
-"""The ways in which an environment can change a node's equation."""
+"""The ways in which an environment can change a node's equation, and the laws of its noise."""
 
 from collections.abc import Callable, Container, Hashable, Iterable, Mapping, Sequence
 from dataclasses import dataclass

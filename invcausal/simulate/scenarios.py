@@ -1,4 +1,4 @@
-"""Random problems for a benchmark."""
+"""Random linear models under random interventions, and the scenarios of a benchmark."""
 
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass, replace

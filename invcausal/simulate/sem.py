@@ -1,4 +1,4 @@
-"""Linear structural equation models, and sampling from them under interventions."""
+"""Linear structural equation models from a user's graph, and sampling under interventions."""
 
 from collections.abc import Hashable, Iterable, Mapping, Sequence
 from dataclasses import dataclass

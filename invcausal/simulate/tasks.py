@@ -1,4 +1,4 @@
-"""The tasks of the IRM papers."""
+"""The tasks of the IRM papers: the chain SEM, the linear unit tests and Colored MNIST."""
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
@@ -12,8 +12,10 @@ from numpy.typing import ArrayLike, NDArray
 from invcausal._data.validators import read_choice, read_count, read_number
 from invcausal.simulate.interventions import Seed
 
+_WIDTH = 5  # invariant features in each linear task, and as many spurious ones
+
 # --------------------------------------------------------------------------------------------------
-# Prediction tasks whose test data break a spurious relation.
+# What the tasks share: test data that break a spurious relation, and scrambled features.
 # --------------------------------------------------------------------------------------------------
 
 
@@ -53,12 +55,24 @@ class ShiftTask(NamedTuple):
     oracle_test: Split
 
 
+def rotation(size: int, rng: np.random.Generator) -> NDArray[np.float64]:
+    """A random orthogonal matrix."""
+    return np.linalg.qr(rng.normal(size=(size, size)))[0]
+
+
+def feature_names(width: int, scrambled: bool) -> list[str]:
+    """x1... for the invariant features and z1... for the spurious, or s1... for their mixtures."""
+    if scrambled:
+        return [f"s{j + 1}" for j in range(2 * width)]
+    return [f"{letter}{j + 1}" for letter in "xz" for j in range(width)]
+
+
 # --------------------------------------------------------------------------------------------------
 # The chain SEM of Arjovsky et al. (2019), in its eight set-ups.
 # --------------------------------------------------------------------------------------------------
 
 CHAIN_SETUPS = tuple(map("".join, product("FP", "OE", "US")))
-_SCALES, _WIDTH = (0.2, 2.0, 5.0), 5
+_SCALES = (0.2, 2.0, 5.0)
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -150,24 +164,11 @@ def chain_data(setup: str = "FOU", *, rows: int = 1000, rng: Seed = None) -> Cha
     )
 
 
-def rotation(size: int, rng: np.random.Generator) -> NDArray[np.float64]:
-    """A random orthogonal matrix."""
-    return np.linalg.qr(rng.normal(size=(size, size)))[0]
-
-
-def feature_names(width: int, scrambled: bool) -> list[str]:
-    """x1... for the invariant features and z1... for the spurious, or s1... for their mixtures."""
-    if scrambled:
-        return [f"s{j + 1}" for j in range(2 * width)]
-    return [f"{letter}{j + 1}" for letter in "xz" for j in range(width)]
-
-
 # --------------------------------------------------------------------------------------------------
 # The six linear unit tests of Aubin et al. (2021).
 # --------------------------------------------------------------------------------------------------
 
 UNIT_TESTS = ("1", "1s", "2", "2s", "3", "3s")
-_TASK_WIDTH = 5
 
 # Given an environment and a number of rows: the invariant features, the spurious ones, and y.
 Draw = Callable[[int, int], tuple[NDArray, NDArray, NDArray]]
@@ -212,14 +213,14 @@ def unit_test_data(
     m, rows = read_count("environments", environments, 1), read_count("rows", rows, 1)
     generator, scrambled = np.random.default_rng(rng), str(example).endswith("s")
     draw = {"1": _regression, "2": _backgrounds, "3": _margins}[str(example)[0]](m, generator)
-    mixing = rotation(2 * _TASK_WIDTH, generator) if scrambled else np.eye(2 * _TASK_WIDTH)
+    mixing = rotation(2 * _WIDTH, generator) if scrambled else np.eye(2 * _WIDTH)
 
     def split(shuffled: bool) -> Split:
         x, z, y = zip(*(draw(e, rows) for e in range(m)), strict=True)
         spurious = [generator.permutation(block) if shuffled else block for block in z]
         X = np.hstack([np.vstack(x), np.vstack(spurious)]) @ mixing
         return Split(
-            pd.DataFrame(X, columns=feature_names(_TASK_WIDTH, scrambled)),
+            pd.DataFrame(X, columns=feature_names(_WIDTH, scrambled)),
             pd.Series(np.concatenate(y), name="y"),
             pd.Series(np.repeat(np.arange(m), rows), name="env"),
         )
@@ -230,10 +231,10 @@ def unit_test_data(
 
 def _regression(m: int, rng: np.random.Generator) -> Draw:
     scales = [0.1, 1.5, 2.0, *10 ** rng.uniform(-2, 1, m)]
-    to_y, to_z = rng.normal(size=(2, _TASK_WIDTH, _TASK_WIDTH)) / _TASK_WIDTH
+    to_y, to_z = rng.normal(size=(2, _WIDTH, _WIDTH)) / _WIDTH
 
     def draw(e: int, rows: int) -> tuple[NDArray, NDArray, NDArray]:
-        noise = rng.normal(size=(3, rows, _TASK_WIDTH))
+        noise = rng.normal(size=(3, rows, _WIDTH))
         between = scales[e] * (noise[0] @ to_y + noise[1])
         return scales[e] * noise[0], between @ to_z + noise[2], between.sum(axis=1)
 
@@ -247,7 +248,7 @@ def _backgrounds(m: int, rng: np.random.Generator) -> Draw:
     def draw(e: int, rows: int) -> tuple[NDArray, NDArray, NDArray]:
         animal = np.where(rng.random((rows, 1)) < positive[e], 1, -1)
         background = np.where(rng.random((rows, 1)) < agreement[e], animal, -animal)
-        noise = rng.normal(size=(2, rows, _TASK_WIDTH)) / np.sqrt(10)
+        noise = rng.normal(size=(2, rows, _WIDTH)) / np.sqrt(10)
         x = 0.01 * (animal + noise[0])
         return x, background + noise[1], (x.sum(axis=1) > 0).astype(int)
 
@@ -255,10 +256,10 @@ def _backgrounds(m: int, rng: np.random.Generator) -> Draw:
 
 
 def _margins(m: int, rng: np.random.Generator) -> Draw:
-    directions = rng.normal(size=(m, _TASK_WIDTH))
+    directions = rng.normal(size=(m, _WIDTH))
 
     def draw(e: int, rows: int) -> tuple[NDArray, NDArray, NDArray]:
-        y, noise = np.arange(rows) % 2, 0.1 * rng.normal(size=(2, rows, _TASK_WIDTH))
+        y, noise = np.arange(rows) % 2, 0.1 * rng.normal(size=(2, rows, _WIDTH))
         side = 1 - 2 * y[:, None]
         return 0.1 * side + noise[0], side * directions[e] + noise[1], y
 

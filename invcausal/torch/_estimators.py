@@ -1,4 +1,4 @@
-"""IRM with a neural network, as scikit-learn estimators."""
+"""IRM with a neural network, as scikit-learn estimators, and the reading of their inputs."""
 
 from abc import ABC, abstractmethod
 from collections.abc import Iterator, Sequence

@@ -1,4 +1,4 @@
-"""Training networks by IRMv1."""
+"""Building networks, training them on IRMv1's objective, and refitting their last layer."""
 
 import math
 import threading

@@ -1,4 +1,7 @@
-"""The sets that come closest to invariance, and the environment that keeps them from it."""
+"""The sets that come closest to invariance, and the environment that keeps them from it.
+
+Closeness is measured by the misfit, log(alpha / p-value), of the best set that a search finds.
+"""
 
 import math
 from collections.abc import Sequence
@@ -72,7 +75,7 @@ def _climb(
 
 
 # --------------------------------------------------------------------------------------------------
-# The sets that come closest to invariance, and the environment that keeps them from it.
+# The search with all the environments, and again without each suspect one.
 # --------------------------------------------------------------------------------------------------
 
 _WORK = SECOND
@@ -110,7 +113,7 @@ def find_closest_sets(model: Model, options: Options, doubted: bool) -> ClosestS
     tries = min(environments, _MOST_LEFT_OUT) if doubted and environments > 2 else 0
     order, size = Ranker(model.data, model.moments).rank()
     work = _WORK / (1 + tries)
-    sample, pool = _scout(model, order[: max(size + 4, 12)], options, work)
+    sample, pool = _affordable_pool(model, order[: max(size + 4, 12)], options, work)
     fit = _search(model, sample, pool, options, _WORK / 2)
     best = fit.subset
     nearby = [s for s in (best, *(best ^ {j} for j in pool)) if len(s) <= options.largest(len(s))]
@@ -151,7 +154,7 @@ def find_closest_sets(model: Model, options: Options, doubted: bool) -> ClosestS
     )
 
 
-def _scout(
+def _affordable_pool(
     model: Model, wanted: list[int], options: Options, work: float
 ) -> tuple[Model | None, list[int]]:
     """The variables that can be searched; and the model on a sample, if that allows more."""

@@ -60,7 +60,7 @@ def compare_environments(model: Model, variables: Sequence[int], alpha: float) -
     scores = np.add.reduceat(design * residuals, data.edges[:-1], axis=1).T
     spreads = np.sqrt(np.einsum("eii->ei", information)) + 1e-100
 
-    fitted, ranks = _gain(information, scores, spreads)
+    fitted, ranks = _score_statistic(information, scores, spreads)
     df = moments.rows - ranks
     rss = np.maximum(np.add.reduceat(residuals**2 / variance, data.edges[:-1]) - fitted, 0) * (
         df > 0
@@ -73,8 +73,8 @@ def compare_environments(model: Model, variables: Sequence[int], alpha: float) -
 
     shared = information @ np.linalg.pinv(information.sum(axis=0), rcond=1e-12, hermitian=True)
     scores, information = scores - shared @ scores.sum(axis=0), information - shared @ information
-    whole, whole_df = _gain(information, scores, spreads)
-    level_gain, level_df = _gain(information[:, :1, :1], scores[:, :1], spreads[:, :1])
+    whole, whole_df = _score_statistic(information, scores, spreads)
+    level_gain, level_df = _score_statistic(information[:, :1, :1], scores[:, :1], spreads[:, :1])
     whole, level_gain = whole / inflation.max(), level_gain / inflation[0]
     weight = _reciprocal(information[:, 0, 0], level_df)
     level = scores[:, 0] * weight
@@ -90,7 +90,9 @@ def compare_environments(model: Model, variables: Sequence[int], alpha: float) -
     by_variable = np.empty((2, len(variables), number))
     for place, j in enumerate(variables):
         block = 1 + np.flatnonzero(data.owners[columns] == j)
-        gain, rank = _gain(information[:, block][:, :, block], scores[:, block], spreads[:, block])
+        gain, rank = _score_statistic(
+            information[:, block][:, :, block], scores[:, block], spreads[:, block]
+        )
         gain /= inflation[block].max()
         log_pvalue = log_tails(gain / unit, rank * 1.0, CHI_SQUARED)
         better = log_pvalue < log_slope
@@ -178,7 +180,7 @@ def _design_effects(data: Problem, design: Floats, residuals: Floats, variance: 
     return np.maximum(dependent / independent, 1.0)
 
 
-def _gain(information: Floats, scores: Floats, spreads: Floats) -> tuple[Floats, Ints]:
+def _score_statistic(information: Floats, scores: Floats, spreads: Floats) -> tuple[Floats, Ints]:
     """For each environment, s' I^-1 s and the rank of I."""
     values, vectors = np.linalg.eigh(information / spreads[:, :, None] / spreads[:, None, :])
     along = np.einsum("eij,ei->ej", vectors, scores / spreads)

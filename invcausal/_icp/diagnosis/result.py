@@ -1,4 +1,4 @@
-"""Why a model was rejected."""
+"""Why a model was rejected: the `Diagnosis`, how it is made, and its findings in sentences."""
 
 from collections.abc import Hashable
 from dataclasses import dataclass

@@ -1,4 +1,7 @@
-"""What a search has learnt of the accepted sets, and the questions it can still answer."""
+"""What a search has learnt of the accepted sets, and the questions it can still answer.
+
+The answer is `Listed` if every set was tested, and `Partial` if only some were.
+"""
 
 from abc import ABC, abstractmethod
 from collections.abc import Collection

@@ -169,7 +169,7 @@ class Prover:
 # --------------------------------------------------------------------------------------------------
 
 _LISTING_WORK = 3 * SECOND
-_LADDER = (1e-2, 1e-3, 1e-4, 1e-6, 1e-9, 1e-12, 1e-20, 1e-50, 1e-100, 1e-300)
+_PVALUE_GRID = (1e-2, 1e-3, 1e-4, 1e-6, 1e-9, 1e-12, 1e-20, 1e-50, 1e-100, 1e-300)
 
 
 class Bounded(Partial):
@@ -263,12 +263,12 @@ class Bounded(Partial):
         return prover.settle(inquiry, budget, self.witnesses)
 
     def _pvalue_bound(self, prover: Prover, lacking: list[int], work: float) -> float:
-        """The lowest rung that every set without these variables is proved not to exceed."""
+        """The lowest grid value that every set without these variables is proved not to exceed."""
         budget, bound = Budget(work), self.options.alpha
-        for rung in (rung for rung in _LADDER if rung < self.options.alpha):
-            if not prover.settle(prover.ask(lacking=lacking, alpha=rung), budget).refuted:
+        for level in (level for level in _PVALUE_GRID if level < self.options.alpha):
+            if not prover.settle(prover.ask(lacking=lacking, alpha=level), budget).refuted:
                 break
-            bound = rung
+            bound = level
         return bound
 
     def _pvalue(self, subset: Subset) -> float:

@@ -145,7 +145,7 @@ def _sizes(rows: Bools, subsets: Bools) -> np.ndarray:
 
 
 # --------------------------------------------------------------------------------------------------
-# Testing every subset.
+# Planning an enumeration in batches, and carrying it out.
 # --------------------------------------------------------------------------------------------------
 
 MOST_SETS = 1 << 33  # one bit each is kept

@@ -1,4 +1,7 @@
-"""Which variables matter for predicting the target, within environments."""
+"""Which variables matter for predicting the target, within environments.
+
+They are ranked by backward elimination, or shortlisted by forward selection if they are too many.
+"""
 
 import math
 from collections.abc import Iterable
