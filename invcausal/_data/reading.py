@@ -292,19 +292,8 @@ def _assemble(
 
     variables += response
     values = np.empty((starts[-1] + len(response), predictors.rows))
-    places = np.empty_like(order)
-    places[order] = np.arange(len(order))
     blocks = np.split(values, [*starts[1:], *range(starts[-1] + 1, len(values))])
-    # A stretch of rows at a time, which stays in the cache if the user's array is laid out by rows.
-    for start in range(0, len(order), _STRETCH):
-        rows = slice(start, start + _STRETCH)
-        for variable, block in zip(variables, blocks, strict=False):
-            if isinstance(variable, Labels):
-                block[:, places[rows]] = (
-                    variable.codes[rows] == np.arange(1, len(block) + 1)[:, None]
-                )
-            else:
-                block[0][places[rows]] = variable[rows]
+    _copy_in_order(variables, order, blocks)
     for role, block in zip(roles, blocks, strict=False):
         require_finite(block, role)
     return Problem(
@@ -317,6 +306,22 @@ def _assemble(
         edges=offsets(np.bincount(environments.codes)),
         source_rows=order,
     )
+
+
+def _copy_in_order(variables: list[np.ndarray | Labels], order: Ints, blocks: list[Floats]) -> None:
+    """Fill each variable's block with its numbers, or with indicators of its later levels."""
+    places = np.empty_like(order)
+    places[order] = np.arange(len(order))
+    # A stretch of rows at a time, which stays in the cache if the user's array is laid out by rows.
+    for start in range(0, len(order), _STRETCH):
+        rows = slice(start, start + _STRETCH)
+        for variable, block in zip(variables, blocks, strict=False):
+            if isinstance(variable, Labels):
+                block[:, places[rows]] = (
+                    variable.codes[rows] == np.arange(1, len(block) + 1)[:, None]
+                )
+            else:
+                block[0][places[rows]] = variable[rows]
 
 
 def numeric_target(y: Any) -> Table:

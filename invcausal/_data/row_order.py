@@ -35,7 +35,7 @@ from invcausal._data.problem import Problem
 
 DETECTED = "Neighbouring rows are dependent."
 
-_CRITICAL_DEVIATE = 4.0  # a normal deviate
+_CRITICAL_DEVIATE = 4.0  # a normal deviate: beyond it, dependence is plain
 _STRETCH = 32  # rows: fewer show nothing, and over so many a trend is as good as a line
 _SAMPLE_ROWS = 16384  # a long table is read in full only if a sample shows signs
 _ADVICE = "Pass cluster or time to say how they hang together"
@@ -196,9 +196,8 @@ def _find_counts(ranks: Floats, environments: Ints, most_runs: int) -> tuple[Boo
 def _judge(data: Problem, noise: Floats, order: Order) -> tuple[Bools, bool]:
     """Which series are dependent; and, for the case that none is, whether that is in doubt."""
     codes, stacked = data.codes, _is_stacked(data)
-    doubtful = _alike(
-        data, noise * (order.guessed & ~order.sorted)[:, codes], _CRITICAL_DEVIATE
-    ).any()
+    guessed = (order.guessed & ~order.sorted)[:, codes]
+    doubtful = _alike(data, noise * guessed, _CRITICAL_DEVIATE).any()
     noise = noise * order.telling[:, codes]
     noise[1] *= ~order.sorted[codes]  # only the residuals are free of the keys' effects
     if stacked or order.sorted.any():
@@ -299,9 +298,8 @@ def _allow_for(data: Problem, noise: Floats, dependent: Bools, order: Order) -> 
     if affected.all():
         # The tests compare the fit with and without an intercept for each environment.
         contrasts = (find_noise(data.pooled()).residuals - noise[0])[dependent]
-        lags = choose_lags(
-            series, _intraclass_correlation(contrasts, data.source_rows // (lags + 1))
-        )
+        likeness = _intraclass_correlation(contrasts, data.source_rows // (lags + 1))
+        lags = choose_lags(series, likeness)
         dependence, where = Dependence(data.source_rows, data.rows, lags), ""
     else:
         lags = min(lags, int(data.sizes[data.codes[affected]].min()) // 4)
@@ -326,9 +324,8 @@ def _affected(data: Problem, series: Floats) -> Bools:
         return everyone
     plain = np.zeros(len(data.sizes), bool)
     for e, rows in data.blocks(data.rows, np.flatnonzero(data.sizes >= _STRETCH).tolist()):
-        plain[e] = evidence_of_dependence(series[:, rows]).max() > threshold(
-            _CRITICAL_DEVIATE, len(series)
-        )
+        evidence = evidence_of_dependence(series[:, rows]).max()
+        plain[e] = evidence > threshold(_CRITICAL_DEVIATE, len(series))
     rest = series[:, ~plain[data.codes]]
     if not plain.any() or rest.shape[1] < data.sizes[plain].min() / 2:
         return everyone

@@ -10,7 +10,7 @@ from scipy.linalg import eigh
 from scipy.special import chdtrc, fdtrc, stdtrit
 
 from invcausal._data.absorption import without_controls
-from invcausal._data.arrays import Floats, Ints
+from invcausal._data.arrays import Bools, Floats, Ints
 from invcausal._data.degeneracy import check_columns
 from invcausal._data.dependence import independent_sums
 from invcausal._data.design_effect import design_effects
@@ -359,64 +359,90 @@ def _solve(data: Problem, moments: Moments, intercept: bool, with_mean: bool) ->
     instruments, as in two-stage least squares. Without it, the minimum for two environments is
     zero, at the difference of their Gram matrices solved against that of their products with y.
     """
+    roots = np.ones(data.rows) if data.weights is None else np.sqrt(data.weights)
+    table, whitener, redundant = _whiten(data, moments, intercept, roots)
+    x = table[:-1]
+    z = np.vstack([roots * with_mean, x])
+    differences, system = _normal_equations(data, table, z)
+    inverse = np.asarray(np.linalg.pinv(system[:, :-1], rcond=1e-14, hermitian=True), float)
+    slopes = inverse @ system[:, -1]
+    residuals = table[-1] - slopes @ x
+
+    influence, centring = _influence(data, z, residuals, roots, differences, inverse)
+    influence -= intercept * centring[:, None] * residuals * roots
+    sums, freedom = _independent_parts(data, influence)
+
+    strength, directions = _strength(x, z[0], data.totals, differences[:, :, :-1])
+    strength /= design_effects(data).max()
+    effects = list_effects(data, moments)
+    contrasts = effects.contrasts[:, :-1] @ whitener
+    weak = _weakly_identified(contrasts, strength, directions)
+    weak |= ((effects.contrasts[:, :-1] @ redundant) ** 2).sum(axis=1) > 1e-8
+    estimates, covariance = contrasts @ slopes, contrasts @ (sums @ sums.T) @ contrasts.T
+    identified = [np.flatnonzero((effects.owners == j) & ~weak) for j in range(len(data.names))]
+    pvalues = [
+        _wald(estimates[block], covariance[np.ix_(block, block)], freedom) for block in identified
+    ]
+    return Estimate(
+        effects.owners,
+        estimates * effects.units,
+        np.where(weak, np.inf, np.sqrt(np.abs(np.diag(covariance))) * effects.units),
+        np.array(pvalues),
+        _overidentification(data, np.vstack([roots, table]), slopes),
+        freedom,
+    )
+
+
+def _whiten(
+    data: Problem, moments: Moments, intercept: bool, roots: Floats
+) -> tuple[Floats, Floats, Floats]:
+    """Whitened x and then y, times the roots of the weights; the whitener; and what that drops.
+
+    Redundant directions are dropped here, and `_solve` marks them as not identified.
+    """
     values = moments.standardise(data, range(len(data.values)))
     if not intercept:
         values += (moments.center * moments.scale)[:, None]
-    roots = np.ones(data.rows) if data.weights is None else np.sqrt(data.weights)
     values *= roots
-    # Redundant directions are dropped here, and marked as not identified below.
     variances, axes = np.linalg.eigh(values[:-1] @ values[:-1].T / data.rows)
     kept = variances > 1e-12 * variances[-1]
     whitener = axes[:, kept] / np.sqrt(variances[kept])
-    table = np.vstack([whitener.T @ values[:-1], values[-1:]])
-    x, sizes, size = table[:-1], data.totals, int(kept.sum())
+    return np.vstack([whitener.T @ values[:-1], values[-1:]]), whitener, axes[:, ~kept]
 
-    z = np.vstack([roots * with_mean, x])
-    parts = list(map(slice, data.edges, data.edges[1:]))
+
+def _normal_equations(data: Problem, table: Floats, z: Floats) -> tuple[Floats, Floats]:
+    """Each environment's mean products of z with the table, less the overall ones; and the
+    equations for the slopes, with their right-hand side as the last column."""
+    x, sizes = table[:-1], data.totals
+    parts = map(slice, data.edges, data.edges[1:])
     averages = np.array([z[:, rows] @ table[:, rows].T for rows in parts]) / sizes[:, None, None]
     differences = averages - z @ table.T / data.rows
     normal = np.einsum("e,eki,ekj->ij", sizes, differences[:, :, :-1], differences)
     # The averages' own variance biases that towards least squares, for each environment past two.
     chance = x * (z**2).sum(axis=0) @ table.T
     chance -= np.einsum("e,eki,ekj->ij", sizes, averages[:, :, :-1], averages)
-    system = normal - (len(sizes) - 2) * chance / (data.rows - len(sizes))
-    inverse = np.linalg.pinv(system[:, :-1], rcond=1e-14, hermitian=True)
-    slopes = inverse @ system[:, -1]
-    residuals = table[-1] - slopes @ x
+    return differences, normal - (len(sizes) - 2) * chance / (data.rows - len(sizes))
 
-    influence, centring = np.empty_like(x), np.zeros(size)
-    for e, rows in enumerate(parts):
+
+def _influence(
+    data: Problem, z: Floats, residuals: Floats, roots: Floats, differences: Floats, inverse: Floats
+) -> tuple[Floats, Floats]:
+    """Each row's influence on the slopes, and how they respond to the residuals' overall mean."""
+    influence, centring = np.empty_like(z[1:]), np.zeros(len(inverse))
+    for e, rows in enumerate(map(slice, data.edges, data.edges[1:])):
         gain = inverse @ differences[e, :, :-1].T
         products = z[:, rows] * residuals[rows]
-        mean = products.sum(axis=1, keepdims=True) / sizes[e]
+        mean = products.sum(axis=1, keepdims=True) / data.totals[e]
         influence[:, rows] = gain @ (products - mean * roots[rows] ** 2)
         centring += gain @ z[:, rows] @ roots[rows] / data.rows
-    influence -= intercept * centring[:, None] * residuals * roots
-    sums, freedom = _independent_parts(data, influence)
+    return influence, centring
 
-    strength, directions = _strength(x, z[0], sizes, differences[:, :, :-1])
-    strength /= design_effects(data).max()
-    effects = list_effects(data, moments)
-    contrasts = effects.contrasts[:, :-1] @ whitener
+
+def _weakly_identified(contrasts: Floats, strength: Floats, directions: Floats) -> Bools:
+    """The effects whose variance comes mostly from directions that the environments hardly move."""
     loadings = (contrasts @ directions) ** 2 / np.maximum(strength - 1, 0.1)
     weak_part = loadings[:, strength < _LEAST_STRENGTH].sum(axis=1)
-    weak = weak_part > _MOST_WEAK_SHARE * loadings.sum(axis=1)
-    weak |= ((effects.contrasts[:, :-1] @ axes[:, ~kept]) ** 2).sum(axis=1) > 1e-8
-    estimates, covariance = contrasts @ slopes, contrasts @ (sums @ sums.T) @ contrasts.T
-    identified = [np.flatnonzero((effects.owners == j) & ~weak) for j in range(len(data.names))]
-    return Estimate(
-        effects.owners,
-        estimates * effects.units,
-        np.where(weak, np.inf, np.sqrt(np.abs(np.diag(covariance))) * effects.units),
-        np.array(
-            [
-                _wald(estimates[block], covariance[np.ix_(block, block)], freedom)
-                for block in identified
-            ]
-        ),
-        _overidentification(data, np.vstack([roots, table]), slopes),
-        freedom,
-    )
+    return weak_part > _MOST_WEAK_SHARE * loadings.sum(axis=1)
 
 
 def _strength(

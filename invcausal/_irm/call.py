@@ -24,7 +24,7 @@ from invcausal._irm.fit import fit_irm, read_tuning
 from invcausal._irm.losses import SquaredLoss
 from invcausal._irm.result import IRMResult
 from invcausal._models.choice import choose_model
-from invcausal._shifts.target import explain_target
+from invcausal._shifts.target import TargetShifts, explain_target
 
 
 def irm(
@@ -120,17 +120,7 @@ def irm(
             pvalue = equal_coefficients(seen, compute_moments(seen), list(range(len(chosen))))
     parents, notes = list[int](), data.notes
     if chosen and pvalue > alpha:
-        options = Options(alpha, n_jobs=1, progress=False)
-        # Like the test of equal coefficients, this takes IRM's word that nothing is hidden.
-        shifts = explain_target(
-            given.select(chosen),
-            compute_moments(data.select(chosen)),
-            options,
-            options.budget(),
-            keep=range(len(chosen)),
-            among=len(data.names),
-            nothing_hidden=True,
-        )
+        shifts = _fit_shift_model(given, data, chosen, alpha)
         parents, notes = [chosen[j] for j in shifts.claimed], (*notes, *shifts.notes)
     return IRMResult(
         data.target,
@@ -190,3 +180,20 @@ def equal_coefficients(data: Problem, moments: Moments, chosen: list[int]) -> fl
     of_chosen = select_moments(moments, [*data.columns(chosen), -1], range(len(data.sizes)))
     model = choose_model(data.select(chosen), "auto", "gaussian", moments=of_chosen).model
     return model.pvalue(range(len(chosen)))
+
+
+def _fit_shift_model(
+    given: Problem, data: Problem, chosen: list[int], alpha: float
+) -> TargetShifts:
+    """The shift model on the selected variables. `data` is `given` without its controls."""
+    options = Options(alpha, n_jobs=1, progress=False)
+    # Like the test of equal coefficients, this takes IRM's word that nothing is hidden.
+    return explain_target(
+        given.select(chosen),
+        compute_moments(data.select(chosen)),
+        options,
+        options.budget(),
+        keep=range(len(chosen)),
+        among=len(data.names),
+        nothing_hidden=True,
+    )

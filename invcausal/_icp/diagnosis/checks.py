@@ -16,6 +16,7 @@ from invcausal._data.arrays import Floats
 from invcausal._data.dependence import Dependence
 from invcausal._data.gram import RANK_TOLERANCE, precision_of
 from invcausal._data.moments import POOLED
+from invcausal._data.problem import Problem
 from invcausal._models.protocol import Model
 from invcausal._models.refit.native import covariance_options
 
@@ -62,7 +63,23 @@ def check_assumptions(model: Model, source: Model, variables: Sequence[int]) -> 
         checks["autocorrelation"] = checks["autocorrelation"]._replace(flagged=False)
     if data.weights is not None:
         residuals, variance = residuals * data.weights, variance * data.weights
+    return checks | _check_regression(model, source, data, variables, residuals, variance, pearson)
 
+
+def _check_regression(
+    model: Model,
+    source: Model,
+    data: Problem,
+    variables: Sequence[int],
+    residuals: Floats,
+    variance: Floats,
+    pearson: Floats,
+) -> dict[str, Check]:
+    """The checks that regress the residuals on terms made from the variables, if the rows suffice.
+
+    `residuals` and `variance` are weighted. `pearson` is standardised in each environment.
+    """
+    checks: dict[str, Check] = {}
     columns = data.columns(variables)
     rows = slice(None, None, 1 + data.rows * len(columns) // _MOST_CELLS)
     design = source.moments.standardise(data, columns)[:, rows]

@@ -7,7 +7,7 @@ from typing import NamedTuple
 import numpy as np
 
 from invcausal._data.absorption import without_controls
-from invcausal._data.arrays import Floats, Ints
+from invcausal._data.arrays import Bools, Floats, Ints
 from invcausal._data.dependence import independent_sums
 from invcausal._data.problem import Problem
 from invcausal._linalg.tails import CHI_SQUARED, log_tails
@@ -48,108 +48,197 @@ class Discrepancies(NamedTuple):
         return Discrepancies._make([*merged, other.variance, other.subject])
 
 
+class _Scores(NamedTuple):
+    """Each environment's scores for the intercept and the slopes, with their covariance."""
+
+    information: Floats  # (environments, coefficients, coefficients)
+    scores: Floats  # (environments, coefficients)
+    spreads: Floats  # of the scores before any adjustment: the scale on which ranks are judged
+
+
+class _Variances(NamedTuple):
+    """The residual variance about each environment's separate fit, and that of all the others."""
+
+    rss: Floats
+    df: Ints
+    df_rest: Ints
+    inside: Floats
+    rest: Floats
+
+
+class _Test(NamedTuple):
+    """A score test in each environment. Its statistic is not yet divided by the dispersion."""
+
+    statistic: Floats
+    df: np.ndarray
+    log_p: Floats
+
+
+class _Slopes(NamedTuple):
+    """For each environment, the slope that differs most. The fields are as in `Discrepancies`."""
+
+    variable: Ints
+    slope: Floats
+    test: _Test  # its p-value allows for the choice among the variables
+    by_variable: Floats
+
+
 def compare_environments(model: Model, variables: Sequence[int], alpha: float) -> Discrepancies:
     """Score tests of each environment's departure from the pooled fit, which the rest decide."""
-    data, moments = without_controls(model.data), model.moments
+    data, additive = without_controls(model.data), model.family.additive
     plain, variance = model.residuals(variables)
     residuals, variance = plain * _relative_weights(data), variance * _relative_weights(data)
     columns = data.columns(variables)
-    design = np.vstack([np.ones(data.rows), moments.standardise(data, columns)])
+    design = np.vstack([np.ones(data.rows), model.moments.standardise(data, columns)])
+    separate = _scores_by_environment(data, design, residuals, variance)
+    noise = _residual_variances(data, model.moments.rows, separate, residuals**2 / variance)
+    # The larger of the two variances, so that a change of spread is not taken for anything else.
+    unit = model.family.dispersion or np.maximum(noise.inside * (noise.df >= 5), noise.rest)
+    inflation = _design_effects(data, design, residuals, variance)
+
+    departures = _given_pooled_fit(separate)
+    whole, whole_df = _score_statistic(*departures)
+    whole = whole / inflation.max()
+    level, of_level, given_level = _compare_levels(departures, inflation[0], unit)
+    slopes = _compare_slopes(model, data, variables, given_level, inflation, unit)
+    spread, log_spread = np.full(len(level), np.nan), np.zeros(len(level))
+    if additive:
+        level = level / np.sqrt(noise.rest)
+        spread, log_spread = _compare_spreads(noise, _kurtosis(model, plain), inflation[0])
+    log_pvalues = np.array([of_level.log_p, slopes.test.log_p, log_spread])
+
+    log_spread = log_spread * model.sees_spread
+    kind, strength, is_slope, is_spread = _classify(
+        of_level.log_p, slopes.test.log_p, log_spread, alpha
+    )
+    left = whole - ~is_spread * of_level.statistic - is_slope * slopes.test.statistic
+    left_df = whole_df - ~is_spread * of_level.df - is_slope * slopes.test.df
+    remainder = np.minimum(log_tails(left / unit, left_df, CHI_SQUARED), log_spread * ~is_spread)
+    pooled = noise.rss.sum() / max(noise.df.sum(), 1) if additive else np.mean(residuals**2)
+    return Discrepancies(
+        level,
+        slopes.variable,
+        slopes.slope,
+        spread,
+        log_pvalues,
+        kind,
+        strength,
+        remainder,
+        slopes.by_variable,
+        float(pooled),
+        model.family.subject(data, plain),
+    )
+
+
+def _scores_by_environment(
+    data: Problem, design: Floats, residuals: Floats, variance: Floats
+) -> _Scores:
+    """At the pooled fit, as if its coefficients were known."""
     parts = [slice(a, b) for a, b in zip(data.edges, data.edges[1:], strict=False)]
     information = np.array([design[:, rows] * variance[rows] @ design[:, rows].T for rows in parts])
     scores = np.add.reduceat(design * residuals, data.edges[:-1], axis=1).T
-    spreads = np.sqrt(np.einsum("eii->ei", information)) + 1e-100
+    return _Scores(information, scores, np.sqrt(np.einsum("eii->ei", information)) + 1e-100)
 
-    fitted, ranks = _score_statistic(information, scores, spreads)
-    df = moments.rows - ranks
-    rss = np.maximum(np.add.reduceat(residuals**2 / variance, data.edges[:-1]) - fitted, 0) * (
-        df > 0
-    )
+
+def _residual_variances(
+    data: Problem, rows: Ints, separate: _Scores, squares: Floats
+) -> _Variances:
+    """From the squared Pearson residuals, less what a separate fit would explain of them."""
+    fitted, ranks = _score_statistic(*separate)
+    df = rows - ranks
+    rss = np.maximum(np.add.reduceat(squares, data.edges[:-1]) - fitted, 0) * (df > 0)
     df_rest = df.sum() - df
     inside, rest = rss / np.maximum(df, 1), (rss.sum() - rss) / np.maximum(df_rest, 1) + 1e-300
-    # The larger of the two variances, so that a change of spread is not taken for anything else.
-    unit = model.family.dispersion or np.maximum(inside * (df >= 5), rest)
-    inflation = _design_effects(data, design, residuals, variance)
+    return _Variances(rss, df, df_rest, inside, rest)
 
+
+def _given_pooled_fit(separate: _Scores) -> _Scores:
+    """The efficient scores, which allow for the pooled coefficients having been estimated."""
+    information, scores, spreads = separate
     shared = information @ np.linalg.pinv(information.sum(axis=0), rcond=1e-12, hermitian=True)
-    scores, information = scores - shared @ scores.sum(axis=0), information - shared @ information
-    whole, whole_df = _score_statistic(information, scores, spreads)
-    level_gain, level_df = _score_statistic(information[:, :1, :1], scores[:, :1], spreads[:, :1])
-    whole, level_gain = whole / inflation.max(), level_gain / inflation[0]
-    weight = _reciprocal(information[:, 0, 0], level_df)
-    level = scores[:, 0] * weight
-    to_log_p = information[:, 0] * np.nan_to_num(weight)[:, None]
-    scores, information = (
-        scores - to_log_p * scores[:, :1],
-        information - to_log_p[:, :, None] * information[:, None, 0],
+    return _Scores(
+        information - shared @ information, scores - shared @ scores.sum(axis=0), spreads
     )
 
-    number, additive = len(parts), model.family.additive
+
+def _compare_levels(
+    departures: _Scores, inflation: float, unit: Floats | float
+) -> tuple[Floats, _Test, _Scores]:
+    """Each environment's difference in level, its test, and the scores with that level free."""
+    information, scores, spreads = departures
+    statistic, df = _score_statistic(information[:, :1, :1], scores[:, :1], spreads[:, :1])
+    statistic = statistic / inflation
+    test = _Test(statistic, df, log_tails(statistic / unit, df * 1.0, CHI_SQUARED))
+    weight = _reciprocal(information[:, 0, 0], df)
+    on_level = information[:, 0] * np.nan_to_num(weight)[:, None]
+    given_level = _Scores(
+        information - on_level[:, :, None] * information[:, None, 0],
+        scores - on_level * scores[:, :1],
+        spreads,
+    )
+    return scores[:, 0] * weight, test, given_level
+
+
+def _compare_slopes(
+    model: Model,
+    data: Problem,
+    variables: Sequence[int],
+    given_level: _Scores,
+    inflation: Floats,
+    unit: Floats | float,
+) -> _Slopes:
+    """Test each variable's slopes, and keep the most significant, with Bonferroni's correction."""
+    information, scores, spreads = given_level
+    number, owners, scale = len(scores), data.owners[data.columns(variables)], model.moments.scale
     variable, slope = np.full(number, -1), np.full(number, np.nan)
-    log_slope, slope_gain, slope_df = np.zeros((3, number))
+    log_slope, slope_statistic, slope_df = np.zeros((3, number))
     by_variable = np.empty((2, len(variables), number))
     for place, j in enumerate(variables):
-        block = 1 + np.flatnonzero(data.owners[columns] == j)
-        gain, rank = _score_statistic(
+        block = 1 + np.flatnonzero(owners == j)
+        statistic, rank = _score_statistic(
             information[:, block][:, :, block], scores[:, block], spreads[:, block]
         )
-        gain /= inflation[block].max()
-        log_pvalue = log_tails(gain / unit, rank * 1.0, CHI_SQUARED)
+        statistic /= inflation[block].max()
+        log_pvalue = log_tails(statistic / unit, rank * 1.0, CHI_SQUARED)
         better = log_pvalue < log_slope
         first = block[0]
-        estimate = scores[:, first] * _reciprocal(
-            information[:, first, first], rank * (len(block) == 1)
-        )
-        estimate *= moments.scale[data.starts[j]] / (moments.scale[-1] if additive else 1)
+        weight = _reciprocal(information[:, first, first], rank * (len(block) == 1))
+        estimate = scores[:, first] * weight
+        estimate *= scale[data.starts[j]] / (scale[-1] if model.family.additive else 1)
         by_variable[:, place] = estimate, log_pvalue
-        for kept, new in [
-            (variable, j),
-            (slope, estimate),
-            (log_slope, log_pvalue),
-            (slope_gain, gain),
-            (slope_df, rank),
-        ]:
-            np.copyto(kept, new, where=better)
+        np.copyto(variable, j, where=better)
+        np.copyto(slope, estimate, where=better)
+        np.copyto(log_slope, log_pvalue, where=better)
+        np.copyto(slope_statistic, statistic, where=better)
+        np.copyto(slope_df, rank, where=better)
     log_slope = np.minimum(log_slope + math.log(max(len(variables), 1)), 0)
-    log_level = log_tails(level_gain / unit, level_df * 1.0, CHI_SQUARED)
+    return _Slopes(variable, slope, _Test(slope_statistic, slope_df, log_slope), by_variable)
 
-    spread, log_spread = np.full(number, np.nan), np.zeros(number)
-    if additive:
-        level = level / np.sqrt(rest)
-        spread = np.where((df > 0) & (df_rest > 0), np.sqrt(inside / rest), np.nan)
-        share = 2 / max(_kurtosis(model, plain) - 1, 2)  # heavy tails leave fewer df
-        share /= inflation[0]
-        odds = (rss + 1e-300) / (rss.sum() - rss + 1e-300)
-        wider = log_tails(odds, share * df, share * df_rest)
-        narrower = log_tails(1 / odds, share * df_rest, share * df)
-        log_spread = np.minimum(np.minimum(wider, narrower) + math.log(2), 0)
-    log_pvalues = np.array([log_level, log_slope, log_spread])
 
-    log_spread = log_spread * model.sees_spread
-    threshold = math.log(alpha / 3 / number)
+def _compare_spreads(noise: _Variances, kurtosis: float, inflation: float) -> tuple[Floats, Floats]:
+    """The ratio of standard deviations, and the log p-value of a two-sided F-test."""
+    rss, df, df_rest, inside, rest = noise
+    spread = np.where((df > 0) & (df_rest > 0), np.sqrt(inside / rest), np.nan)
+    share = 2 / max(kurtosis - 1, 2)  # heavy tails leave fewer df
+    share /= inflation
+    odds = (rss + 1e-300) / (rss.sum() - rss + 1e-300)
+    wider = log_tails(odds, share * df, share * df_rest)
+    narrower = log_tails(1 / odds, share * df_rest, share * df)
+    return spread, np.minimum(np.minimum(wider, narrower) + math.log(2), 0)
+
+
+def _classify(
+    log_level: Floats, log_slope: Floats, log_spread: Floats, alpha: float
+) -> tuple[np.ndarray, Floats, Bools, Bools]:
+    """The `kind` and `strength` of each difference; and whether the slope leads, or the spread."""
+    threshold = math.log(alpha / 3 / len(log_level))
     is_slope = log_slope < np.minimum(
         np.minimum(log_spread, threshold), log_level / _LEVEL_OVER_SLOPE
     )
     is_spread = ~is_slope & (log_spread < log_level)
     strength = np.minimum(np.minimum(log_level, log_slope), log_spread)
     kind = np.select([strength >= threshold, is_slope, is_spread], ["", "slope", "spread"], "level")
-    left = whole - ~is_spread * level_gain - is_slope * slope_gain
-    left_df = whole_df - ~is_spread * level_df - is_slope * slope_df
-    remainder = np.minimum(log_tails(left / unit, left_df, CHI_SQUARED), log_spread * ~is_spread)
-    pooled = rss.sum() / max(df.sum(), 1) if additive else np.mean(residuals**2)
-    return Discrepancies(
-        level,
-        variable,
-        slope,
-        spread,
-        log_pvalues,
-        kind,
-        strength,
-        remainder,
-        by_variable,
-        float(pooled),
-        model.family.subject(data, plain),
-    )
+    return kind, strength, is_slope, is_spread
 
 
 def _relative_weights(data: Problem) -> Floats | float:
