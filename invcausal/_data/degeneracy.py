@@ -20,8 +20,8 @@ _LEAST_BESIDE_CUT = 50
 _MOST_THINNING = 1.3
 # A step between neighbouring values is this many times their mean step once in 20,000.
 _LONGEST_STEP = 10
-# In standard errors of the mean. A uniform law leans this far less than once in 1,000.
-_LEAST_LEAN = 3.5
+# In standard errors of the mean. A uniform law's sample is so skewed less than once in 1,000.
+_LEAST_SKEW = 3.5
 
 
 class NoNoiseError(ValueError):
@@ -108,15 +108,15 @@ def _is_binned(data: Problem, low: Floats, high: Floats) -> bool:
     if 2 * sum(smooth) <= len(smooth):
         return False
     # If y ends as abruptly where nothing cut it, as a uniform law does, that proves nothing.
-    large = [g for g, own in enumerate(groups) if len(own) >= _LEAST_BESIDE_CUT]
+    large = [g for g, group in enumerate(groups) if len(group) >= _LEAST_BESIDE_CUT]
     bottom, top = np.concatenate(groups[: large[0] + 1]), np.concatenate(groups[large[-1] :])
     return _thins_out(-bottom) or _thins_out(top)
 
 
 def _thins_out(values: Floats) -> bool:
     """Whether the values lie plainly below the middle of their range."""
-    lean = (values.min() + values.max()) / 2 - values.mean()
-    return bool(lean > _LEAST_LEAN * values.std() / np.sqrt(len(values)))
+    skew = (values.min() + values.max()) / 2 - values.mean()
+    return bool(skew > _LEAST_SKEW * values.std() / np.sqrt(len(values)))
 
 
 def _runs_through(below: Floats, above: Floats) -> bool:

@@ -129,7 +129,7 @@ def _read_around_gaps(
     kept, notes = described_rows(given, needed)
     tables = _take(given, kept)
     found = {role: find_gaps(tables[role]) for role in ("X", "anchors", "y") if role in tables}
-    tables |= {role: carried_forward(tables[role], own) for role, own in found.items()}
+    tables |= {role: carried_forward(tables[role], missing) for role, missing in found.items()}
     of_outcome = found.pop("y", np.zeros((0, tables["X"].rows), bool)).any(axis=0)
     gaps = np.vstack([*found.values(), of_outcome])
     empty = np.count_nonzero(gaps, axis=1) == tables["X"].rows
@@ -255,7 +255,9 @@ def _with_controls(
         given = read_controls(table, same).take(data.source_rows)
         groups = None if clusters is None else clusters.codes[data.source_rows]
         numeric = zip(given.names, given.numeric, strict=False)
-        codes = [name for name, own in numeric if holds_codes(own, data.values, data.codes, groups)]
+        codes = [
+            name for name, values in numeric if holds_codes(values, data.values, data.codes, groups)
+        ]
         as_labels = [*same, *codes]
     if codes:
         which = listing(codes, quote=False) if table.named else "the whole numbers"
@@ -290,19 +292,8 @@ def _assemble(
 
     variables += response
     values = np.empty((starts[-1] + len(response), predictors.rows))
-    places = np.empty_like(order)
-    places[order] = np.arange(len(order))
     blocks = np.split(values, [*starts[1:], *range(starts[-1] + 1, len(values))])
-    # A stretch of rows at a time, which stays in the cache if the user's array is laid out by rows.
-    for start in range(0, len(order), _STRETCH):
-        rows = slice(start, start + _STRETCH)
-        for variable, block in zip(variables, blocks, strict=False):
-            if isinstance(variable, Labels):
-                block[:, places[rows]] = (
-                    variable.codes[rows] == np.arange(1, len(block) + 1)[:, None]
-                )
-            else:
-                block[0][places[rows]] = variable[rows]
+    _copy_in_order(variables, order, blocks)
     for role, block in zip(roles, blocks, strict=False):
         require_finite(block, role)
     return Problem(
@@ -315,6 +306,22 @@ def _assemble(
         edges=offsets(np.bincount(environments.codes)),
         source_rows=order,
     )
+
+
+def _copy_in_order(variables: list[np.ndarray | Labels], order: Ints, blocks: list[Floats]) -> None:
+    """Fill each variable's block with its numbers, or with indicators of its later levels."""
+    places = np.empty_like(order)
+    places[order] = np.arange(len(order))
+    # A stretch of rows at a time, which stays in the cache if the user's array is laid out by rows.
+    for start in range(0, len(order), _STRETCH):
+        rows = slice(start, start + _STRETCH)
+        for variable, block in zip(variables, blocks, strict=False):
+            if isinstance(variable, Labels):
+                block[:, places[rows]] = (
+                    variable.codes[rows] == np.arange(1, len(block) + 1)[:, None]
+                )
+            else:
+                block[0][places[rows]] = variable[rows]
 
 
 def numeric_target(y: Any) -> Table:

@@ -1,4 +1,4 @@
-"""Causal effects under hidden confounding."""
+"""Causal effects under hidden confounding: `hidden_icp`, its result, and the causal Dantzig."""
 
 from collections.abc import Hashable
 from dataclasses import dataclass, replace
@@ -10,7 +10,7 @@ from scipy.linalg import eigh
 from scipy.special import chdtrc, fdtrc, stdtrit
 
 from invcausal._data.absorption import without_controls
-from invcausal._data.arrays import Floats, Ints
+from invcausal._data.arrays import Bools, Floats, Ints
 from invcausal._data.degeneracy import check_columns
 from invcausal._data.dependence import independent_sums
 from invcausal._data.design_effect import design_effects
@@ -106,8 +106,8 @@ class HiddenICPResult(Reported):
         That of a variable of more than two levels spans its `level_intervals`.
         """
         return {
-            name: (min(low for low, _ in own), max(high for _, high in own))
-            for name, own in zip(self.variables, self._by_variable(self._ends()), strict=True)
+            name: (min(low for low, _ in ends), max(high for _, high in ends))
+            for name, ends in zip(self.variables, self._by_variable(self._ends()), strict=True)
         }
 
     @property
@@ -178,8 +178,8 @@ class HiddenICPResult(Reported):
         by_level = self.level_intervals
         for name, ends in ({} if self.model_rejected else self.confidence_intervals).items():
             if name in by_level:
-                for level, own in by_level[name].items():
-                    intervals[Effect(name, f"{name} = {level}")] = own
+                for level, interval in by_level[name].items():
+                    intervals[Effect(name, f"{name} = {level}")] = interval
             else:
                 intervals[name] = ends
         return plot_with_intervals(self.graph, intervals, alpha=self.alpha, truth=truth)
@@ -198,7 +198,9 @@ class HiddenICPResult(Reported):
     def _by_level(self, effects: list[Any]) -> dict[Hashable, dict[Hashable, Any]]:
         parts = zip(self.variables, self._levels, self._by_variable(effects), strict=True)
         return {
-            name: dict(zip(levels, own, strict=True)) for name, levels, own in parts if len(own) > 1
+            name: dict(zip(levels, values, strict=True))
+            for name, levels, values in parts
+            if len(values) > 1
         }
 
     def _headline(self) -> str:
@@ -212,7 +214,7 @@ class HiddenICPResult(Reported):
         lead, errors = [self._headline() + "."], self._by_variable(self._estimate.errors.tolist())
         if self._doubt:
             lead = [f"{AMBIGUOUS} {lead[0]}", self._doubt]
-        unknown = [n for n, own in zip(self.variables, errors, strict=True) if min(own) == np.inf]
+        unknown = [n for n, se in zip(self.variables, errors, strict=True) if min(se) == np.inf]
         if unknown and not self.model_rejected:
             lead.append(
                 f"The environments do not move {listing(unknown, quote=False)} enough, or not "
@@ -237,15 +239,15 @@ class HiddenICPResult(Reported):
         rows = [
             ["variable", "role", "estimate", "p-value", f"{100 - 100 * self.alpha:g}% interval"]
         ]
-        for name, levels, own in sorted(parts, key=lambda part: pvalues[part[0]])[:_MOST_ROWS]:
+        for name, levels, effects in sorted(parts, key=lambda part: pvalues[part[0]])[:_MOST_ROWS]:
             role, pvalue = "parent" * (name in parents), format_pvalue(pvalues[name])
-            coef, interval = own[0] if len(own) == 1 else ("", "")
+            coef, interval = effects[0] if len(effects) == 1 else ("", "")
             label = f"{name} = {levels[1]}" if len(levels) == 2 else str(name)
             rows.append([label, role, coef, pvalue, interval])
-            if len(own) > 1:
+            if len(effects) > 1:
                 rows += [
                     [f"{name} = {level}", "", coef, "", interval]
-                    for level, (coef, interval) in zip(levels, own, strict=True)
+                    for level, (coef, interval) in zip(levels, effects, strict=True)
                 ]
         return rows
 
@@ -347,7 +349,7 @@ def causal_dantzig(data: Problem, moments: Moments, intercept: bool) -> Estimate
     """
     choices = (False, True) if len(data.sizes) == 2 else (True,)
     estimates = (_solve(data, moments, intercept, with_mean) for with_mean in choices)
-    return max(estimates, key=lambda own: int(np.isfinite(own.errors).sum()))
+    return max(estimates, key=lambda estimate: int(np.isfinite(estimate.errors).sum()))
 
 
 def _solve(data: Problem, moments: Moments, intercept: bool, with_mean: bool) -> Estimate:
@@ -357,61 +359,90 @@ def _solve(data: Problem, moments: Moments, intercept: bool, with_mean: bool) ->
     instruments, as in two-stage least squares. Without it, the minimum for two environments is
     zero, at the difference of their Gram matrices solved against that of their products with y.
     """
+    roots = np.ones(data.rows) if data.weights is None else np.sqrt(data.weights)
+    table, whitener, redundant = _whiten(data, moments, intercept, roots)
+    x = table[:-1]
+    z = np.vstack([roots * with_mean, x])
+    differences, system = _normal_equations(data, table, z)
+    inverse = np.asarray(np.linalg.pinv(system[:, :-1], rcond=1e-14, hermitian=True), float)
+    slopes = inverse @ system[:, -1]
+    residuals = table[-1] - slopes @ x
+
+    influence, centring = _influence(data, z, residuals, roots, differences, inverse)
+    influence -= intercept * centring[:, None] * residuals * roots
+    sums, freedom = _independent_parts(data, influence)
+
+    strength, directions = _strength(x, z[0], data.totals, differences[:, :, :-1])
+    strength /= design_effects(data).max()
+    effects = list_effects(data, moments)
+    contrasts = effects.contrasts[:, :-1] @ whitener
+    weak = _weakly_identified(contrasts, strength, directions)
+    weak |= ((effects.contrasts[:, :-1] @ redundant) ** 2).sum(axis=1) > 1e-8
+    estimates, covariance = contrasts @ slopes, contrasts @ (sums @ sums.T) @ contrasts.T
+    identified = [np.flatnonzero((effects.owners == j) & ~weak) for j in range(len(data.names))]
+    pvalues = [
+        _wald(estimates[block], covariance[np.ix_(block, block)], freedom) for block in identified
+    ]
+    return Estimate(
+        effects.owners,
+        estimates * effects.units,
+        np.where(weak, np.inf, np.sqrt(np.abs(np.diag(covariance))) * effects.units),
+        np.array(pvalues),
+        _overidentification(data, np.vstack([roots, table]), slopes),
+        freedom,
+    )
+
+
+def _whiten(
+    data: Problem, moments: Moments, intercept: bool, roots: Floats
+) -> tuple[Floats, Floats, Floats]:
+    """Whitened x and then y, times the roots of the weights; the whitener; and what that drops.
+
+    Redundant directions are dropped here, and `_solve` marks them as not identified.
+    """
     values = moments.standardise(data, range(len(data.values)))
     if not intercept:
         values += (moments.center * moments.scale)[:, None]
-    roots = np.ones(data.rows) if data.weights is None else np.sqrt(data.weights)
     values *= roots
-    # Redundant directions are dropped here, and marked as not identified below.
     variances, axes = np.linalg.eigh(values[:-1] @ values[:-1].T / data.rows)
     kept = variances > 1e-12 * variances[-1]
     whitener = axes[:, kept] / np.sqrt(variances[kept])
-    table = np.vstack([whitener.T @ values[:-1], values[-1:]])
-    x, sizes, size = table[:-1], data.totals, int(kept.sum())
+    return np.vstack([whitener.T @ values[:-1], values[-1:]]), whitener, axes[:, ~kept]
 
-    z = np.vstack([roots * with_mean, x])
-    parts = list(map(slice, data.edges, data.edges[1:]))
+
+def _normal_equations(data: Problem, table: Floats, z: Floats) -> tuple[Floats, Floats]:
+    """Each environment's mean products of z with the table, less the overall ones; and the
+    equations for the slopes, with their right-hand side as the last column."""
+    x, sizes = table[:-1], data.totals
+    parts = map(slice, data.edges, data.edges[1:])
     averages = np.array([z[:, rows] @ table[:, rows].T for rows in parts]) / sizes[:, None, None]
     differences = averages - z @ table.T / data.rows
     normal = np.einsum("e,eki,ekj->ij", sizes, differences[:, :, :-1], differences)
     # The averages' own variance biases that towards least squares, for each environment past two.
     chance = x * (z**2).sum(axis=0) @ table.T
     chance -= np.einsum("e,eki,ekj->ij", sizes, averages[:, :, :-1], averages)
-    system = normal - (len(sizes) - 2) * chance / (data.rows - len(sizes))
-    inverse = np.linalg.pinv(system[:, :-1], rcond=1e-14, hermitian=True)
-    slopes = inverse @ system[:, -1]
-    residuals = table[-1] - slopes @ x
+    return differences, normal - (len(sizes) - 2) * chance / (data.rows - len(sizes))
 
-    influence, centring = np.empty_like(x), np.zeros(size)
-    for e, rows in enumerate(parts):
+
+def _influence(
+    data: Problem, z: Floats, residuals: Floats, roots: Floats, differences: Floats, inverse: Floats
+) -> tuple[Floats, Floats]:
+    """Each row's influence on the slopes, and how they respond to the residuals' overall mean."""
+    influence, centring = np.empty_like(z[1:]), np.zeros(len(inverse))
+    for e, rows in enumerate(map(slice, data.edges, data.edges[1:])):
         gain = inverse @ differences[e, :, :-1].T
         products = z[:, rows] * residuals[rows]
-        mean = products.sum(axis=1, keepdims=True) / sizes[e]
+        mean = products.sum(axis=1, keepdims=True) / data.totals[e]
         influence[:, rows] = gain @ (products - mean * roots[rows] ** 2)
         centring += gain @ z[:, rows] @ roots[rows] / data.rows
-    influence -= intercept * centring[:, None] * residuals * roots
-    sums, freedom = _independent_parts(data, influence)
+    return influence, centring
 
-    strength, directions = _strength(x, z[0], sizes, differences[:, :, :-1])
-    strength /= design_effects(data).max()
-    effects = list_effects(data, moments)
-    contrasts = effects.contrasts[:, :-1] @ whitener
+
+def _weakly_identified(contrasts: Floats, strength: Floats, directions: Floats) -> Bools:
+    """The effects whose variance comes mostly from directions that the environments hardly move."""
     loadings = (contrasts @ directions) ** 2 / np.maximum(strength - 1, 0.1)
     weak_part = loadings[:, strength < _LEAST_STRENGTH].sum(axis=1)
-    weak = weak_part > _MOST_WEAK_SHARE * loadings.sum(axis=1)
-    weak |= ((effects.contrasts[:, :-1] @ axes[:, ~kept]) ** 2).sum(axis=1) > 1e-8
-    estimates, covariance = contrasts @ slopes, contrasts @ (sums @ sums.T) @ contrasts.T
-    identified = [np.flatnonzero((effects.owners == j) & ~weak) for j in range(len(data.names))]
-    return Estimate(
-        effects.owners,
-        estimates * effects.units,
-        np.where(weak, np.inf, np.sqrt(np.abs(np.diag(covariance))) * effects.units),
-        np.array(
-            [_wald(estimates[own], covariance[np.ix_(own, own)], freedom) for own in identified]
-        ),
-        _overidentification(data, np.vstack([roots, table]), slopes),
-        freedom,
-    )
+    return weak_part > _MOST_WEAK_SHARE * loadings.sum(axis=1)
 
 
 def _strength(
@@ -463,16 +494,17 @@ def _overidentification(data: Problem, table: Floats, slopes: Floats) -> float:
     size = len(slopes)
     blocks = []
     for e, rows in data.blocks(data.rows):
-        own, total = data.take(np.arange(rows.start, rows.stop)), data.totals[e]
+        environment, total = data.take(np.arange(rows.start, rows.stop)), data.totals[e]
         instruments, part = table[:-1, rows], table[1:, rows]
         products = instruments * (part[-1] - slopes @ part[:-1])
         products -= products.sum(axis=1, keepdims=True) / total * instruments[0] ** 2
-        sums, freedom = _independent_parts(own, products)
-        if min(own.rows, freedom + 1) >= _ROWS_PER_MOMENT * (size + 1):
-            variances, axes = np.linalg.eigh(sums @ sums.T / total**2 * own.rows / (own.rows - 1))
+        sums, freedom = _independent_parts(environment, products)
+        if min(environment.rows, freedom + 1) >= _ROWS_PER_MOMENT * (size + 1):
+            covariance = sums @ sums.T / total**2 * environment.rows / (environment.rows - 1)
+            variances, axes = np.linalg.eigh(covariance)
             kept = variances > 1e-10 * variances[-1]
             # The inverse of an estimated covariance is too large, by Hotelling's factor.
-            excess = 1 / (1 - (kept.sum() + 1) / min(own.rows - 1, freedom))
+            excess = 1 / (1 - (kept.sum() + 1) / min(environment.rows - 1, freedom))
             weights = axes[:, kept].T / np.sqrt(variances[kept] * excess)[:, None]
             blocks.append(weights @ np.hstack([np.eye(size + 1), instruments @ part.T / total]))
     if len(blocks) < 2:

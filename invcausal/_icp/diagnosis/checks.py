@@ -16,6 +16,7 @@ from invcausal._data.arrays import Floats
 from invcausal._data.dependence import Dependence
 from invcausal._data.gram import RANK_TOLERANCE, precision_of
 from invcausal._data.moments import POOLED
+from invcausal._data.problem import Problem
 from invcausal._models.protocol import Model
 from invcausal._models.refit.native import covariance_options
 
@@ -62,7 +63,23 @@ def check_assumptions(model: Model, source: Model, variables: Sequence[int]) -> 
         checks["autocorrelation"] = checks["autocorrelation"]._replace(flagged=False)
     if data.weights is not None:
         residuals, variance = residuals * data.weights, variance * data.weights
+    return checks | _check_regression(model, source, data, variables, residuals, variance, pearson)
 
+
+def _check_regression(
+    model: Model,
+    source: Model,
+    data: Problem,
+    variables: Sequence[int],
+    residuals: Floats,
+    variance: Floats,
+    pearson: Floats,
+) -> dict[str, Check]:
+    """The checks that regress the residuals on terms made from the variables, if the rows suffice.
+
+    `residuals` and `variance` are weighted. `pearson` is standardised in each environment.
+    """
+    checks: dict[str, Check] = {}
     columns = data.columns(variables)
     rows = slice(None, None, 1 + data.rows * len(columns) // _MOST_CELLS)
     design = source.moments.standardise(data, columns)[:, rows]
@@ -150,14 +167,14 @@ def _heteroscedasticity(residuals: Floats, design: Floats, owners: np.ndarray) -
     """Breusch and Pagan's test on each variable, with the share of variance that it explains."""
     found, clipped = [], np.clip(residuals, -3, 3)
     for variable in dict.fromkeys(owners.tolist()):
-        own = np.clip(design[:, owners == variable], -3, 3)
-        features = np.hstack([own, np.abs(own)])
+        columns = np.clip(design[:, owners == variable], -3, 3)
+        features = np.hstack([columns, np.abs(columns)])
         basis = _basis(features - features.mean(axis=0))
         if basis.size:
             statistic, pvalue, _, _ = het_breuschpagan(
-                clipped, np.column_stack([np.ones(len(own)), basis])
+                clipped, np.column_stack([np.ones(len(columns)), basis])
             )
-            found.append((statistic / len(own), pvalue, variable))
+            found.append((statistic / len(columns), pvalue, variable))
     if not found:
         return Check()
     share, pvalue, variable = max(found)

@@ -1,4 +1,7 @@
-"""The sets that come closest to invariance, and the environment that keeps them from it."""
+"""The sets that come closest to invariance, and the environment that keeps them from it.
+
+Closeness is measured by the misfit, log(alpha / p-value), of the best set that a search finds.
+"""
 
 import math
 from collections.abc import Sequence
@@ -23,7 +26,7 @@ from invcausal._models.protocol import LOWEST_LOG_P, Climber, Model
 # --------------------------------------------------------------------------------------------------
 
 
-class Fit(NamedTuple):
+class ClosestFit(NamedTuple):
     """The set with the highest p-value that was found."""
 
     subset: Subset
@@ -33,7 +36,7 @@ class Fit(NamedTuple):
 
 def best_fit(
     model: Model, pool: Sequence[int], options: Options, work: float, starts: Sequence[Subset]
-) -> Fit:
+) -> ClosestFit:
     """Try every subset of `pool`, or if that takes more than `work`, begin from `starts`.
 
     A climb follows, in case not every set was tried.
@@ -45,7 +48,7 @@ def best_fit(
     return _described(model, *max(climbs, key=lambda climb: climb[0]), options.alpha)
 
 
-def fit_of(model: Model, subset: Subset, alpha: float) -> Fit:
+def fit_of(model: Model, subset: Subset, alpha: float) -> ClosestFit:
     """The fit of one set."""
     return _described(model, model.log_p(sorted(subset)), subset, alpha)
 
@@ -56,10 +59,10 @@ def thinned(data: Problem, step: int) -> Problem:
     return data.take(kept)
 
 
-def _described(model: Model, log_p: float, subset: Subset, alpha: float) -> Fit:
+def _described(model: Model, log_p: float, subset: Subset, alpha: float) -> ClosestFit:
     log_p = log_p if log_p > LOWEST_LOG_P else LOG_ZERO
     pvalue = float(model.to_pvalue(np.array(log_p)))
-    return Fit(subset, pvalue, max(model.to_log_p(alpha) - log_p, 0.0))
+    return ClosestFit(subset, pvalue, max(model.to_log_p(alpha) - log_p, 0.0))
 
 
 def _climb(
@@ -72,7 +75,7 @@ def _climb(
 
 
 # --------------------------------------------------------------------------------------------------
-# The sets that come closest to invariance, and the environment that keeps them from it.
+# The search with all the environments, and again without each suspect one.
 # --------------------------------------------------------------------------------------------------
 
 _WORK = SECOND
@@ -89,8 +92,8 @@ class ClosestSets(NamedTuple):
 
     sets: dict[Subset, float]  # with their p-values
     comparisons: list[Discrepancies]
-    best: Fit
-    without: dict[int, Fit]  # for each environment that was left out; sets are of places in `pool`
+    best: ClosestFit
+    without: dict[int, ClosestFit]  # by the environment left out; sets are of places in `pool`
     suspect: int | None  # the one without which the fit is best
     pool: list[int]  # the variables searched, the most important first
     blanket: Subset  # those of them that predict the target
@@ -110,7 +113,7 @@ def find_closest_sets(model: Model, options: Options, doubted: bool) -> ClosestS
     tries = min(environments, _MOST_LEFT_OUT) if doubted and environments > 2 else 0
     order, size = Ranker(model.data, model.moments).rank()
     work = _WORK / (1 + tries)
-    sample, pool = _scout(model, order[: max(size + 4, 12)], options, work)
+    sample, pool = _affordable_pool(model, order[: max(size + 4, 12)], options, work)
     fit = _search(model, sample, pool, options, _WORK / 2)
     best = fit.subset
     nearby = [s for s in (best, *(best ^ {j} for j in pool)) if len(s) <= options.largest(len(s))]
@@ -151,7 +154,7 @@ def find_closest_sets(model: Model, options: Options, doubted: bool) -> ClosestS
     )
 
 
-def _scout(
+def _affordable_pool(
     model: Model, wanted: list[int], options: Options, work: float
 ) -> tuple[Model | None, list[int]]:
     """The variables that can be searched; and the model on a sample, if that allows more."""
@@ -166,7 +169,7 @@ def _scout(
 
 def _search(
     model: Model, sample: Model | None, pool: Sequence[int], options: Options, work: float
-) -> Fit:
+) -> ClosestFit:
     """A sample only says where to start. The fit is always of all the rows."""
     starts = [] if sample is None else [best_set(sample, pool, options, work)]
     return best_fit(model, pool, options, work, starts)
