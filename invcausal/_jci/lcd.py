@@ -161,7 +161,7 @@ def _is_screen(tables: Tables) -> bool:
         return flags and (wide or has_depth(tables["X"]))
     labels = read_labels(tables["env"], "env")
     small = np.median(np.bincount(labels.codes)) < FEW_ROWS
-    if small and any(isinstance(own, float) and own % 1 for own in labels.levels):
+    if small and any(isinstance(level, float) and level % 1 for level in labels.levels):
         return False
     if len(labels.levels) > MOST_CONTEXTS + 1 or len(tables["X"].names) > MOST_VARIABLES:
         return True
@@ -175,15 +175,17 @@ def _from_contexts(test: Independence, floor: float) -> Iterator[Edge]:
     p, ask = test.system.variables, partial(test.log_ps, floor=floor)
     nodes = np.mgrid[p : len(test.system.names), :p]
     alone = test.log_ps(nodes[::-1].reshape(2, -1).T, -math.inf).reshape(-1, p)
-    for context, own in enumerate(alone):
-        changed = np.flatnonzero(own <= floor)
-        found = screened_off(ask, p + context, changed, own[changed], len(changed), floor)
+    for context, marginal_log_ps in enumerate(alone):
+        changed = np.flatnonzero(marginal_log_ps <= floor)
+        found = screened_off(
+            ask, p + context, changed, marginal_log_ps[changed], len(changed), floor
+        )
         causes, effects = changed[np.argwhere(found)].T
         # A context refutes the pair if it moves the cause, and the effect fails to follow.
         other, pair = np.nonzero((alone[:, causes] <= floor) & (alone[:, effects] > floor))
         failed = pair[ask(np.column_stack([effects[pair], p + other, causes[pair]])) <= floor]
         for a, b in np.delete([causes, effects], failed, axis=1).T.tolist():
-            yield Edge(a, b, context, float(own[b]))
+            yield Edge(a, b, context, float(marginal_log_ps[b]))
 
 
 def _graph(
@@ -191,7 +193,7 @@ def _graph(
 ) -> AncestorGraph:
     """Each pair keeps its best evidence. A triple is not believed if anything says the reverse."""
     best: dict[tuple[int, int], Edge] = {}
-    for edge in sorted(edges, key=lambda own: (own.qvalue is None, own.log_p)):
+    for edge in sorted(edges, key=lambda edge: (edge.qvalue is None, edge.log_p)):
         best.setdefault(edge[:2], edge)
     names, graph = list(map(plain_name, variables)), AncestorGraph()
     graph.add_nodes_from(names)

@@ -125,7 +125,7 @@ class ResolutionsModel(Model):
         """The coarsest first, as it rejects most."""
         data, blocks = self.given, len(self.given.sizes)
         codes = [(2 * data.codes + 1) * n // (2 * blocks) for n in RESOLUTIONS if n < blocks]
-        return [*(self.finest.on(data.regrouped(own)) for own in codes), self.finest]
+        return [*(self.finest.on(data.regrouped(coarser)) for coarser in codes), self.finest]
 
     def on(self, data: Problem, moments: Moments | None = None) -> Self:
         return type(self)(self.finest.on(data, moments))

@@ -181,15 +181,15 @@ def _follow_pooled_fit(comparison: Comparison, batch: Batch, gram: Floats) -> No
             squares[i, j, 0] = dot(products, weights[j])
     for pivot in range(width - 1):
         old, n = batch.sources[pivot], batch.counts[pivot]
-        own, inverse = squares[pivot, pivot, old:], batch.inverse[pivot]
+        local, inverse = squares[pivot, pivot, old:], batch.inverse[pivot]
         for i in range(pivot + 1, width):
-            own_i, pooled_i = squares[pivot, i, old:], pooled[pivot, i, old:]
+            local_i, pooled_i = squares[pivot, i, old:], pooled[pivot, i, old:]
             for j in range(i, width):
-                own_j, pooled_j = squares[pivot, j, old:], pooled[pivot, j, old:]
+                local_j, pooled_j = squares[pivot, j, old:], pooled[pivot, j, old:]
                 before, after = squares[i, j, old:], squares[i, j, n:]
                 for s in range(n):
                     a, b = pooled_i[s] * inverse[s], pooled_j[s] * inverse[s]
-                    after[s] = before[s] - a * own_j[s] - b * (own_i[s] - a * own[s])
+                    after[s] = before[s] - a * local_j[s] - b * (local_i[s] - a * local[s])
 
 
 @routine
@@ -205,7 +205,7 @@ def _fit_comparison(
     for i in range(len(batch.columns)):
         residual_weights(factor, pooled, steps, batch.columns[i], comparison.weights[i])
     rows, least = factor.freedom[POOLED] + 1.0, 1e-14 * factor.grams[POOLED, -1, -1]
-    rss, mean, own = batch.schur[-1, -1], batch.contrast[-1], comparison.squares[-1, -1]
+    rss, mean, local_rss = batch.schur[-1, -1], batch.contrast[-1], comparison.squares[-1, -1]
     for turn in range(len(comparison.sizes)):
         e = (suspect + turn) % len(comparison.sizes)
         _follow_pooled_fit(comparison, batch, comparison.grams[e])
@@ -215,7 +215,7 @@ def _fit_comparison(
         inner, outer, between = 1 / (n * (n - 1)), 1 / (m * (m - 1)), n * rows / m
         for s in range(len(welch)):
             # The residuals sum to zero, so the rest's mean follows from this one.
-            inside, outside = own[s], rss[s] - own[s] - between * mean[s] ** 2
+            inside, outside = local_rss[s], rss[s] - local_rss[s] - between * mean[s] ** 2
             inside = inside if inside > least else least
             outside = outside if outside > least else least
             welch[s] = (mean[s] * (rows / m)) ** 2 / (inside * inner + outside * outer)

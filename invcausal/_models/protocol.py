@@ -343,7 +343,7 @@ def as_plain_rows(data: Problem) -> Problem:
             "or pass cluster=False if the rows are independent."
         )
     note = f"{DETECTED} This test cannot allow for that, so it may reject the true set. {_ADVICE}."
-    notes = tuple(note if own.startswith(DETECTED) else own for own in data.notes)
+    notes = tuple(note if earlier.startswith(DETECTED) else earlier for earlier in data.notes)
     return replace(data, dependence=None, notes=notes)
 
 

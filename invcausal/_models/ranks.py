@@ -201,9 +201,11 @@ def location_and_scale(design: Design, sets: Ints, keys: Ints, bits: int, out: F
             for step in range(steps):
                 products[step] = dot(scores, design.values[design.factor.pivots[step]])
             for e in range(len(edges) - 1 if squares > rounding else 0):
-                left, own = _regress_indicator(design, steps, e), 0.0
+                left, score_sum = _regress_indicator(design, steps, e), 0.0
                 for score in scores[edges[e] : edges[e + 1]]:
-                    own += score
-                own -= dot(design.vectors[0, :steps], products)
-                largest = max(largest, own * own / (left * squares / (rows - 1)) if left else 0.0)
+                    score_sum += score
+                score_sum -= dot(design.vectors[0, :steps], products)
+                largest = max(
+                    largest, score_sum * score_sum / (left * squares / (rows - 1)) if left else 0.0
+                )
         out[index] = math.sqrt(largest)

@@ -118,12 +118,12 @@ def add_gram(rows: Rows, e: int, columns: Ints, roots: Floats, block: Floats, ou
     Each row is taken times its entry of `roots`.
     """
     for start in range(rows.edges[e], rows.edges[e + 1], BLOCK):
-        length, own = min(BLOCK, rows.edges[e + 1] - start), roots[start:]
+        length, block_roots = min(BLOCK, rows.edges[e + 1] - start), roots[start:]
         for j in range(len(columns)):
             load(rows, e, start, columns[j], roots, block[j, :length])
         constant = block[len(columns)]
         for i in range(length):
-            constant[i] = own[i]
+            constant[i] = block_roots[i]
         add_products(block, len(columns) + 1, length, out)
 
 

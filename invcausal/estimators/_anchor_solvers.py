@@ -60,12 +60,12 @@ class Objective(NamedTuple):
         if without is None:
             return Pool(rows, np.zeros(len(grams[0])), grams[POOLED], grams[WITHIN])
         size, mean = self.moments.totals[without], self.moments.means[without]
-        own, rest = grams[SEPARATE + without], rows - size
-        total = grams[POOLED] - own - size * rows / rest * np.outer(mean, mean)
+        left_out, rest = grams[SEPARATE + without], rows - size
+        total = grams[POOLED] - left_out - size * rows / rest * np.outer(mean, mean)
         # A column that varies only in that environment leaves nothing but rounding.
         varies = np.diag(total) > RANK_TOLERANCE * np.diag(grams[POOLED])
         kept = np.outer(varies, varies)
-        return Pool(rest, -size / rest * mean, total * kept, (grams[WITHIN] - own) * kept)
+        return Pool(rest, -size / rest * mean, total * kept, (grams[WITHIN] - left_out) * kept)
 
     def explained(self, pool: Pool) -> Floats:
         """P."""
@@ -142,7 +142,9 @@ class _AnchoredLoss(LogisticLoss):
         self._edges, self._totals = data.edges[:-1], data.totals
         # The environments' means are projected on separately, so these are taken within each.
         anchors = data.values[data.starts[variables] : -1]
-        within = np.reshape([own - data.environment_means(own) for own in anchors], anchors.shape)
+        within = np.reshape(
+            [anchor - data.environment_means(anchor) for anchor in anchors], anchors.shape
+        )
         sizes = np.abs(anchors).max(axis=1, keepdims=True)
         within = np.where(np.abs(within) > 1e-12 * sizes, within, 0.0) / np.where(sizes, sizes, 1)
         self._anchors = whitening(within * self._weights @ within.T).T @ within

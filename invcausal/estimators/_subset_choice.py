@@ -34,7 +34,7 @@ def without_wild_rows(data: Problem) -> Problem:
     """One wild value can hold nearly all of a column's variance, and so hide what it goes with."""
     wild, names = np.zeros(data.rows, bool), []
     for name, column in zip([*data.owners, None], data.values, strict=True):
-        medians = [np.median(own) for own in np.split(column, data.edges[1:-1])]
+        medians = [np.median(values) for values in np.split(column, data.edges[1:-1])]
         distances = np.abs(column - np.repeat(medians, data.sizes))
         if (apart := distances[distances > 0]).size > 2:
             far = distances / _WILD > np.quantile(apart, 1 - _FURTHEST, method="lower")
@@ -134,14 +134,14 @@ def restored(
     misfit is what least squares gains by an intercept for each environment, or by a whole fit.
     It is summed over the `targets`.
     """
-    data, grams = targets[0], np.array([compute_moments(own).grams for own in targets])
+    data, grams = targets[0], np.array([compute_moments(target).grams for target in targets])
     grams /= grams[:, POOLED, -1, -1, None, None, None]
-    worth = data.rows / max(_design_effect(own, subset) for own in targets)
+    worth = data.rows / max(_design_effect(target, subset) for target in targets)
 
     @cache
-    def squares(own: Subset) -> tuple[float, Floats]:
+    def squares(variables: Subset) -> tuple[float, Floats]:
         """What a pooled fit leaves, and the two misfits in that."""
-        columns = [*data.columns(sorted(own)), -1]
+        columns = [*data.columns(sorted(variables)), -1]
         left = np.sum([[_left(gram, columns) for gram in fits] for fits in grams], axis=0)
         return left[POOLED], left[POOLED] - [left[WITHIN], left[SEPARATE:].sum()]
 
@@ -156,9 +156,9 @@ def restored(
     candidates = frozenset(range(len(data.names))) - barred
     while len(subset) < options.largest(len(data.names)) and squares(subset)[0] > RANK_TOLERANCE:
         larger = [subset | {j} for j in sorted(candidates - subset)]
-        if not (larger := [own for own in larger if welcome(subset, own)]):
+        if not (larger := [candidate for candidate in larger if welcome(subset, candidate)]):
             break
-        subset = min(larger, key=lambda own: squares(own)[0])
+        subset = min(larger, key=lambda candidate: squares(candidate)[0])
     return subset
 
 
@@ -175,7 +175,7 @@ def _design_effect(data: Problem, subset: Subset) -> float:
         return 1.0
     weights = np.ones(data.rows) if data.weights is None else data.weights
     table = np.array(
-        [own - data.environment_means(own) for own in data.select(sorted(subset)).values]
+        [column - data.environment_means(column) for column in data.select(sorted(subset)).values]
     )
     table *= np.sqrt(weights) / (np.abs(table).max(axis=1, keepdims=True) + 1e-300)
     left = table[-1] - np.linalg.lstsq(table[:-1].T, table[-1])[0] @ table[:-1]
@@ -223,7 +223,7 @@ _LEAST_GAIN = 0.25
 _MOST_LOSS = 0.05
 
 
-def fallback(model: Model, options: Options, quick: Errors, own: Errors) -> Subset:
+def fallback(model: Model, options: Options, quick: Errors, fitted: Errors) -> Subset:
     """The full set, unless another does clearly better in the worst environment left out.
 
     The others are the shift model's parents of y, alone and with whichever other variables help.
@@ -236,7 +236,7 @@ def fallback(model: Model, options: Options, quick: Errors, own: Errors) -> Subs
     candidates = [full, _pruned(full, shifts.considered - parents, quick), parents]
 
     def cost(subset: Subset) -> float:
-        return own(subset).max() * (1 - _LEAST_GAIN if subset == full else 1)
+        return fitted(subset).max() * (1 - _LEAST_GAIN if subset == full else 1)
 
     return min(dict.fromkeys(candidates), key=cost)
 
@@ -245,8 +245,8 @@ def always_loses(model: Model, options: Options, subset: Subset, errors: Errors)
     """Whether the full set is clearly better, and better in every environment left out."""
     if subset == (full := _full_set(model, options)):
         return False
-    own, others = errors(subset), errors(full)
-    return bool((own > others).all() and own.mean() > (1 + _MOST_LOSS) * others.mean())
+    of_subset, others = errors(subset), errors(full)
+    return bool((of_subset > others).all() and of_subset.mean() > (1 + _MOST_LOSS) * others.mean())
 
 
 def _full_set(model: Model, options: Options) -> Subset:

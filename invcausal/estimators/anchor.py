@@ -211,10 +211,10 @@ class AnchorClassifier(Classifier):
         """
         data = self._read(X, y, env, sample_weight, needs_env=anchors is None, extra=anchors)
         gammas, fits = [], []
-        for own in self._targets(data):
-            objectives = _objectives(own, self.n_features_in_, env is not None, self.gamma)
+        for target in self._targets(data):
+            objectives = _objectives(target, self.n_features_in_, env is not None, self.gamma)
             gammas.append(_read_gamma(self.gamma, *objectives, least=1))
-            fits.append(solve_logistic_anchor(own, self.n_features_in_, gammas[-1]))
+            fits.append(solve_logistic_anchor(target, self.n_features_in_, gammas[-1]))
         predictors, converged = zip(*fits, strict=True)
         self.gamma_ = one_or_each(gammas)
         self._store(stacked(predictors), all(converged))

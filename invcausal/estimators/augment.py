@@ -117,9 +117,11 @@ def _concatenate(parts: list[Any]) -> Any:
         return pd.concat(parts, ignore_index=True)
     frames = [nw.from_native(part, eager_only=True) for part in parts]
     schemas = [frame.schema for frame in frames]
-    kinds = {name: {own[name] for own in schemas} for name in schemas[0]}
+    kinds = {name: {schema[name] for schema in schemas} for name in schemas[0]}
     mixed = [
-        name for name, own in kinds.items() if len(own) > 1 and all(k.is_numeric() for k in own)
+        name
+        for name, dtypes in kinds.items()
+        if len(dtypes) > 1 and all(k.is_numeric() for k in dtypes)
     ]
     frames = [
         frame.with_columns(nw.col(name).cast(nw.Float64) for name in mixed) for frame in frames

@@ -67,11 +67,13 @@ class TableEstimator(BaseEstimator):
         data = self._read_rows(X, y, env, sample_weight, needs_env, extra, cluster, time, use)
         if not data.names:
             raise ValueError("X has no columns, so there is nothing to predict from.")
-        own = self.n_features_in_
+        variables = self.n_features_in_
         data = impute(data).data if use == DRAWN else data
-        usual = data.values[: data.starts[own]] @ np.full(data.rows, 1 / data.rows)
-        self._encoding = Encoding(data.names[:own], data.levels[:own], _has_names(X), usual)
-        self._used: Sequence[int] = range(own)  # the variables that predictions depend on
+        usual = data.values[: data.starts[variables]] @ np.full(data.rows, 1 / data.rows)
+        self._encoding = Encoding(
+            data.names[:variables], data.levels[:variables], _has_names(X), usual
+        )
+        self._used: Sequence[int] = range(variables)  # the variables that predictions depend on
         return data
 
     def _read_rows(
@@ -152,8 +154,8 @@ class LinearEstimator(TableEstimator):
     def _refit(self, data: Problem, variables: Sequence[int]) -> None:
         """Keep the ordinary fit on these variables."""
         fits, converged = [], True
-        for own in self._targets(data.select(variables).pooled()):
-            loss = self._loss(own, True, 0.0)
+        for target in self._targets(data.select(variables).pooled()):
+            loss = self._loss(target, True, 0.0)
             v, reached = minimise(loss)
             fits.append(loss.linear(v))
             converged &= reached

@@ -58,9 +58,9 @@ class _CoRe(LinearEstimator):
             warn(f"No two rows share an ID, so {type(self).__name__} is an ordinary fit.")
         options = read_flag("fit_intercept", self.fit_intercept), read_penalty("ridge", self.ridge)
         fits, converged = [], True
-        for own in self._targets(data):
-            loss = self._loss(own, *options)
-            loss.quadratic = loss.quadratic + penalty * within_variance(own, groups, loss.basis)
+        for target in self._targets(data):
+            loss = self._loss(target, *options)
+            loss.quadratic = loss.quadratic + penalty * within_variance(target, groups, loss.basis)
             v, reached = minimise(loss)
             fits.append(loss.linear(v))
             converged &= reached
@@ -146,14 +146,14 @@ def within_variance(data: Problem, groups: Ints, basis: Basis) -> Floats:
     sizes = np.bincount(groups)
     rows = np.flatnonzero(sizes[groups] > 1)
     groups, values = groups[rows], data.values[:-1].take(rows, axis=1)
-    own = np.ones(len(rows)) if data.weights is None else data.weights[rows]
-    shares = own / sizes[groups]
+    row_weights = np.ones(len(rows)) if data.weights is None else data.weights[rows]
+    shares = row_weights / sizes[groups]
     weights = np.sqrt(shares / shares.sum())
-    reciprocals = 1 / np.maximum(np.bincount(groups, own, len(sizes)), 1e-300)
+    reciprocals = 1 / np.maximum(np.bincount(groups, row_weights, len(sizes)), 1e-300)
     for column, center, scale in zip(
         values, basis.moments.center, basis.moments.scale, strict=False
     ):
         column -= center
-        column -= (np.bincount(groups, own * column, len(sizes)) * reciprocals).take(groups)
+        column -= (np.bincount(groups, row_weights * column, len(sizes)) * reciprocals).take(groups)
         column *= scale * weights
     return basis.whitener[:-1].T @ (values @ values.T) @ basis.whitener[:-1]

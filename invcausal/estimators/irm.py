@@ -45,8 +45,8 @@ class _IRM(LinearEstimator):
         data = self._read(X, y, env, sample_weight)
         check_environments(data)
         predictors, points, ridges = [], [], []
-        for own in self._targets(data):
-            fit, predictor = self._solve(own)
+        for target in self._targets(data):
+            fit, predictor = self._solve(target)
             predictors.append(predictor)
             points.append(fit.point)
             ridges.append(fit.ridge)

@@ -162,11 +162,15 @@ class _InvariantSubset(SelectorMixin, LinearEstimator):
     def _options(self) -> Options:
         if hasattr(self.alpha, "fit"):
             raise TypeError("The first option is alpha. Pass a model to wrap as estimator=.")
-        if (own := self.estimator) is not None:
-            valid = hasattr(own, "fit") and hasattr(own, "predict") and not isinstance(own, type)
+        if (estimator := self.estimator) is not None:
+            valid = (
+                hasattr(estimator, "fit")
+                and hasattr(estimator, "predict")
+                and not isinstance(estimator, type)
+            )
             kind = "classifier" if is_classifier(self) else "regressor"
-            valid = valid and is_classifier(own) == is_classifier(self)
-            require("estimator", own, valid, f"a scikit-learn {kind}")
+            valid = valid and is_classifier(estimator) == is_classifier(self)
+            require("estimator", estimator, valid, f"a scikit-learn {kind}")
         elif self.test == "nonlinear" or hasattr(self.test, "fit"):
             raise ValueError(
                 f"The fit is linear, so test={self.test!r} would vouch for another model. Pass "
@@ -187,8 +191,8 @@ class _InvariantSubset(SelectorMixin, LinearEstimator):
         found = without(model, found, options, barred)
         subset = found.subset
 
-        def in_x(own: Subset) -> Subset:
-            return frozenset(positions[j] for j in own)
+        def in_x(variables: Subset) -> Subset:
+            return frozenset(positions[j] for j in variables)
 
         if found.accepted:
             targets = list(self._targets(data.select(positions) if classes > 2 else model.data))
@@ -198,7 +202,7 @@ class _InvariantSubset(SelectorMixin, LinearEstimator):
         accepted, errors = found.accepted, None
         if wrapped is not None:
             refitted = refitting_errors(data, wrapped.row_errors)
-            errors = cache(lambda own: refitted(in_x(own)))
+            errors = cache(lambda variables: refitted(in_x(variables)))
             # The test vouches for its own fit, which may be blind to what the wrapped one uses.
             accepted = accepted and not always_loses(model, options, subset, errors)
         if not accepted:

@@ -122,7 +122,7 @@ class GuidedSkeleton(Skeleton):
         self._reach = closure(self._edges)
         self.adjacent[:p] = (self._edges | self._edges.T)[:p]
         self.adjacent[:, :p] = self.adjacent[:p].T
-        self._parents = [np.flatnonzero(own).tolist() for own in self._edges[:p, :p].T]
+        self._parents = [np.flatnonzero(is_parent).tolist() for is_parent in self._edges[:p, :p].T]
         self._screens = np.zeros_like(fixed)  # [a, c]: c's parents separate a from c
         self._odds = np.full(fixed.shape, np.inf)  # of an edge against a hidden common cause
         self._weighed = np.zeros(len(fixed), bool)  # the effects for which those decide removals
@@ -194,7 +194,9 @@ class GuidedSkeleton(Skeleton):
 
         # Where it fits, the model is the better judge of a context, as it allows for drift. But a
         # context with many comparisons can show in their sum, and in no one of them.
-        simple = np.append(np.zeros(p, bool), [len(own) == 2 for own in design.compared()])
+        simple = np.append(
+            np.zeros(p, bool), [len(compared) == 2 for compared in design.compared()]
+        )
         trusted = ((simple[a] & ~self._rough[c]) | self.proposal.excused[a, c]) & ~np.isnan(log_ps)
         self._screens[a[trusted], c[trusted]] = True
         changed = missed & ~trusted & (a >= p)
@@ -213,7 +215,7 @@ class GuidedSkeleton(Skeleton):
     def _remove_explained(self, runner: Runner) -> None:
         """Remove an edge if a test finds it needless, and the parents left out are no causes."""
         pairs = np.argwhere(self._edges & ~self.fixed).tolist()
-        cases = [(a, c, *own) for a, c in pairs for own in self._explanations(a, c)]
+        cases = [(a, c, *explanation) for a, c in pairs for explanation in self._explanations(a, c)]
         questions = as_questions([[a, c, *given] for a, c, given, _ in cases])
         sizes = ((questions[:, 2:] >= 0) & (questions[:, 2:] < self._p)).sum(axis=1)
         allowed = sizes <= self.options.largest(self._p)

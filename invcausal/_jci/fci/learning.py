@@ -199,7 +199,8 @@ def resampled(test: Independence, pag: Pag, options: Options, times: int, rng: A
     """Learn the graph so many times more."""
     inner, totals = replace(options, n_jobs=1, progress=False), np.zeros((3, *pag.unsettled.shape))
     tasks = [
-        partial(_once, test, pag, inner, own) for own in np.random.default_rng(rng).spawn(times)
+        partial(_once, test, pag, inner, stream)
+        for stream in np.random.default_rng(rng).spawn(times)
     ]
     # Most of the time is Python's, so threads gain nothing unless the user has a backend in mind.
     outer = replace(options, n_jobs=options.n_jobs or default_jobs(alone=1))

@@ -30,23 +30,26 @@ class Pag:
         self, skeleton: Skeleton, decided: Triples, knowledge: Knowledge, unsettled: Bools
     ) -> None:
         self.marks = [
-            dict.fromkeys(np.flatnonzero(own).tolist(), CIRCLE) for own in skeleton.adjacent
+            dict.fromkeys(np.flatnonzero(neighbours).tolist(), CIRCLE)
+            for neighbours in skeleton.adjacent
         ]
         self.unsettled, self.untested = unsettled, skeleton.untested
         self.knowledge, self.role, self.crowded = knowledge, decided.role, skeleton.crowded()
         calm = ~self.crowded
         self._to_settle = np.argwhere(skeleton.telling() & calm & calm[:, None]).tolist()
         triples = decided.unshielded(self.crowded)
-        self.colliders = [triple for triple, own in triples.items() if own is Role.COLLIDER]
+        self.colliders = [triple for triple, role in triples.items() if role is Role.COLLIDER]
         # For each (a, b), the nodes c not adjacent to a such that b is an ancestor of a or c.
         self.onward: dict[End, list[int]] = {}
-        for (a, b, c), own in triples.items():
-            if own is Role.ANCESTOR:
+        for (a, b, c), role in triples.items():
+            if role is Role.ANCESTOR:
                 self.onward.setdefault((a, b), []).append(c)
 
     def ends(self, mark: str) -> Iterator[End]:
         """The ends that have this mark."""
-        return ((a, b) for a, row in enumerate(self.marks) for b, own in row.items() if own == mark)
+        return (
+            (a, b) for a, row in enumerate(self.marks) for b, found in row.items() if found == mark
+        )
 
     def circles(self) -> list[End]:
         """The ends that the rules try to settle: circles, unless a node of the edge is crowded."""

@@ -156,11 +156,11 @@ class Skeleton:
             tests = sum(map(len, round_))
             passed = runner.run([partial(self._passing, b) for b in round_], tests * test_work)
             found, log_ps = _best(
-                np.vstack([found, *(own.rows for own in passed)]),
-                np.concatenate([log_ps, *(own.log_ps for own in passed)]),
+                np.vstack([found, *(batch.rows for batch in passed)]),
+                np.concatenate([log_ps, *(batch.log_ps for batch in passed)]),
                 len(self.adjacent),
             )
-            a, b = np.vstack([own.unanswered for own in passed]).T
+            a, b = np.vstack([batch.unanswered for batch in passed]).T
             for flags in [self.unsettled, self.untested][: 1 + (size == 0)]:
                 flags[a, b] = flags[b, a] = True
             runner.advance(tests)
@@ -261,7 +261,9 @@ class Triples:
             doubted = skeleton.doubts(b, a) or skeleton.doubts(b, c)
             if inside == {False} or (inside == {True} and not doubted):
                 claims[triple] = Role.ANCESTOR if any(inside) else Role.COLLIDER
-                rows += [[a, c, *own] for given in sets for own in skeleton.connectors(b, given)]
+                rows += [
+                    [a, c, *nodes] for given in sets for nodes in skeleton.connectors(b, given)
+                ]
                 owners += [triple] * (len(rows) - len(owners))
         floor = skeleton.floor * skeleton.strictness
         log_ps = skeleton.test.log_ps(as_questions(rows), floor)

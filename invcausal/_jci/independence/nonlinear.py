@@ -50,10 +50,10 @@ class NonlinearIndependence(TypedIndependence):
         data = self.system.given.with_all_levels()
         splines, blocks, tested, bends = with_splines(data), [], [], []
         for j, levels in enumerate(data.levels):
-            own, basis = (part.values[part.columns([j])] for part in (data, splines))
+            plain, basis = (part.values[part.columns([j])] for part in (data, splines))
             curved = not levels and len(basis) > 1
-            blocks.append(np.vstack([own, _bend(own), basis]) if curved else own)
-            tested.append(len(own) + curved)
+            blocks.append(np.vstack([plain, _bend(plain), basis]) if curved else plain)
+            tested.append(len(plain) + curved)
             bends.append(curved)
         wide = replace(data, values=np.vstack(blocks), starts=offsets(list(map(len, blocks))))
         wide = without_controls(wide)

@@ -62,8 +62,8 @@ class TypedIndependence(LinearIndependence):
             fitted = given or self.system.given.controls is not None
             for target, other in ((a, b), (b, a)):
                 if fitted and families[target] and (other >= p or families[other]):
-                    own = self._model_log_p(target, other, given, contexts)
-                    log_ps[i] = np.fmax(log_ps[i], own)
+                    model_log_p = self._model_log_p(target, other, given, contexts)
+                    log_ps[i] = np.fmax(log_ps[i], model_log_p)
         return log_ps
 
     def _model_log_p(self, target: int, other: int, given: list[int], contexts: list[int]) -> float:
@@ -71,7 +71,8 @@ class TypedIndependence(LinearIndependence):
         if key not in self._kept:
             problems = list(self._comparisons(target, other, given, contexts))
             log_ps = [
-                [self._test(own, name) for own in problems] for name in self._families[target]
+                [self._test(problem, name) for problem in problems]
+                for name in self._families[target]
             ]
             self._kept[key] = np.fmax.reduce(fisher(np.array(log_ps).T))
         return self._kept[key]
@@ -98,13 +99,13 @@ class TypedIndependence(LinearIndependence):
                 and len(rows) > len(predictors.values) + 3
             ):
                 levels, codes = np.unique(y[rows], return_inverse=True)
-                own = predictors.take(rows)
-                own = replace(
-                    own,
+                problem = predictors.take(rows)
+                problem = replace(
+                    problem,
                     outcome=Outcome(data.names[target], tuple(levels.tolist()) * labelled),
-                    values=np.vstack([own.values, codes if labelled else y[rows]]),
+                    values=np.vstack([problem.values, codes if labelled else y[rows]]),
                 )
-                yield own.regrouped(np.unique(groups[rows], return_inverse=True)[1])
+                yield problem.regrouped(np.unique(groups[rows], return_inverse=True)[1])
 
 
 def _codes(data: Problem, variable: int) -> Floats:

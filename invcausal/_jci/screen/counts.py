@@ -31,13 +31,13 @@ def has_depth(table: Table) -> bool:
     """Whether a table holds counts, in enough columns for their depth to be allowed for."""
     columns = table.columns
     if len(columns) < FEWEST_FOR_DEPTH or any(
-        own.categorical or own.entries.dtype.kind not in "iuf" for own in columns
+        column.categorical or column.entries.dtype.kind not in "iuf" for column in columns
     ):
         return False
-    seen = [own.values[np.isfinite(own.values)] for own in columns]
-    if not all(len(own) and _whole(own) for own in seen):
+    seen = [column.values[np.isfinite(column.values)] for column in columns]
+    if not all(len(values) and _whole(values) for values in seen):
         return False
-    return _dispersed(*np.transpose([(own.mean(), own.var()) for own in seen]))
+    return _dispersed(*np.transpose([(values.mean(), values.var()) for values in seen]))
 
 
 def _whole(values: np.ndarray) -> bool:

@@ -66,17 +66,17 @@ def _from_targets(screen: Screen, moves: Moves, rate: float) -> Iterator[Edge]:
         return
     log_ps = np.zeros((len(causes), moves.log_ps.shape[1]))
     sources, echoed = np.zeros(log_ps.shape, np.int64), np.zeros(log_ps.shape, bool)
-    for e, row, own in zip(
+    for e, row, echoing in zip(
         experiments, which, echoes(moves.scores, experiments, targets), strict=True
     ):
         better = (corrected := moves.log_ps[e] + math.log(repeats[row])) < log_ps[row]
         log_ps[row, better], sources[row, better] = corrected[better], e
-        echoed[row] |= own
+        echoed[row] |= echoing
     log_ps[range(len(causes)), causes], echoed[range(len(causes)), causes] = 0, False
     rates = qvalues(log_ps, causes, echoed, rate)
     row, effects = np.nonzero(rates <= rate)
     columns = causes[row], effects, sources[row, effects], log_ps[row, effects], rates[row, effects]
-    yield from map(Edge, *(own.tolist() for own in columns))
+    yield from map(Edge, *(column.tolist() for column in columns))
 
 
 def _from_triples(screen: Screen, moves: Moves, unknown: list[int], alpha: float) -> Iterator[Edge]:
@@ -84,8 +84,8 @@ def _from_triples(screen: Screen, moves: Moves, unknown: list[int], alpha: float
     moved = adjusted(moves.log_ps[unknown], alpha) <= alpha
     shifts, usual = moves.linear()
     usual /= np.linalg.norm(usual, axis=1, keepdims=True) + np.float32(1e-30)
-    for e, own in zip(unknown, moved, strict=True):
-        changed = np.flatnonzero(own)
+    for e, is_moved in zip(unknown, moved, strict=True):
+        changed = np.flatnonzero(is_moved)
         changed = changed[np.argsort(-np.abs(shifts[e, changed]), kind="stable")]
         causes = min(len(changed), _MOST_CAUSES)
         if len(changed) < 2:

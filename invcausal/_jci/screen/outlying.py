@@ -37,7 +37,9 @@ def symmetrised(values: Floats) -> Floats:
     """Amounts, which are never negative, on the logarithmic scale that best removes their skew."""
     if values.min() < 0:
         return values
-    usual = np.array([np.median(own[own > 0]) if own.any() else 1.0 for own in values])
+    usual = np.array(
+        [np.median(amounts[amounts > 0]) if amounts.any() else 1.0 for amounts in values]
+    )
     quantiles = np.quantile(values, [0.1, 0.5, 0.9], axis=1) / usual
     quantiles = quantiles[:, (np.diff(quantiles, axis=0) > 0).all(axis=0)]
 
@@ -109,14 +111,14 @@ def _as_rates(values: Floats, counts: Counts) -> Floats:
     if not len(counts.panel):
         return values
     rates = ratio(values, counts.depths)
-    own = rates[counts.panel]
-    own = own[(own > 0).sum(axis=1) > 9 * (own == 0).sum(axis=1)]  # zeros have no logarithm
-    if len(own) < FEWEST_FOR_DEPTH:
+    panel = rates[counts.panel]
+    panel = panel[(panel > 0).sum(axis=1) > 9 * (panel == 0).sum(axis=1)]  # zeros have no logarithm
+    if len(panel) < FEWEST_FOR_DEPTH:
         return rates
-    own = np.log(np.where(own > 0, own, np.nan))
-    own -= np.nanmedian(own, axis=1, keepdims=True)
-    errors = np.nanmedian(np.abs(own), axis=1) / _QUARTILE
-    return rates / np.exp(common_shifts(np.nan_to_num(own.T), ratio(~np.isnan(own.T), errors**2)))
+    logs = np.log(np.where(logs > 0, logs, np.nan))
+    logs -= np.nanmedian(logs, axis=1, keepdims=True)
+    errors = np.nanmedian(np.abs(logs), axis=1) / _QUARTILE
+    return rates / np.exp(common_shifts(np.nan_to_num(logs.T), ratio(~np.isnan(logs.T), errors**2)))
 
 
 def _less_controls(
@@ -245,9 +247,9 @@ def tail_log_ps(distances: Floats, kinds: Ints) -> Floats:
             for tails in (_TAILS[:, :-1], _TAILS[:, 1:])
         )
         j, run = np.nonzero((bins >= 0) & (kinds == kind))
-        own = bins[j, run]
-        along = (distances[j, run] - _EDGES[own]) / np.diff(_EDGES)[own]
-        log_ps[j, run] = near[j, own] + along * (far[j, own] - near[j, own])
+        bin_ = bins[j, run]
+        along = (distances[j, run] - _EDGES[bin_]) / np.diff(_EDGES)[bin_]
+        log_ps[j, run] = near[j, bin_] + along * (far[j, bin_] - near[j, bin_])
     return log_ps
 
 

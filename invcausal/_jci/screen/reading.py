@@ -55,7 +55,7 @@ class Screen:
 
     def single_targets(self) -> tuple[Ints, Ints]:
         """The experiments that are known to act on one variable, and those variables."""
-        pairs = [(e, own[0]) for e, own in self.targets.items() if len(own) == 1]
+        pairs = [(e, variables[0]) for e, variables in self.targets.items() if len(variables) == 1]
         experiments, variables = np.array(pairs, np.int64).reshape(-1, 2).T
         return experiments, variables
 
@@ -87,8 +87,8 @@ class Screen:
         )
         # A stretch of rows stays in the cache if the user's array is laid out by rows.
         for start in range(0, self.table.rows, _STRETCH):
-            for own, column in zip(block, columns, strict=True):
-                own[start : start + _STRETCH] = column[start : start + _STRETCH]
+            for copied, column in zip(block, columns, strict=True):
+                copied[start : start + _STRETCH] = column[start : start + _STRETCH]
         return block
 
 
@@ -114,7 +114,7 @@ def read_screen(
     watched = table.columns[:_WATCHED]
     if matrix is not None:
         matrix = matrix.tocsc()
-        watched = [Column(j, own) for j, own in enumerate(matrix[:, :_WATCHED].T.toarray())]
+        watched = [Column(j, values) for j, values in enumerate(matrix[:, :_WATCHED].T.toarray())]
     _check_gaps(table, matrix)
     tables = tables | {"X": table._replace(columns=list(map(_without_gaps, watched)))}
     if by_guide := guides is not None or is_design(tables["env"]):
@@ -138,7 +138,7 @@ def read_screen(
         known[e] = sorted({position[name] for name in names})
     controls = np.zeros(len(experiments), bool)
     controls[-1] = by_guide
-    controls[[e for e, own in known.items() if not own]] = True
+    controls[[e for e, variables in known.items() if not variables]] = True
     if baseline is not None:
         if known.get(e := environment_position(experiments, baseline, "baseline")):
             raise ValueError(f"targets says that the baseline {baseline!r} acts on a column.")
@@ -156,7 +156,9 @@ def read_screen(
 def _read_guides(table: Table, matrix: Any) -> sparse.csr_array:
     """Which guides each row has, with one more column for the rows that have none."""
     if matrix is None:
-        matrix = sparse.vstack([sparse.csr_array(_flags(own)[None]) for own in table.columns]).T
+        matrix = sparse.vstack(
+            [sparse.csr_array(_flags(column)[None]) for column in table.columns]
+        ).T
     matrix = sparse.csr_array(matrix, dtype=float, copy=True)
     matrix.sum_duplicates()
     matrix.eliminate_zeros()

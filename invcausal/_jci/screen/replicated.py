@@ -53,8 +53,8 @@ class Comparison:
         self.depths = (np.ones(rows.rows) if counts is None else counts.depths)[:, None]
         self.labels = Partition.of(rows.codes)
         self.aimed = np.zeros((len(controls), len(screen.table.columns)), bool)
-        for e, own in screen.targets.items():
-            self.aimed[e, own] = True
+        for e, variables in screen.targets.items():
+            self.aimed[e, variables] = True
 
     def blocks(self, variables: Ints | None = None) -> Iterator[tuple[Ints, Floats]]:
         """As `Screen.blocks`, with wild counts cut back."""
@@ -94,8 +94,8 @@ class Comparison:
         makes no trend.
         """
         scores, depths = [], self.depths
-        for half, (own, other) in enumerate([counts.halves, counts.halves[::-1]]):
-            self.depths = depths * ratio(own, counts.depths)[:, None]
+        for half, (this_half, other) in enumerate([counts.halves, counts.halves[::-1]]):
+            self.depths = depths * ratio(this_half, counts.depths)[:, None]
             trend = np.sqrt(other)[:, None]
             trend -= (self.labels.sums @ trend / self.screen.rows.sizes[:, None])[self.labels.codes]
             for part, values in self.blocks(counts.panel[counts.panel % 2 == half]):
@@ -192,10 +192,10 @@ class Comparison:
         scale = ratio(np.array(self.screen.rows.rows), model.sum(axis=0))
         sums = Sums(squares * unit * scale, model * scale, counts=False)
         local = fit_reference(design, sums, np.ones(model.shape, bool)).means
-        own = ratio(design.carried.T @ (local * model), design.carried.T @ model)
+        in_strata = ratio(design.carried.T @ (local * model), design.carried.T @ model)
         controls = design.carried @ design.controls.astype(float)
         among = ratio(controls @ sums.totals, controls @ (sums.exposures * local.clip(0)) + 1)
-        return np.maximum(own, 1) * np.maximum(among, 1)
+        return np.maximum(in_strata, 1) * np.maximum(among, 1)
 
     def _dependence(self, terms: Floats) -> Floats:
         """How much dependence between rows multiplies a variance by.

@@ -20,10 +20,10 @@ def echoes(scores: Floats, runs: Ints, targets: Ints) -> Bools:
     target in all other runs. `scores` is indexed by (run, variable), and is standard where nothing
     happened. Only the sign of a variable's own score counts."""
     clipped = scores.clip(-_CLIP, _CLIP).astype(np.float32)
-    squares, own = clipped**2, clipped[runs, targets][:, None] * clipped[runs]
-    products = clipped[:, targets].T @ clipped - own
-    variances = (squares[:, targets].T @ squares - own**2).clip(0)
-    return np.sign(own) * products > _CORRELATED * np.sqrt(variances) + 1e-3
+    squares, in_run = clipped**2, clipped[runs, targets][:, None] * clipped[runs]
+    products = clipped[:, targets].T @ clipped - in_run
+    variances = (squares[:, targets].T @ squares - in_run**2).clip(0)
+    return np.sign(in_run) * products > _CORRELATED * np.sqrt(variances) + 1e-3
 
 
 def qvalues(log_ps: Floats, causes: Ints, echoed: Bools, alpha: float) -> Floats:
@@ -38,7 +38,9 @@ def qvalues(log_ps: Floats, causes: Ints, echoed: Bools, alpha: float) -> Floats
     edges = sparse.csr_array(first.astype(np.float32))
     siblings = first.sum(axis=1, keepdims=True) - first
     indirect = (edges[:, causes] @ edges).toarray() > 0
-    merits = [own / own.mean() for own in (siblings, indirect, echoed) if own.any()]
+    merits = [
+        evidence / evidence.mean() for evidence in (siblings, indirect, echoed) if evidence.any()
+    ]
     return adjusted(log_ps - np.log(sum(merits, 1) / (1 + len(merits))), alpha)
 
 

@@ -36,7 +36,7 @@ def measure_sides(values: Floats) -> Sides:
     first = np.zeros((len(values), 1), np.int64)
     middle = median(first, first + size)
     lower, upper = (
-        np.array([[np.searchsorted(*own, side)[0]] for own in zip(ordered, middle, strict=True)])
+        np.array([[np.searchsorted(*pair, side)[0]] for pair in zip(ordered, middle, strict=True)])
         for side in ("left", "right")
     )
     below, above = middle - median(first, lower), median(upper, first + size) - middle

@@ -164,7 +164,7 @@ class Noise(NamedTuple):
     freedom: Floats
 
     def take(self, variables: Bools) -> "Noise":
-        plain, clumped, *rest = (None if own is None else own[..., variables] for own in self)
+        plain, clumped, *rest = (None if field is None else field[..., variables] for field in self)
         return Noise(plain, clumped, *rest)  # type: ignore[arg-type]
 
 
@@ -203,11 +203,13 @@ def fit_reference(design: Design, sums: Sums, reference: Bools) -> Fit:
             return Fit(slopes, information, rates)
         fitted = exposures * rates
         weights = fitted if sums.counts else exposures
-        between = np.array([strata.sums.multiply(own) @ weights for own in covariates.T])
+        between = np.array(
+            [strata.sums.multiply(covariate) @ weights for covariate in covariates.T]
+        )
         between *= np.sqrt(ratio(np.ones(1), strata.sums @ weights))
         information[:] = _RIDGE * np.eye(size) - between.transpose(2, 0, 1) @ between.T
-        for k, own in enumerate(covariates.T):
-            information[:, k] += weights.T @ (covariates * own[:, None])
+        for k, covariate in enumerate(covariates.T):
+            information[:, k] += weights.T @ (covariates * covariate[:, None])
         gradient = (totals - fitted).T @ covariates - _RIDGE * slopes.T
         step = np.linalg.solve(information, gradient[..., None])[..., 0]
         if not steps_left or np.vecdot(step, gradient).max() < 1e-4:
@@ -228,24 +230,24 @@ def contrast(design: Design, sums: Sums, noise: Noise, moved: Bools) -> Contrast
     def sides(values: Floats) -> tuple[Floats, Floats]:
         """For each arm, the sum over its own rows, and over the rest of its stratum's reference."""
         usual = values * reference
-        own = design.arms @ (values * (crowd == 1) if design.overlapping else values)
-        inside = design.arms @ usual if design.overlapping else own * ~apart
-        return np.where(apart, own, inside), (design.strata.sums @ usual)[
+        in_arm = design.arms @ (values * (crowd == 1) if design.overlapping else values)
+        inside = design.arms @ usual if design.overlapping else in_arm * ~apart
+        return np.where(apart, in_arm, inside), (design.strata.sums @ usual)[
             design.arm_strata
         ] - inside
 
     totals, exposures, _ = sums.adjusted(design, fit.slopes)
-    (own, rest), (own_size, rest_size) = sides(totals), sides(exposures)
-    size = own_size + rest_size
-    share = ratio(own_size, size)
+    (arm, rest), (arm_size, rest_size) = sides(totals), sides(exposures)
+    size = arm_size + rest_size
+    share = ratio(arm_size, size)
     compared = (share > 0) & (share < 1 - 1e-9)
-    rate = ratio(own + rest, size)
+    rate = ratio(arm + rest, size)
     # Given the sum of both sides, a Poisson count is binomial with this variance.
-    information = (own + rest if sums.counts else size) * share * (1 - share) * compared
+    information = (arm + rest if sums.counts else size) * share * (1 - share) * compared
 
     def variance_from(values: Floats) -> Floats:
-        own, rest = sides(values)
-        return ((1 - share) ** 2 * own + share**2 * rest) * compared
+        arm, rest = sides(values)
+        return ((1 - share) ** 2 * arm + share**2 * rest) * compared
 
     if noise.clumped is None:
         variances = variance_from(noise.plain)
@@ -255,7 +257,7 @@ def contrast(design: Design, sums: Sums, noise: Noise, moved: Bools) -> Contrast
         variances += rate**2 * variance_from(noise.clumped * factors**2)
 
     add = design.experiments.sums
-    excess, weight = add @ ((own - share * (own + rest)) * compared), add @ information
+    excess, weight = add @ ((arm - share * (arm + rest)) * compared), add @ information
     variance = add @ variances * noise.inflation
     if fit.slopes.size:
         # The slopes' errors add to an outsider's variance, and a fit absorbs some of a member's.
@@ -263,17 +265,17 @@ def contrast(design: Design, sums: Sums, noise: Noise, moved: Bools) -> Contrast
         if sums.counts:
             # Outside the reference, rows of which the fit expects little may hold many counts.
             mass = fit.means * sums.exposures + totals * ~reference
-        own_mass, rest_mass = sides(mass)
+        arm_mass, rest_mass = sides(mass)
         for covariate in design.covariates.T:
             here, there = sides(mass * covariate[:, None])
-            gaps.append(add @ (information * (ratio(here, own_mass) - ratio(there, rest_mass))))
+            gaps.append(add @ (information * (ratio(here, arm_mass) - ratio(there, rest_mass))))
         imbalance = np.array(gaps).transpose(2, 0, 1)
         leverage = (imbalance * np.linalg.solve(fit.information, imbalance)).sum(axis=1).T
         variance *= np.where(moved, 1, -1) * ratio(leverage, weight) + 1
         if sums.counts:
             # Those errors multiply a rate, so far from the reference they count in its logarithm.
             seen, foreseen = (
-                add @ (n * compared) for n in (own, own_size * ratio(rest, rest_size))
+                add @ (n * compared) for n in (arm, arm_size * ratio(rest, rest_size))
             )
             logs = np.log((seen + 0.5) / (foreseen.clip(0) + 0.5))
             variance = np.maximum(
@@ -320,8 +322,10 @@ def spreads(scores: Floats, shared: bool = False) -> Floats:
     """
     if len(scores) < _MANY:
         return np.ones(scores.shape[1])
-    own = np.median(np.abs(scores), axis=0) / 0.6745
-    return np.maximum(own / (1 + 2.3 / np.sqrt(len(scores))), np.median(own) if shared else 0)
+    by_variable = np.median(np.abs(scores), axis=0) / 0.6745
+    return np.maximum(
+        by_variable / (1 + 2.3 / np.sqrt(len(scores))), np.median(by_variable) if shared else 0
+    )
 
 
 def _from_student(ratios: Floats, freedom: Floats) -> Floats:

@@ -132,9 +132,9 @@ def weighted_bound(
         subtract_rows(whole[: len(source)], taken, 0, taken, j, forward.depth[0])
         for k in range(m):
             row[k] = whole[columns[k]] * scale[i] * scale[k]
-        products[i], own = dot(row, contrast), 1 / max(inverse[j], 1 / left[j])
-        of_w[i] = products[i] ** 2 + own * (contrast[i] * scale[i]) ** 2 + terms.spread / (2 * m)
-        of_y[i] = (cross[j] * scale[i]) ** 2 + own * fits[WITHIN, j] ** 2 + 3 * noise
+        products[i], unique = dot(row, contrast), 1 / max(inverse[j], 1 / left[j])
+        of_w[i] = products[i] ** 2 + unique * (contrast[i] * scale[i]) ** 2 + terms.spread / (2 * m)
+        of_y[i] = (cross[j] * scale[i]) ** 2 + unique * fits[WITHIN, j] ** 2 + 3 * noise
     for i in range(m):
         # Correlated columns need similar weights, so each takes in its neighbours' parts.
         row, near_w, near_y = room[i, :m], 0.0, 0.0

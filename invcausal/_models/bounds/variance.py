@@ -149,9 +149,9 @@ def measure(spaces: Spaces, references: References, part: int, factor: Factor, s
             for start in range(rows.edges[e], rows.edges[e + 1], BLOCK):
                 roots = references.roots[start : min(start + BLOCK, rows.edges[e + 1])]
                 combine(rows, e, start, weights, 0.0, roots)
-                own = references.stretch[part, start:]
+                factors = references.stretch[part, start:]
                 for i in range(len(roots)):
-                    roots[i] *= own[i]
+                    roots[i] *= factors[i]
             add_gram(rows, e, spaces.columns, references.roots, references.block, meat)
             mean_square = max(mean_square, meat[width, width] / rows.totals[e])
             for i in range(0 if space else width + 1):
@@ -248,9 +248,9 @@ def _follow_near_end(
                 later[j] += row[j] * w[i]
         for e in range(0 if space else len(rows.totals)):
             border, intercept = store.references.borders[slot, e], dot(smaller, rows.means[e])
-            own = dot(border[:width], w) + border[width] * intercept
-            weighted += own * intercept
-            image_squares += own * own / rows.totals[e]
+            on_intercept = dot(border[:width], w) + border[width] * intercept
+            weighted += on_intercept * intercept
+            image_squares += on_intercept * on_intercept / rows.totals[e]
             for j in range(width):
                 image[j] += border[j] * intercept
         weighted += dot(image[:width], w)

@@ -77,8 +77,8 @@ class GLMModel(RowwiseModel):
         values = padded[:-1, : self.data.rows]
         np.subtract(self.partialled.values[:-1], self.moments.center[:-1, None], values[:columns])
         values[:columns] *= self.moments.scale[:-1, None]
-        for own, control in zip(values[columns:], controls, strict=True):
-            own[:] = (control - control.mean()) / np.ptp(control) if np.ptp(control) else 0.0
+        for scaled, control in zip(values[columns:], controls, strict=True):
+            scaled[:] = (control - control.mean()) / np.ptp(control) if np.ptp(control) else 0.0
         return Design(padded, self.data.starts, shared)
 
     @cached_property

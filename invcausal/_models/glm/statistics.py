@@ -114,18 +114,18 @@ def _weigh_rows(residuals: Floats, weights: Floats, working: Working, steps: int
     freedom[POOLED], freedom[WITHIN] = -1, 0
     for e in range(len(rows.totals)):
         start, stop, counted, total, score = rows.edges[e], rows.edges[e + 1], 0.0, 0.0, 0.0
-        own, residual = weights[start:stop], residuals[start:]
+        weight, residual = weights[start:stop], residuals[start:]
         response, roots, spent = rows.response[start:], rows.roots[start:], working.absorbed[start:]
-        for i in range(len(own)):
-            counts = (own[i] > _SEPARATED) | (abs(residual[i]) > _SEPARATED)
-            response[i] = residual[i] / own[i] if counts else 0.0
-            own[i] = own[i] if counts else 0.0
-            roots[i] = math.sqrt(own[i])
+        for i in range(len(weight)):
+            counts = (weight[i] > _SEPARATED) | (abs(residual[i]) > _SEPARATED)
+            response[i] = residual[i] / weight[i] if counts else 0.0
+            weight[i] = weight[i] if counts else 0.0
+            roots[i] = math.sqrt(weight[i])
             counted += 1 - spent[i] if counts else 0.0
-            total, score = total + own[i], score + own[i] * response[i]
+            total, score = total + weight[i], score + weight[i] * response[i]
         rows.totals[e], unit = total, 1 / total if total > 0 else 0.0
         for j in range(steps):
-            rows.centers[e, j] = dot(own, rows.values[rows.sources[j], start:]) * unit
+            rows.centers[e, j] = dot(weight, rows.values[rows.sources[j], start:]) * unit
         rows.centers[e, -1] = score * unit
         freedom[SEPARATE + e] = max(int(counted - 0.5), 0)
         freedom[POOLED] += freedom[SEPARATE + e] + (total > 0)
@@ -243,12 +243,12 @@ def welch_log_ps(
         log_ps[index] = 0.0
         # A set that separates the classes leaves no residuals to compare.
         for e in range(len(edges) - 1 if squares > 1e-8 else 0):
-            own = residuals[edges[e] : edges[e + 1]]
-            n, m = float(len(own)), float(rows - len(own))
-            mean, own_squares = dot(own, ones) / n, dot(own, own)
+            group = residuals[edges[e] : edges[e + 1]]
+            n, m = float(len(group)), float(rows - len(group))
+            mean, group_squares = dot(group, ones) / n, dot(group, group)
             other = (total - n * mean) / m
-            inside = max(own_squares - n * mean**2, 1e-14)
-            outside = max(squares - own_squares - m * other**2, 1e-14)
+            inside = max(group_squares - n * mean**2, 1e-14)
+            outside = max(squares - group_squares - m * other**2, 1e-14)
             if n > 1 and m > 1:
                 welch = (mean - other) ** 2 / (inside / (n * (n - 1)) + outside / (m * (m - 1)))
                 log_ps[index] = min(log_ps[index], welch_log_p(welch, inside / outside, n, m))

@@ -87,7 +87,7 @@ class Prediction:
                     f"{len(self._candidates)}. Pass the same columns, or a table that names them."
                 )
             pairs = zip(table.columns, self._candidates, strict=True)
-            table = table._replace(columns=[own._replace(name=name) for own, name in pairs])
+            table = table._replace(columns=[column._replace(name=name) for column, name in pairs])
         columns: dict[Hashable, Floats] = {"Intercept": np.ones(table.rows)}
         for name, levels, labels in self._variables:
             values = _columns(_pick(table, [name]), levels)
@@ -142,8 +142,8 @@ class AbsorbedEffects:
         centred = numeric.T - self._controls.numeric.mean(axis=1)
         rows = np.arange(len(centred))
         blocks = [
-            csr_array((np.ones(len(rows)), (rows, own)), (len(rows), len(levels)))
-            for own, levels in zip(codes, self._controls.levels, strict=True)
+            csr_array((np.ones(len(rows)), (rows, factor)), (len(rows), len(levels)))
+            for factor, levels in zip(codes, self._controls.levels, strict=True)
         ]
         return hstack([csr_array(centred), *blocks], format="csr")
 
@@ -200,8 +200,8 @@ def _pick(table: Table, names: Sequence[Hashable]) -> Table:
 
 
 def _codes(column: Column, levels: tuple[Hashable, ...]) -> np.ndarray:
-    labels, position = encode(column, "controls"), {own: k for k, own in enumerate(levels)}
-    return np.array([position.get(own, -1) for own in labels.levels], np.int64)[labels.codes]
+    labels, position = encode(column, "controls"), {level: k for k, level in enumerate(levels)}
+    return np.array([position.get(level, -1) for level in labels.levels], np.int64)[labels.codes]
 
 
 # --------------------------------------------------------------------------------------------------
@@ -280,7 +280,9 @@ class Slopes(LikelihoodModelResults):
         data, columns = fitted.data, pd.Index(labels, tupleize_cols=False)
         if classes := data.outcome.classes:
             labels = [
-                f"{label}: {own} against {classes[0]}" for own in classes[1:] for label in labels
+                f"{label}: {level} against {classes[0]}"
+                for level in classes[1:]
+                for label in labels
             ]
         slopes, influences = fitted.slopes()
         dependence, rows = fitted.dependence, fitted.data.rows
@@ -300,8 +302,8 @@ class Slopes(LikelihoodModelResults):
         self.df_resid = float(rows - len(labels))
         if dependence is not None:
             design = np.vstack([np.ones(rows), left.values[:-1]]).T
-            own = range(1, len(columns) + 1)
-            self.df_resid = sandwich_freedom(design, data.weights, dependence, own)
+            positions = range(1, len(columns) + 1)
+            self.df_resid = sandwich_freedom(design, data.weights, dependence, positions)
         self._classes, self._of_hazard = classes[1:], fitted.family.stratifies
         self._linear = Prediction(self._times_slopes, columns, data, candidates)
         self._title = f"{fitted.family.effect}: {fitted.data.target}"

@@ -50,7 +50,7 @@ def conditional_likelihood(codes: Ints, ordered: bool, weights: Floats, groups: 
     group_weights = np.bincount(groups, weights) / np.maximum(np.bincount(groups), 1)
     parts = []
     for ones, others, predictors, share in _comparisons(codes, shares, ordered):
-        first, second = (np.bincount(groups[own], minlength=count) for own in (ones, others))
+        first, second = (np.bincount(groups[side], minlength=count) for side in (ones, others))
         mixed, flipped = np.minimum(first, second) > 0, first > second
         rows = np.flatnonzero((ones | others) & mixed[groups])
         rows = rows[np.lexsort([ones[rows] == flipped[groups[rows]], groups[rows]])]

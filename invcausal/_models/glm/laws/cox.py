@@ -162,8 +162,8 @@ def _respond(likelihood: Likelihood, scores: Scores, direction: Floats, out: Flo
     for tie in events.grouped:
         moved, total = 0.0, 1e-300
         for e in range(events.ties[tie], events.ties[tie + 1]):
-            own = parts.curvature[e] * direction[events.rows[e]]
-            moved += parts.hazard[e] * parts.by_event[e] + own
+            of_event = parts.curvature[e] * direction[events.rows[e]]
+            moved += parts.hazard[e] * parts.by_event[e] + of_event
             total += parts.hazard[e] * parts.at_risk[e] + parts.curvature[e]
         fill(parts.means[events.ties[tie] : events.ties[tie + 1]], moved / total)
     for e in range(len(events.rows)):

@@ -46,9 +46,9 @@ def information(
     likelihood: Likelihood, scores: Scores, moved: int, direction: Floats, out: Floats
 ) -> None:
     weights, chance, variance = likelihood.weights, scores.kept[moved], scores.variance[moved]
-    own = out[moved]
-    for i in range(len(own)):
-        own[i] = variance[i] * direction[i]
+    diagonal = out[moved]
+    for i in range(len(diagonal)):
+        diagonal[i] = variance[i] * direction[i]
     for k in range(moved + 1, likelihood.predictors):
         other, rival = out[k], scores.kept[k]
         for i in range(len(other)):
