@@ -1,4 +1,8 @@
-"""Features that separate y from a domain where it is missing (Magliacane et al. 2018)."""
+"""Features that separate y from a domain where it is missing (Magliacane et al. 2018).
+
+FCI learns a graph with the tests that the missing y allows. The sets of features are then tried
+from the most predictive on, until one leaves no open walk from that domain's context to y.
+"""
 
 import math
 from collections import deque
@@ -14,13 +18,13 @@ from invcausal._data.arrays import Bools, Floats, Ints
 from invcausal._data.baseline import default_baseline, mechanisms
 from invcausal._data.degeneracy import check_system
 from invcausal._data.messages import listing
-from invcausal._data.moments import WITHIN, compute_moments, merge_moments
+from invcausal._data.moments import WITHIN, Moments, compute_moments, merge_moments
 from invcausal._data.problem import Problem, offsets
 from invcausal._icp.search.predictive import MOST_ENUMERATED, costs
 from invcausal._icp.search.ranking import Ranker
 from invcausal._jci.contexts import System, indicator_contexts
 from invcausal._jci.fci.learning import learn
-from invcausal._jci.fci.pag import Pag, visible
+from invcausal._jci.fci.pag import Knowledge, Pag, visible
 from invcausal._jci.independence.linear import LinearIndependence
 from invcausal._jci.knowledge import read_knowledge
 from invcausal._jci.result import JCIResult
@@ -45,32 +49,25 @@ def adapt(data: Problem, unlabelled: int, baseline: int | None, options: Options
     y, sources = len(data.names), [e for e in range(len(data.sizes)) if e != unlabelled]
     joint = _with_y_as_variable(data)
     moments = compute_moments(joint)
-    source = data.keep_environments(sources), merge_moments(moments, [[e] for e in sources])
+    source = data.keep_environments(sources)
+    source_moments = merge_moments(moments, [[e] for e in sources])
     if baseline is None:
-        found = mechanisms(source[1], joint.owners)
-        baseline = sources[default_baseline(source[0].sizes, found)]
+        found = mechanisms(source_moments, joint.owners)
+        baseline = sources[default_baseline(source.sizes, found)]
     system = System(joint, moments, indicator_contexts("env", data.environments, baseline), joint)
     check_system(joint, moments)
     contexts = system.contexts._replace(codes=system.contexts.codes[sources])
-    labelled = _with_y_as_variable(source[0])
-    test = UnlabelledIndependence(system, System(labelled, source[1], contexts, labelled))
+    labelled = _with_y_as_variable(source)
+    test = UnlabelledIndependence(system, System(labelled, source_moments, contexts, labelled))
     floor = math.log(options.alpha)
     nodes = system.variables + system.contexts.codes.argmax(axis=1)
     target = int(nodes[unlabelled])
 
-    # What the target changes is no cause of what it leaves alone.
-    knowledge = read_knowledge(system, "123")
     changes = test.log_ps(np.column_stack([np.arange(y), np.full(y, target)]), floor)
-    knowledge.forbidden[:y, :y] = np.outer(changes <= floor - math.log(y), changes > floor)
-    learnt = learn(test, knowledge, options)
+    learnt = learn(test, _knowledge_from_changes(system, changes, floor), options)
     graph = JCIResult("123", test, options, learnt).graph
     graph.remove_edge(system.names[target], data.target)
     learnt.pag.unsettled[target] = learnt.pag.unsettled[:, target] = True
-
-    ranked = Ranker(*source).rank().order
-    pool = sorted(ranked, key=lambda j: j not in learnt.pag.marks[y])[:MOST_ENUMERATED]
-    masks = np.zeros((1 << len(pool), y), bool)
-    masks[:, pool] = np.arange(len(masks))[:, None] >> np.arange(len(pool))[::-1] & 1
 
     def doubted(given: list[int]) -> list[int]:
         """The changed members with no edge to y that depend on it even so: an edge was missed."""
@@ -82,7 +79,7 @@ def adapt(data: Problem, unlabelled: int, baseline: int | None, options: Options
         questions = np.array([[j, y, *rest] for j in apart], np.int64).reshape(-1, 2 + len(rest))
         return np.compress(test.log_ps(questions, floor) <= floor, apart).tolist()
 
-    masks = masks[np.argsort(costs(*source, masks, WITHIN))]
+    masks = _candidate_sets(source, source_moments, learnt.pag)
     features = _first_separating(learnt.pag, target, masks, doubted)
     if features is None:
         changed = data.named(j for j in learnt.pag.marks[target] if j < y)
@@ -96,6 +93,25 @@ def adapt(data: Problem, unlabelled: int, baseline: int | None, options: Options
     questions = np.array([[y, nodes[e], *features] for e in others], np.int64)
     alike = test.log_ps(questions.reshape(-1, 2 + len(features)), floor) > floor
     return Adaptation(features, sorted([baseline, *np.compress(alike, others).tolist()]), "", graph)
+
+
+def _knowledge_from_changes(system: System, changes: Floats, floor: float) -> Knowledge:
+    """JCI's assumptions, and that what the target changes is no cause of what it leaves alone.
+
+    `changes` has the log p-value of each feature's change in the target.
+    """
+    knowledge, p = read_knowledge(system, "123"), len(changes)
+    knowledge.forbidden[:p, :p] = np.outer(changes <= floor - math.log(p), changes > floor)
+    return knowledge
+
+
+def _candidate_sets(source: Problem, moments: Moments, pag: Pag) -> Bools:
+    """Every subset of the leading features, y's neighbours first, from the most predictive on."""
+    y, ranked = len(source.names), Ranker(source, moments).rank().order
+    pool = sorted(ranked, key=lambda j: j not in pag.marks[y])[:MOST_ENUMERATED]
+    masks = np.zeros((1 << len(pool), y), bool)
+    masks[:, pool] = np.arange(len(masks))[:, None] >> np.arange(len(pool))[::-1] & 1
+    return masks[np.argsort(costs(source, moments, masks, WITHIN))]
 
 
 def _with_y_as_variable(data: Problem) -> Problem:

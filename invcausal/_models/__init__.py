@@ -1,1 +1,1 @@
-"""Laws of y given a set of variables: the protocol, and a folder for each kind of model."""
+"""Laws of y given a set of variables: the protocol, and the models and tests that follow it."""

@@ -1,6 +1,7 @@
 """From the `test=` and `family=` options to a model.
 
-Each model is imported on use, so that a plain call loads only its own.
+Each model is imported on use, so that a plain call loads only its own. Where the environments are
+blocks of time, the model is wrapped so as to test at several resolutions.
 """
 
 import math

@@ -1,4 +1,8 @@
-"""The test of Peters, Bühlmann and Meinshausen (2016), as R and causalicp carry it out."""
+"""The test of Peters, Bühlmann and Meinshausen (2016), as R and causalicp carry it out.
+
+After the model come its kernels, which test a batch of sets from the moments alone, and keep only
+which are accepted and the best p-values.
+"""
 
 import math
 from statistics import NormalDist
@@ -53,7 +57,7 @@ class ClassicModel(Model):
             self.to_log_p(alpha), max_size, best, len(chunk.fixed), len(batch.rank)
         )
         scan_classic(
-            new_comparison(moments.grams, moments.means, self.data.sizes, batch),
+            new_two_sample_tests(moments.grams, moments.means, self.data.sizes, batch),
             batch,
             new_factor(moments.grams[:1], moments.freedom[:1], steps),
             new_memo(min(9 + len(self.data.sizes).bit_length(), 18)),
@@ -82,7 +86,7 @@ class Records(NamedTuple):
     accepted: Bools  # (batches, sets)
     absent: Bools  # the variables in no set of the batch, and a last entry that is always True
     to_beat: Floats  # (sets,): the log p-value that a set must exceed to improve on `best`
-    room: Ints  # (sets,): max_size less the set's size
+    vacancies: Ints  # (sets,): max_size less the set's size
 
 
 def new_records(cut: float, max_size: int, best: Floats, batches: int, sets: int) -> Records:
@@ -94,7 +98,7 @@ def new_records(cut: float, max_size: int, best: Floats, batches: int, sets: int
         accepted=np.zeros((batches, sets), np.bool_),
         absent=np.empty(len(best), np.bool_),
         to_beat=np.empty(sets),
-        room=np.empty(sets, np.int64),
+        vacancies=np.empty(sets, np.int64),
     )
 
 
@@ -116,12 +120,12 @@ def _set_records_to_beat(records: Records, batch: Batch) -> None:
 @routine
 def open_batch(records: Records, batch: Batch, fixed: Ints) -> None:
     """Prepare for the sets that hold `fixed`."""
-    room = records.room
-    room[0] = records.max_size - mark_absent(records.absent, batch, fixed)
+    vacancies = records.vacancies
+    vacancies[0] = records.max_size - mark_absent(records.absent, batch, fixed)
     for bit in range(len(batch.varying)):
-        holding = room[1 << bit :]
+        holding = vacancies[1 << bit :]
         for s in range(1 << bit):
-            holding[s] = room[s] - 1
+            holding[s] = vacancies[s] - 1
     _set_records_to_beat(records, batch)
 
 
@@ -145,7 +149,7 @@ def record(records: Records, batch: Batch, s: int, log_p: float) -> None:
 _LOG_TWO = math.log(2.0)
 
 
-class Comparison(NamedTuple):
+class TwoSampleTests(NamedTuple):
     """The environments' moments, and each set's statistics for each of them."""
 
     grams: Floats  # (environments, columns, columns)
@@ -157,16 +161,18 @@ class Comparison(NamedTuple):
     weights: Floats  # (batch columns + 1, columns), scratch
 
 
-def new_comparison(grams: Floats, means: Floats, sizes: Ints, batch: Batch) -> Comparison:
-    """Room for a batch. `grams` holds all fits."""
+def new_two_sample_tests(grams: Floats, means: Floats, sizes: Ints, batch: Batch) -> TwoSampleTests:
+    """Allocate the statistics of one batch. `grams` holds all fits."""
     welch, ratio = aligned(2, len(sizes), len(batch.rank))
     weights = np.empty((len(batch.columns) + 1, grams.shape[1]))
     squares = aligned(*batch.schur.shape)
-    return Comparison(grams[SEPARATE:], means, sizes.astype(float), welch, ratio, squares, weights)
+    return TwoSampleTests(
+        grams[SEPARATE:], means, sizes.astype(float), welch, ratio, squares, weights
+    )
 
 
 @routine
-def _follow_pooled_fit(comparison: Comparison, batch: Batch, gram: Floats) -> None:
+def _follow_pooled_fit(comparison: TwoSampleTests, batch: Batch, gram: Floats) -> None:
     """Apply the pooled fit's column operations to one environment's Gram matrix."""
     squares, pooled, weights = comparison.squares, batch.schur, comparison.weights
     width, products = len(batch.columns), comparison.weights[-1]
@@ -194,7 +200,7 @@ def _follow_pooled_fit(comparison: Comparison, batch: Batch, gram: Floats) -> No
 
 @routine
 def _fit_comparison(
-    comparison: Comparison, batch: Batch, factor: Factor, steps: int, log_p: float, suspect: int
+    comparison: TwoSampleTests, batch: Batch, factor: Factor, steps: int, log_p: float, suspect: int
 ) -> int:
     """Form a batch's statistics, unless one environment's mean puts every set below `log_p`.
 
@@ -236,7 +242,7 @@ def welch_log_p(welch: float, ratio: float, n: float, m: float) -> float:
 
 @routine
 def _failing(
-    comparison: Comparison, memo: Floats, rows: float, s: int, log_p: float, suspect: int
+    comparison: TwoSampleTests, memo: Floats, rows: float, s: int, log_p: float, suspect: int
 ) -> int:
     """An environment that rejects set `s` at this log p-value, trying `suspect` first; or -1."""
     e, environments = suspect, len(comparison.sizes)
@@ -260,7 +266,7 @@ def _failing(
 
 
 @routine
-def _log_p(comparison: Comparison, rows: float, s: int) -> float:
+def _log_p(comparison: TwoSampleTests, rows: float, s: int) -> float:
     log_p = 0.0
     for e in range(len(comparison.sizes)):
         n, m = comparison.sizes[e], rows - comparison.sizes[e]
@@ -273,7 +279,7 @@ def _log_p(comparison: Comparison, rows: float, s: int) -> float:
 
 @kernel
 def scan_classic(
-    comparison: Comparison,
+    comparison: TwoSampleTests,
     batch: Batch,
     factor: Factor,
     memo: Floats,
@@ -291,7 +297,7 @@ def scan_classic(
             suspect = culprit
             continue
         for s in range(len(batch.rank)):
-            if records.room[s] < 0:
+            if records.vacancies[s] < 0:
                 continue
             to_beat = records.to_beat[s]
             for log_p in (min(records.cut, to_beat), max(records.cut, to_beat)):

@@ -46,7 +46,7 @@ LOG_SHARES = np.zeros(3)  # the three parts count alike
 _BLOCK_ROWS = 512
 
 
-class Cells(NamedTuple):
+class ComparedCells(NamedTuple):
     """The groups of environments that are compared, and their rows."""
 
     values: Floats  # (columns, rows), in the user's units
@@ -63,16 +63,16 @@ class Cells(NamedTuple):
 
 def new_cells(
     data: Problem, moments: Moments, groups: Sequence[Sequence[int]], by_column: Sequence[Any]
-) -> Cells:
+) -> ComparedCells:
     """`moments` are those of the groups, and `by_column` has the last three fields."""
     sizes = np.array([data.sizes[group].sum() for group in map(list, groups)])
     runs = [(*data.edges[e : e + 2], cell) for cell, group in enumerate(groups) for e in group]
     rows, place = float(sizes[sizes > 1].sum()), (moments.center, moments.scale, moments.means)
-    return Cells(data.values, *place, np.array(runs), rows, rows, *by_column)
+    return ComparedCells(data.values, *place, np.array(runs), rows, rows, *by_column)
 
 
 def compare_cells(
-    cells: Cells, moments: Moments, starts: Ints, targets: Ints, sets: Ints, floors: Floats
+    cells: ComparedCells, moments: Moments, starts: Ints, targets: Ints, sets: Ints, floors: Floats
 ) -> tuple[Examined, Bools]:
     """For each target column given its set: the lowest log p-value of the parts, as in `examine`.
 
@@ -80,17 +80,18 @@ def compare_cells(
     """
     factor = new_factor(moments.grams, moments.freedom, most_columns(starts, sets))
     statistics, log_ps = statistics_for_one(len(moments.grams), LOG_SHARES), floors.copy()
-    scratch = np.empty(_BLOCK_ROWS), np.empty(len(cells.center)), np.ones(3)
+    discounts = np.ones(3)
+    scratch = np.empty(_BLOCK_ROWS), np.empty(len(cells.center)), discounts
     telling = np.empty(len(sets), bool)
     passes = _compare_cells(
         cells, factor, statistics, starts, targets, sets, scratch, log_ps, telling
     )
-    return Examined(log_ps, scratch[-1], passes), telling
+    return Examined(log_ps, discounts, passes), telling
 
 
 @kernel
 def _compare_cells(
-    cells: Cells,
+    cells: ComparedCells,
     factor: Factor,
     statistics: Statistics,
     starts: Ints,
@@ -125,12 +126,13 @@ def _compare_cells(
 
 
 @routine
-def _kurtosis(cells: Cells, weights: Floats, block: Floats) -> float:
+def _kurtosis(cells: ComparedCells, weights: Floats, block: Floats) -> float:
     """Of the residual with these weights, centred in each cell."""
     squares, fourth = 0.0, 0.0
     for run in range(len(cells.runs)):
-        stop, mean = cells.runs[run, 1], dot(weights, cells.means[cells.runs[run, 2]])
-        for start in range(cells.runs[run, 0], stop, len(block)):
+        first, stop, cell = cells.runs[run, 0], cells.runs[run, 1], cells.runs[run, 2]
+        mean = dot(weights, cells.means[cell])
+        for start in range(first, stop, len(block)):
             part = block[: min(len(block), stop - start)]
             fill(part, -mean)
             for j in range(len(weights)):
@@ -190,7 +192,7 @@ class LinearModel(NestedModel):
         return rounding_floors(np.unique(self.data.y), self.moments, -1)[0]
 
     @cached_property
-    def cells(self) -> Cells:
+    def cells(self) -> ComparedCells:
         """A residual of unit length has entries whose squares are at most their leverages. So the
         sum of their fourth powers is at most the highest leverage."""
         data, moments = self.data, self.moments

@@ -196,35 +196,35 @@ class NestedModel(Model):
         """Bracket every set's log p-value, and read the rows only where that leaves a doubt."""
         sets = chunk.listed()
         sizes = np.count_nonzero(sets >= 0, axis=1)
-        ledger = _Ledger(sets, self.to_log_p(alpha), best)
+        known = _LogPBounds(sets, self.to_log_p(alpha), best)
         doubtful, size = np.flatnonzero(sizes <= max_size), round(sizes.mean())
         brackets = self.brackets(len(doubtful), size)
         passes, pass_work = -self.foreseen_passes(len(doubtful), size), self.pass_work(size)
 
         def read_rows(places: Ints) -> int:
-            floors = ledger.floors(places)
+            floors = known.floors(places)
             log_ps, _, used = self.examine(sets[places], floors)
-            ledger.narrow(places, np.where(log_ps > floors, log_ps, -np.inf), log_ps)
+            known.narrow(places, np.where(log_ps > floors, log_ps, -np.inf), log_ps)
             return used
 
         for number, bracket in enumerate(brackets):
-            ledger.narrow(doubtful, *bracket(sets[doubtful]))
+            known.narrow(doubtful, *bracket(sets[doubtful]))
             if number == 0:  # early records settle most sets before the dearer brackets
-                passes += read_rows(ledger.favourites(ledger.in_doubt(doubtful)))
-            doubtful = ledger.in_doubt(doubtful)
+                passes += read_rows(known.favourites(known.in_doubt(doubtful)))
+            doubtful = known.in_doubt(doubtful)
 
         # The most hopeful sets go first. Python hears Ctrl-C between two rounds.
-        doubtful, length = doubtful[np.argsort(-ledger.high[doubtful], kind="stable")], 8
+        doubtful, length = doubtful[np.argsort(-known.high[doubtful], kind="stable")], 8
         while len(doubtful) and passes * pass_work <= spare:
             most = min(WORK_PER_CALL, spare - passes * pass_work) / self.listed_work(size)
             length = min(2 * length, int(most) + 1)
             passes += read_rows(np.sort(doubtful[:length]))
-            doubtful = ledger.in_doubt(doubtful[length:]) if brackets else doubtful[length:]
-        accepted = (ledger.low > ledger.cut).reshape(len(chunk.fixed), -1)
-        return Scan(accepted, ledger.best, max(passes, 0) * pass_work, not len(doubtful))
+            doubtful = known.in_doubt(doubtful[length:]) if brackets else doubtful[length:]
+        accepted = (known.low > known.cut).reshape(len(chunk.fixed), -1)
+        return Scan(accepted, known.best, max(passes, 0) * pass_work, not len(doubtful))
 
 
-class _Ledger:
+class _LogPBounds:
     """Bounds on each set's log p-value, and the records that they prove.
 
     Two things are asked of a set: whether it is accepted, and whether it sets a record for one of
@@ -254,5 +254,5 @@ class _Ledger:
 
     def favourites(self, places: Ints) -> Ints:
         """For each record, the one with the highest upper bound."""
-        hopes = np.where(self._lacks.take(places, axis=1), self.high[places], -np.inf)
-        return places[np.unique(hopes.argmax(axis=1))] if len(places) else places
+        highs = np.where(self._lacks.take(places, axis=1), self.high[places], -np.inf)
+        return places[np.unique(highs.argmax(axis=1))] if len(places) else places

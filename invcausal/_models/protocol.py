@@ -1,4 +1,8 @@
-"""The protocol: what a search, a result and a diagnosis may ask of a model."""
+"""The protocol: what a search, a result and a diagnosis may ask of a model and of its bounds.
+
+With it comes what several models share: a base for tests that read the rows for every set, the
+checks for tests that need independent rows, and a greedy search that needs only the protocol.
+"""
 
 import math
 from abc import ABC, abstractmethod

@@ -20,8 +20,8 @@ from invcausal._models.protocol import RowwiseModel, log_of
 _BLOCK_CELLS = 1 << 16
 
 
-class Design(NamedTuple):
-    """The columns that indicators are regressed on, and room to do so."""
+class IndicatorRegression(NamedTuple):
+    """The columns that indicators are regressed on, and the scratch for doing so."""
 
     values: Floats  # (columns, rows or more), centred
     sums: Floats  # (environments, columns)
@@ -29,7 +29,9 @@ class Design(NamedTuple):
     starts: Ints
     factor: Factor  # of the pooled fit
     square: Floats  # the set's own part of its rows
-    vectors: Floats  # (3, columns), scratch
+    slopes: Floats  # by column of the set: those of the indicator regressed last
+    indicator_products: Floats  # by column of the set: its product with that indicator
+    score_products: Floats  # and with the rank scores
     by_row: Floats  # (2, rows), scratch
 
 
@@ -39,7 +41,9 @@ class OrderModel(RowwiseModel):
     handles_sampling = False
 
     @abstractmethod
-    def _smallest_pvalues(self, design: Design, sets: Ints, keys: Ints, bits: int) -> Floats:
+    def _smallest_pvalues(
+        self, regression: IndicatorRegression, sets: Ints, keys: Ints, bits: int
+    ) -> Floats:
         """For each set and its sorted keys, the smallest p-value of an environment."""
 
     def work(self, size: int, varying: int) -> float:
@@ -50,14 +54,16 @@ class OrderModel(RowwiseModel):
         steps = most_columns(data.starts, sets)
         factor = new_factor(moments.grams[:1], moments.freedom[:1], steps)
         sums = data.sizes[:, None] * moments.means
-        design = new_design(self.standardised, sums, data.edges, data.starts, factor)
+        regression = new_indicator_regression(
+            self.standardised, sums, data.edges, data.starts, factor
+        )
         bits, done, smallest = data.rows.bit_length(), 0, []
         for residuals in self._residuals(sets):
             keys = np.empty(residuals.shape, np.int64)
             pack(residuals, bits, keys)
             keys.sort()
             smallest.append(
-                self._smallest_pvalues(design, sets[done : done + len(keys)], keys, bits)
+                self._smallest_pvalues(regression, sets[done : done + len(keys)], keys, bits)
             )
             done += len(keys)
         comparisons = environments if environments > 2 else 1
@@ -80,9 +86,11 @@ class KSModel(OrderModel):
     def work(self, size: int, varying: int) -> float:
         return (1 + len(self.data.sizes) / 5) * pass_work(self.data.rows, size)
 
-    def _smallest_pvalues(self, design: Design, sets: Ints, keys: Ints, bits: int) -> Floats:
+    def _smallest_pvalues(
+        self, regression: IndicatorRegression, sets: Ints, keys: Ints, bits: int
+    ) -> Floats:
         distance = np.empty(len(keys))
-        kolmogorov_smirnov(design, sets, keys, bits, distance)
+        kolmogorov_smirnov(regression, sets, keys, bits, distance)
         return kolmogorov(distance)
 
 
@@ -91,9 +99,11 @@ class RankModel(OrderModel):
 
     name = "rank"
 
-    def _smallest_pvalues(self, design: Design, sets: Ints, keys: Ints, bits: int) -> Floats:
+    def _smallest_pvalues(
+        self, regression: IndicatorRegression, sets: Ints, keys: Ints, bits: int
+    ) -> Floats:
         z = np.empty(len(keys))
-        location_and_scale(design, sets, keys, bits, z)
+        location_and_scale(regression, sets, keys, bits, z)
         return 4 * ndtr(-z)  # two tests, each two-sided
 
 
@@ -111,11 +121,13 @@ class RankModel(OrderModel):
 # --------------------------------------------------------------------------------------------------
 
 
-def new_design(values: Floats, sums: Floats, edges: Ints, starts: Ints, factor: Factor) -> Design:
-    """Room for the sets that the factor has room for."""
+def new_indicator_regression(
+    values: Floats, sums: Floats, edges: Ints, starts: Ints, factor: Factor
+) -> IndicatorRegression:
+    """Allocate the scratch for sets of as many columns as the factor can hold."""
     steps = len(factor.pivots)
-    scratch = np.empty((steps, steps)), np.empty((3, steps)), np.empty((2, edges[-1]))
-    return Design(values, sums, edges, starts, factor, *scratch)
+    scratch = [np.empty((steps, steps)), *np.empty((3, steps)), np.empty((2, edges[-1]))]
+    return IndicatorRegression(values, sums, edges, starts, factor, *scratch)
 
 
 @kernel
@@ -135,41 +147,45 @@ def _is_tied(key: Ints, i: int, bits: int) -> bool:
 
 
 @routine
-def _place_set(design: Design, variables: Ints) -> int:
-    factor = design.factor
-    steps = place(factor, design.starts, variables)
+def _place_set(regression: IndicatorRegression, variables: Ints) -> int:
+    factor = regression.factor
+    steps = place(factor, regression.starts, variables)
     for i in range(steps):
         for j in range(i, steps):
-            design.square[i, j] = factor.rows[POOLED, i, factor.pivots[j]]
+            regression.square[i, j] = factor.rows[POOLED, i, factor.pivots[j]]
     return steps
 
 
 @routine
-def _regress_indicator(design: Design, steps: int, e: int) -> float:
-    """Put the slopes in `design.vectors[0]`. Returns the RSS, or 0 if nothing is left."""
-    slopes, sums, size = design.vectors[0], design.vectors[1], design.edges[e + 1] - design.edges[e]
+def _regress_indicator(regression: IndicatorRegression, steps: int, e: int) -> float:
+    """Put the slopes in `regression.slopes`. Returns the RSS, or 0 if nothing is left."""
+    slopes, sums = regression.slopes, regression.indicator_products
+    size = regression.edges[e + 1] - regression.edges[e]
     for i in range(steps):
-        sums[i] = design.sums[e, design.factor.pivots[i]]
-    solve(design.square, sums, steps, slopes)
-    whole = size * (1 - size / design.edges[-1])
+        sums[i] = regression.sums[e, regression.factor.pivots[i]]
+    solve(regression.square, sums, steps, slopes)
+    whole = size * (1 - size / regression.edges[-1])
     left = whole - dot(sums[:steps], slopes)
     return left if left > 100 * RANK_TOLERANCE * whole else 0.0
 
 
 @kernel
-def kolmogorov_smirnov(design: Design, sets: Ints, keys: Ints, bits: int, out: Floats) -> None:
+def kolmogorov_smirnov(
+    regression: IndicatorRegression, sets: Ints, keys: Ints, bits: int, out: Floats
+) -> None:
     """For each set and its sorted keys, the largest scaled distance of an environment."""
-    edges, weights, mask = design.edges, design.by_row[0], (1 << bits) - 1
+    edges, weights, mask = regression.edges, regression.by_row[0], (1 << bits) - 1
     for index in range(len(sets)):
-        steps, key = _place_set(design, sets[index]), keys[index]
+        steps, key = _place_set(regression, sets[index]), keys[index]
         out[index] = 0.0
         for e in range(len(edges) - 1):
-            squares = _regress_indicator(design, steps, e)
+            squares = _regress_indicator(regression, steps, e)
             share = (edges[e + 1] - edges[e]) / edges[-1]
             fill(weights, -share)
             fill(weights[edges[e] : edges[e + 1]], 1 - share)
             for step in range(steps):
-                column, slope = design.values[design.factor.pivots[step]], design.vectors[0, step]
+                column = regression.values[regression.factor.pivots[step]]
+                slope = regression.slopes[step]
                 for i in range(len(weights)):
                     weights[i] -= slope * column[i]
             total, widest = 0.0, 0.0
@@ -181,12 +197,14 @@ def kolmogorov_smirnov(design: Design, sets: Ints, keys: Ints, bits: int, out: F
 
 
 @kernel
-def location_and_scale(design: Design, sets: Ints, keys: Ints, bits: int, out: Floats) -> None:
+def location_and_scale(
+    regression: IndicatorRegression, sets: Ints, keys: Ints, bits: int, out: Floats
+) -> None:
     """For each set and its sorted keys, the largest |z| of a test of location or of scale."""
-    edges, rows, mask = design.edges, keys.shape[1], (1 << bits) - 1
-    location, scale = design.by_row[0], design.by_row[1]
+    edges, rows, mask = regression.edges, keys.shape[1], (1 << bits) - 1
+    location, scale = regression.by_row[0], regression.by_row[1]
     for index in range(len(sets)):
-        steps, key, start, total = _place_set(design, sets[index]), keys[index], 0, 0.0
+        steps, key, start, total = _place_set(regression, sets[index]), keys[index], 0, 0.0
         for last in range(rows):
             if not _is_tied(key, last, bits):
                 score = (start + last + 1 - rows) / 2  # the midrank, less its mean
@@ -197,14 +215,14 @@ def location_and_scale(design: Design, sets: Ints, keys: Ints, bits: int, out: F
             scale[i] = abs(location[i]) - total / rows
         largest, rounding = 0.0, 1e-12 * dot(location, location)
         for scores in (location, scale):
-            squares, products = dot(scores, scores), design.vectors[2]
+            squares, products = dot(scores, scores), regression.score_products
             for step in range(steps):
-                products[step] = dot(scores, design.values[design.factor.pivots[step]])
+                products[step] = dot(scores, regression.values[regression.factor.pivots[step]])
             for e in range(len(edges) - 1 if squares > rounding else 0):
-                left, score_sum = _regress_indicator(design, steps, e), 0.0
+                left, score_sum = _regress_indicator(regression, steps, e), 0.0
                 for score in scores[edges[e] : edges[e + 1]]:
                     score_sum += score
-                score_sum -= dot(design.vectors[0, :steps], products)
+                score_sum -= dot(regression.slopes[:steps], products)
                 largest = max(
                     largest, score_sum * score_sum / (left * squares / (rows - 1)) if left else 0.0
                 )

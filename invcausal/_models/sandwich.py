@@ -5,6 +5,9 @@ divides sum(w**2) by the mean squared residual. That is right only if the noise 
 is large as anywhere else. So the variance is taken again, as an average with weights w**2, and the
 larger of the two is used. The statistic is then at most Wald's with a sandwich variance, which has
 the same null law whatever the noise does.
+
+The file has the passes through the rows, then the test, then its variance for dependent rows, and
+last the ceilings on that variance which let a search bound it.
 """
 
 import math
@@ -128,7 +131,7 @@ def add_gram(rows: Rows, e: int, columns: Ints, roots: Floats, block: Floats, ou
 
 
 # --------------------------------------------------------------------------------------------------
-# The variance, and the test.
+# The variance for independent rows, and the test.
 # --------------------------------------------------------------------------------------------------
 
 # Of alpha, for the intercepts and the slopes. A wrong set far more often shows in the intercepts.
@@ -235,9 +238,9 @@ def sandwich_variance(
             length = _compare_block(rows, factor, steps, part, e, start, scratch)
             if dependence.size:
                 _add_to_groups(dependence.groups[start:], rows.roots[start:], block, length, sums)
-            found = _sum_block(block, length, rows.inflation[start:], mean_leverage)
-            squares_here, fourth_here = squares_here + found[0], fourth_here + found[1]
-            weighted += found[2]
+            w2, w4, w2_variance = _sum_block(block, length, rows.inflation[start:], mean_leverage)
+            squares_here, fourth_here = squares_here + w2, fourth_here + w4
+            weighted += w2_variance
         squares += squares_here
         student += squares_here * fourth_here / (factor.freedom[SEPARATE + e] + 1)
     if not squares > 0:
@@ -246,7 +249,8 @@ def sandwich_variance(
     if dependence.size and variance > 0:
         ceiling = rows.ceilings[part]
         if part == INTERCEPTS:
-            ceiling = min(ceiling, rows.spanning[0] + steps * rows.spanning[1])
+            of_empty_set, per_column = rows.spanning[0], rows.spanning[1]
+            ceiling = min(ceiling, of_empty_set + steps * per_column)
         return max(variance, min(grouped_variance(dependence, sums, squares), ceiling * variance))
     return variance
 
@@ -374,7 +378,7 @@ def find_spanning_ceiling(data: Problem, ceilings: Floats) -> Floats:
 
     cell = np.bincount(Cells.of(data, dependence.groups).of_row).max()
     quantiles = chdtri(1, _CEILING_LEVEL) / chdtri(environments - 1, _CEILING_LEVEL)
-    student = ceilings[0] / dependence.span
+    student = ceilings[INTERCEPTS] / dependence.span
     if student == np.inf:
         return np.array([np.inf, 0.0])
     return student * quantiles * np.array([environments * cell, dependence.span])

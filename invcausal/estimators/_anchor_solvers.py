@@ -3,6 +3,8 @@
 Both minimise r'(T + (gamma - 1) P) r over the residual's weights r = (-v, 1). T is the Gram matrix
 of [X, y], and P the part of it that the environments' differences explain. Anchor regression
 takes them about the mean of all rows, and DRIG about that of the baseline.
+
+For two classes, the same part of the error is added as a penalty to the logistic loss.
 """
 
 from collections.abc import Iterator, Sequence

@@ -1,4 +1,9 @@
-"""Choosing the set of variables that a subset estimator predicts from."""
+"""Choosing the set of variables that a subset estimator predicts from.
+
+The search gives the accepted set that least squares ranks first. Here are the steps around it:
+setting outliers aside, correcting that set, and falling back on the errors in environments left
+out when no set is accepted.
+"""
 
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import replace
@@ -23,31 +28,33 @@ from invcausal._shifts.target import explain_target
 from invcausal.estimators._anchor_solvers import Objective
 
 # --------------------------------------------------------------------------------------------------
-# The rows that a set is chosen on: without wild values.
+# The rows that a set is chosen on: without gross outliers.
 # --------------------------------------------------------------------------------------------------
 
-# A wild value is so many times as far from its environment's median as all but this share of rows.
-_WILD, _FURTHEST = 10.0, 0.02
+# An outlier is so many times as far from its environment's median as all but this share of rows.
+_OUTLYING, _FURTHEST = 10.0, 0.02
 
 
-def without_wild_rows(data: Problem) -> Problem:
-    """One wild value can hold nearly all of a column's variance, and so hide what it goes with."""
-    wild, names = np.zeros(data.rows, bool), []
+def without_outliers(data: Problem) -> Problem:
+    """One outlier can hold nearly all of a column's variance, and so hide what it goes with."""
+    outlying, names = np.zeros(data.rows, bool), []
     for name, column in zip([*data.owners, None], data.values, strict=True):
         medians = [np.median(values) for values in np.split(column, data.edges[1:-1])]
         distances = np.abs(column - np.repeat(medians, data.sizes))
         if (apart := distances[distances > 0]).size > 2:
-            far = distances / _WILD > np.quantile(apart, 1 - _FURTHEST, method="lower")
-            wild |= far
+            far = distances / _OUTLYING > np.quantile(apart, 1 - _FURTHEST, method="lower")
+            outlying |= far
             names += [data.target if name is None else data.names[name]] * bool(far.any())
-    wild &= np.logical_or.reduceat(~wild, data.edges[:-1])[data.codes]  # no environment is emptied
-    if not wild.any():
+    outlying &= np.logical_or.reduceat(~outlying, data.edges[:-1])[
+        data.codes
+    ]  # no environment is emptied
+    if not outlying.any():
         return data
     warn(
-        f"Set aside {count(int(wild.sum()), 'row')} with wild values of {listing(names)}, at the "
-        f"positions {listing(np.sort(data.source_rows[wild]).tolist())}."
+        f"Set aside {count(int(outlying.sum()), 'row')} with wild values of {listing(names)}, at the "
+        f"positions {listing(np.sort(data.source_rows[outlying]).tolist())}."
     )
-    return data.take(np.flatnonzero(~wild))
+    return data.take(np.flatnonzero(~outlying))
 
 
 # --------------------------------------------------------------------------------------------------
@@ -145,7 +152,7 @@ def restored(
         left = np.sum([[_left(gram, columns) for gram in fits] for fits in grams], axis=0)
         return left[POOLED], left[POOLED] - [left[WITHIN], left[SEPARATE:].sum()]
 
-    def welcome(smaller: Subset, larger: Subset) -> bool:
+    def worth_adding(smaller: Subset, larger: Subset) -> bool:
         (before, misfits), (after, more) = squares(smaller), squares(larger)
         if after >= before * data.rows ** (-len(data.columns(larger - smaller)) / data.rows):
             return False  # of no use, by Schwarz's criterion
@@ -156,7 +163,7 @@ def restored(
     candidates = frozenset(range(len(data.names))) - barred
     while len(subset) < options.largest(len(data.names)) and squares(subset)[0] > RANK_TOLERANCE:
         larger = [subset | {j} for j in sorted(candidates - subset)]
-        if not (larger := [candidate for candidate in larger if welcome(subset, candidate)]):
+        if not (larger := [candidate for candidate in larger if worth_adding(subset, candidate)]):
             break
         subset = min(larger, key=lambda candidate: squares(candidate)[0])
     return subset
@@ -227,8 +234,8 @@ def fallback(model: Model, options: Options, quick: Errors, fitted: Errors) -> S
     """The full set, unless another does clearly better in the worst environment left out.
 
     The others are the shift model's parents of y, alone and with whichever other variables help.
-    `quick` gives the errors of least squares, which propose sets. `own` gives those of the model
-    that will be fitted, which decide.
+    `quick` gives the errors of least squares, which propose sets. `fitted` gives those of the
+    model that will be fitted, which decide.
     """
     full = _full_set(model, options)
     shifts = explain_target(model.data, model.moments, options, options.budget())

@@ -1,4 +1,4 @@
-"""Conditional variance regularisation as estimators."""
+"""Conditional variance regularisation (CoRe): the estimators, and their penalty."""
 
 from typing import Any, Self
 

@@ -1,4 +1,4 @@
-"""Group DRO as an estimator."""
+"""Group DRO: the estimator, and the interior-point method that solves its minimax problem."""
 
 from typing import Any, NamedTuple, Self
 

@@ -37,7 +37,7 @@ from invcausal.estimators._subset_choice import (
     untestable,
     widened,
     without,
-    without_wild_rows,
+    without_outliers,
 )
 from invcausal.estimators.base import ROUTED, Classifier, LinearEstimator, Regressor
 from invcausal.estimators.wrapping import Wrapped, declares_gaps, inputs, take
@@ -115,7 +115,7 @@ class _InvariantSubset(SelectorMixin, LinearEstimator):
                 "The data have missing values (NaN), which the estimator does not take. Put an "
                 "imputer before it in a Pipeline, or wrap one that takes them."
             )
-        data = without_wild_rows(whole) if compared else whole
+        data = without_outliers(whole) if compared else whole
         self._chosen: Subset = frozenset(range(len(data.names)))
         self.pvalue_, self.exact_ = 1.0, True
         if compared:
@@ -123,21 +123,7 @@ class _InvariantSubset(SelectorMixin, LinearEstimator):
             check_environments(data)
             self._choose(data, options, None if self.estimator is None else wrap(data))
         self._used = sorted(self._chosen)
-        self.subset_, self.invariant_ = data.named(self._chosen), self.pvalue_ > options.alpha
-        if not self.invariant_:
-            used = listing(self.subset_) or "no variable"
-            warn(
-                f"No invariant set predicts well, so the fit uses {used}. "
-                "icp(X, y, env).diagnose() looks for the reason."
-            )
-        note = "The best invariant predictors" if self.invariant_ else "Predictors, not invariant"
-        self.graph_ = parent_graph(
-            data.names,
-            data.target,
-            parents=self.subset_,
-            note=f"{note}: not all need be causes",
-            tier="selected",
-        )
+        self._report_choice(data, options.alpha)
         if self.estimator is None:
             self._refit(data, self._used)
         else:
@@ -210,6 +196,24 @@ class _InvariantSubset(SelectorMixin, LinearEstimator):
             subset = fallback(choice.source, options, quick, errors or quick)
         self._chosen, self.pvalue_ = in_x(subset), model.pvalue(sorted(subset))
         self.exact_ = found.exact and listed is None
+
+    def _report_choice(self, data: Problem, alpha: float) -> None:
+        """Set the attributes that describe the chosen set, and warn if it is not invariant."""
+        self.subset_, self.invariant_ = data.named(self._chosen), self.pvalue_ > alpha
+        if not self.invariant_:
+            used = listing(self.subset_) or "no variable"
+            warn(
+                f"No invariant set predicts well, so the fit uses {used}. "
+                "icp(X, y, env).diagnose() looks for the reason."
+            )
+        note = "The best invariant predictors" if self.invariant_ else "Predictors, not invariant"
+        self.graph_ = parent_graph(
+            data.names,
+            data.target,
+            parents=self.subset_,
+            note=f"{note}: not all need be causes",
+            tier="selected",
+        )
 
     def _ask(self, method: str, X: Any) -> np.ndarray:
         """The answer of a method of the wrapped estimator."""

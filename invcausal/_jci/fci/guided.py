@@ -1,8 +1,7 @@
 """A skeleton that starts from the shift model's graph, as GFCI starts from a scored one.
 
-Plain FCI deletes an edge as soon as any set makes its ends look independent, and on real data some
-set usually does. But a hidden cause adds an edge to the model's graph in only one way: by making it
-condition on a collider. So an edge a -> c goes only if it vanishes without such parents of c.
+The shift model proposes a graph. Tests of independence then restore the edges that it missed, and
+remove those that a hidden cause or a misfit explains.
 """
 
 import math
@@ -93,7 +92,7 @@ def _without_cycles(chances: Floats) -> tuple[Bools, Ints]:
 
 
 # --------------------------------------------------------------------------------------------------
-# A skeleton that starts from the shift model's graph, as GFCI starts from a scored one.
+# Correcting the proposal by tests of independence.
 #
 # Plain FCI deletes an edge as soon as any set makes its ends look independent, and on real data
 # some set usually does. But a hidden cause adds an edge to the model's graph in only one way: by
@@ -228,8 +227,9 @@ class GuidedSkeleton(Skeleton):
 
         passed = np.flatnonzero(log_ps > self.floor).tolist()
         _mark(self.untested, *questions[passed, :2].T)
-        self._weigh([cases[i][1] for i in passed if cases[i][3]])
-        agreed = [i for i in passed if not self._has_direct_cause(cases[i][1], cases[i][3])]
+        effects, lacking = [c for _, c, _, _ in cases], [left_out for *_, left_out in cases]
+        self._weigh([effects[i] for i in passed if lacking[i]])
+        agreed = [i for i in passed if not self._has_direct_cause(effects[i], lacking[i])]
         self.separate(questions[agreed], log_ps[agreed])
 
     def _add_look_alikes(self, runner: Runner) -> None:

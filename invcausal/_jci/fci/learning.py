@@ -1,4 +1,4 @@
-"""The phases of FCI, in order."""
+"""The phases of FCI in order, its search of Possible-D-SEP, and a bootstrap of the whole."""
 
 from dataclasses import replace
 from functools import partial

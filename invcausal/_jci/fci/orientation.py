@@ -1,4 +1,4 @@
-"""Orienting the edges of a skeleton."""
+"""Orienting the edges of a skeleton: FCI's rules, and what is done where they conflict."""
 
 from collections.abc import Iterator
 from itertools import combinations

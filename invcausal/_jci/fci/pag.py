@@ -1,4 +1,4 @@
-"""A partial ancestral graph, as the orientation rules see it."""
+"""A partial ancestral graph: the marks that the orientation rules set, and what they imply."""
 
 from collections.abc import Iterator
 from typing import NamedTuple

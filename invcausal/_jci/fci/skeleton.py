@@ -1,4 +1,4 @@
-"""Which nodes are adjacent, and which sets separate those that are not."""
+"""Which nodes are adjacent, which sets separate the others, and which triples are colliders."""
 
 import math
 from collections.abc import Iterable, Iterator, Sequence

@@ -1,4 +1,7 @@
-"""From the `test=` option of `jci` and `lcd` to a test of independence."""
+"""From the `test=` option of `jci` and `lcd` to a test of independence.
+
+The two that wrap what the user passes are here too: a function, and d-separation in a graph.
+"""
 
 from abc import abstractmethod
 from collections.abc import Callable

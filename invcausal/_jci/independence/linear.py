@@ -19,7 +19,7 @@ from invcausal._linalg.jit import kernel, routine
 from invcausal._linalg.least_squares import Factor, new_factor, place
 from invcausal._linalg.tails import CHI_SQUARED, log_tail, log_tails, new_memo, rejects
 from invcausal._linalg.vectors import log
-from invcausal._models.linear import Cells, compare_cells, new_cells
+from invcausal._models.linear import ComparedCells, compare_cells, new_cells
 from invcausal._models.nested_fits import rounding_floors
 from invcausal._models.protocol import uncached
 
@@ -80,11 +80,11 @@ class Columns(NamedTuple):
     bends: Bools  # whether the last of those is a bend, which is never the response
 
 
-class Comparison(NamedTuple):
+class SplitStratum(NamedTuple):
     """One stratum, split by the values of the context under test."""
 
     moments: Moments
-    cells: Cells
+    cells: ComparedCells
 
 
 class LinearIndependence(Independence):
@@ -170,15 +170,15 @@ class LinearIndependence(Independence):
             combined[:] = np.where(lowest < -30, lowest + np.log(parts), sidak)
         return fisher(log_ps)
 
-    def _comparison(self, groups: list[list[int]]) -> Comparison:
+    def _comparison(self, groups: list[list[int]]) -> SplitStratum:
         key = tuple(map(tuple, groups))
         if key in self._kept:
             return self._kept[key]
         data, moments = self.columns.data, merge_moments(self.columns.moments, groups)
         cells = new_cells(data, moments, groups, self._by_column)
         if len(self._kept) * moments.grams.size < _KEPT_CELLS:
-            self._kept[key] = Comparison(moments, cells)
-        return Comparison(moments, cells)
+            self._kept[key] = SplitStratum(moments, cells)
+        return SplitStratum(moments, cells)
 
     @cached_property
     def _by_column(self) -> tuple[np.ndarray, ...]:

@@ -13,7 +13,7 @@ from invcausal._jci.screen.stratified import ratio
 
 FEWEST_FOR_DEPTH = 10  # with fewer columns, a change in most of them may well be an effect
 _LEAST_DISPERSION = 0.75  # Poisson's variance is its mean; ratings and rounded measures have less
-_WILD = 3  # times the largest counts but a few
+_OUTLYING = 3  # times the largest counts but a few
 _PANEL = 500
 _RESTATED = 0.9  # a correlation with the logarithm of depth
 
@@ -21,7 +21,7 @@ _RESTATED = 0.9  # a correlation with the logarithm of depth
 class Counts(NamedTuple):
     """What one pass through a matrix of counts shows."""
 
-    ceilings: Floats  # by variable: a higher count is wild, and is taken as this
+    ceilings: Floats  # by variable: a higher count is an outlier, and is taken as this
     depths: Floats  # by row, with a mean of 1. Effects have a part in them
     halves: Floats  # (2, rows): the same from the even and the odd variables
     panel: Ints  # the variables that say most about depth; none if it is not allowed for
@@ -64,7 +64,7 @@ def read_counts(screen: Screen) -> Counts | None:
         values[~present] = 0
         if not _whole(values):
             return None
-        ceilings = _WILD * np.partition(values, -1 - few, axis=1)[:, -1 - few].clip(1)
+        ceilings = _OUTLYING * np.partition(values, -1 - few, axis=1)[:, -1 - few].clip(1)
         np.minimum(values, ceilings[:, None], out=values)
         sizes = present.sum(axis=1).clip(1)
         means = values.sum(axis=1) / sizes

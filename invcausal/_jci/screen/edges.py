@@ -1,4 +1,4 @@
-"""From what each experiment moved to edges."""
+"""From what each experiment moved to edges: by its known target, or by Cooper's triples."""
 
 import math
 from collections.abc import Callable, Iterator
@@ -9,7 +9,7 @@ import numpy as np
 
 from invcausal._data.arrays import Bools, Floats, Ints
 from invcausal._jci.screen.outlying import find_outliers
-from invcausal._jci.screen.reading import Moves, Screen
+from invcausal._jci.screen.reading import Screen, ScreenEffects
 from invcausal._jci.screen.replicated import compare_experiments
 from invcausal._jci.screen.selection import adjusted, echoes, normal_log_p, qvalues
 
@@ -39,7 +39,7 @@ def screen_edges(screen: Screen, rate: float, alpha: float) -> Iterator[Edge]:
         yield from _from_triples(screen, moves, unknown, alpha)
 
 
-def _moves(screen: Screen) -> Moves:
+def _moves(screen: Screen) -> ScreenEffects:
     rows = screen.rows
     if screen.carried.nnz > rows.rows:
         return compare_experiments(screen)
@@ -58,7 +58,7 @@ def _moves(screen: Screen) -> Moves:
     return find_outliers(screen)
 
 
-def _from_targets(screen: Screen, moves: Moves, rate: float) -> Iterator[Edge]:
+def _from_targets(screen: Screen, moves: ScreenEffects, rate: float) -> Iterator[Edge]:
     """Several experiments on one target are one test of each edge, by Bonferroni's rule."""
     experiments, targets = screen.single_targets()
     causes, which, repeats = np.unique(targets, return_inverse=True, return_counts=True)
@@ -79,7 +79,9 @@ def _from_targets(screen: Screen, moves: Moves, rate: float) -> Iterator[Edge]:
     yield from map(Edge, *(column.tolist() for column in columns))
 
 
-def _from_triples(screen: Screen, moves: Moves, unknown: list[int], alpha: float) -> Iterator[Edge]:
+def _from_triples(
+    screen: Screen, moves: ScreenEffects, unknown: list[int], alpha: float
+) -> Iterator[Edge]:
     """If an experiment has several known targets, only they can be causes."""
     moved = adjusted(moves.log_ps[unknown], alpha) <= alpha
     shifts, usual = moves.linear()

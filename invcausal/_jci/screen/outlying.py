@@ -21,7 +21,7 @@ from invcausal._jci.screen.counts import (
     read_counts,
     without_depth,
 )
-from invcausal._jci.screen.reading import Moves, Screen
+from invcausal._jci.screen.reading import Screen, ScreenEffects
 from invcausal._jci.screen.selection import echoes
 from invcausal._jci.screen.sides import measure_sides
 from invcausal._jci.screen.stratified import factors_and_covariates, ratio
@@ -56,7 +56,7 @@ def symmetrised(values: Floats) -> Floats:
     return np.log(values / usual[:, None] + offset)
 
 
-def find_outliers(screen: Screen) -> Moves:
+def find_outliers(screen: Screen) -> ScreenEffects:
     """Each experiment is one run, the mean of its units. Each unit of a control is one too."""
     rows, units = screen.rows, screen.units()
     values = np.vstack([block for _, block in screen.blocks()])
@@ -93,7 +93,7 @@ def find_outliers(screen: Screen) -> Moves:
     def linear() -> tuple[Floats, Floats]:
         return plain.T[experiments], (plain * (np.abs(plain) < _FAR)).astype(np.float32)
 
-    return Moves(log_ps.T[experiments], scores.T[experiments], linear)
+    return ScreenEffects(log_ps.T[experiments], scores.T[experiments], linear)
 
 
 def _filled(values: Floats, present: Bools) -> Floats:

@@ -24,7 +24,7 @@ _NO_GUIDE = "no guide"
 _WATCHED = 20  # so many variables are searched for dependence between neighbouring rows
 
 
-class Moves(NamedTuple):
+class ScreenEffects(NamedTuple):
     """What each experiment did to each variable. Tables are indexed by (experiment, variable)."""
 
     log_ps: Floats
@@ -126,16 +126,7 @@ def read_screen(
         rows = _read_rows(tables, independent)
         experiments, carried = rows.environments, Partition.of(rows.codes).sums.T.tocsr()
 
-    position = {name: j for j, name in enumerate(table.names)}
-    known = {}
-    for label, names in listed_targets(targets, tuple(table.names)).items():
-        if unknown := [name for name in names if name not in position]:
-            raise ValueError(
-                f"targets names {listing(unknown)}, which X does not have. Leave out experiments "
-                f"whose target was not measured. The columns are {listing(table.names)}."
-            )
-        e = environment_position(experiments, label, "targets")
-        known[e] = sorted({position[name] for name in names})
+    known = _read_targets(targets, table, experiments)
     controls = np.zeros(len(experiments), bool)
     controls[-1] = by_guide
     controls[[e for e, variables in known.items() if not variables]] = True
@@ -151,6 +142,23 @@ def read_screen(
     known = {place: known[e] for place, e in enumerate(used) if e in known}
     experiments = tuple(experiments[e] for e in used)
     return Screen(table, matrix, rows, experiments, carried[:, used], controls[used], known)
+
+
+def _read_targets(
+    targets: Any, table: Table, experiments: tuple[Hashable, ...]
+) -> dict[int, list[int]]:
+    """The variables that each experiment is known to act on, both by position."""
+    position = {name: j for j, name in enumerate(table.names)}
+    known = {}
+    for label, names in listed_targets(targets, tuple(table.names)).items():
+        if unknown := [name for name in names if name not in position]:
+            raise ValueError(
+                f"targets names {listing(unknown)}, which X does not have. Leave out experiments "
+                f"whose target was not measured. The columns are {listing(table.names)}."
+            )
+        e = environment_position(experiments, label, "targets")
+        known[e] = sorted({position[name] for name in names})
+    return known
 
 
 def _read_guides(table: Table, matrix: Any) -> sparse.csr_array:

@@ -16,14 +16,14 @@ from invcausal._data.arrays import Bools, Floats, Ints
 from invcausal._data.dependence import independent_sums
 from invcausal._data.messages import listing, warn
 from invcausal._jci.screen.counts import Counts, common_shifts, read_counts, without_depth
-from invcausal._jci.screen.reading import Moves, Screen
+from invcausal._jci.screen.reading import Screen, ScreenEffects
 from invcausal._jci.screen.selection import normal_log_p
 from invcausal._jci.screen.sides import measure_sides
 from invcausal._jci.screen.stratified import (
     Contrasts,
-    Design,
     Noise,
     Partition,
+    ScreenDesign,
     Sums,
     contrast,
     fit_reference,
@@ -40,7 +40,7 @@ _BAND = 0.15  # the width of a stratum in the logarithm of depth
 _USUAL_ROWS, _MOST_USUAL_CELLS = 2000, 100_000_000
 
 
-class Comparison:
+class ScreenComparison:
     """A screen's rows, ready to be compared on any of its variables."""
 
     def __init__(self, screen: Screen, counts: Counts | None) -> None:
@@ -57,7 +57,7 @@ class Comparison:
             self.aimed[e, variables] = True
 
     def blocks(self, variables: Ints | None = None) -> Iterator[tuple[Ints, Floats]]:
-        """As `Screen.blocks`, with wild counts cut back."""
+        """As `Screen.blocks`, with outlying counts winsorised."""
         for part, values in self.screen.blocks(variables):
             if self.counts is not None:
                 np.minimum(values, self.counts.ceilings[part, None], out=values)
@@ -137,10 +137,10 @@ class Comparison:
         # `model` has the variances of the rows' terms, but for a factor.
         if counts:
             # The negative binomial's, by the method of moments. Its weights are the efficient ones.
-            clumping = ratio(_total(quiet, left**2 - values), _total(quiet, means**2)).clip(0)
-            damping = 1 / (1 + clumping * pooled)
+            overdispersion = ratio(_total(quiet, left**2 - values), _total(quiet, means**2)).clip(0)
+            damping = 1 / (1 + overdispersion * pooled)
             weights, quiet = weights * damping, quiet * damping
-            model = quiet**2 * means * (1 + clumping * means)
+            model = quiet**2 * means * (1 + overdispersion * means)
         else:
             model = quiet**2
         terms = quiet * left
@@ -163,7 +163,7 @@ class Comparison:
         exposures = weights * self.depths
         sums = Sums(add @ (weights * values) * unit, add @ exposures * unit, counts)
         plain = add @ (weights * exposures) * unit
-        clumped = add @ exposures**2 * (clumping * unit) if counts else None
+        clumped = add @ exposures**2 * (overdispersion * unit) if counts else None
 
         def residuals() -> Floats:
             return left * (quiet > 0) * (np.sqrt(ratio(damping, means)) if counts else 1)
@@ -218,10 +218,10 @@ class Comparison:
         return np.maximum(ratio(variances, _total(terms, terms)), 1)
 
 
-def compare_experiments(screen: Screen) -> Moves:
+def compare_experiments(screen: Screen) -> ScreenEffects:
     """Test each variable in each experiment."""
     counts = read_counts(screen)
-    comparison = Comparison(screen, counts)
+    comparison = ScreenComparison(screen, counts)
     if (isolated := np.flatnonzero(comparison.design.isolated())).size:
         warn(
             f"Nothing can be said of {listing(screen.experiments[e] for e in isolated)}: each "
@@ -245,11 +245,11 @@ def compare_experiments(screen: Screen) -> Moves:
         log_ps = np.minimum(
             log_ps - np.log(1 - _SPREAD_SHARE), normal_log_p(spread) - np.log(_SPREAD_SHARE)
         ).clip(max=0)
-    return Moves(log_ps, level, lambda: _plain_shifts(comparison, moved, log_ps))
+    return ScreenEffects(log_ps, level, lambda: _plain_shifts(comparison, moved, log_ps))
 
 
 def _contrast(
-    design: Design, sums: Sums, noise: Noise, variables: Bools, moved: Bools
+    design: ScreenDesign, sums: Sums, noise: Noise, variables: Bools, moved: Bools
 ) -> Contrasts:
     return contrast(design, sums.take(variables), noise.take(variables), moved)
 
@@ -273,7 +273,7 @@ def _total(first: Floats, second: Floats) -> Floats:
 
 
 def _plain_shifts(
-    comparison: Comparison, moved: Bools, log_ps: Floats
+    comparison: ScreenComparison, moved: Bools, log_ps: Floats
 ) -> tuple[Floats, np.ndarray]:
     """The usual rows are those of the controls, and of the experiments that moved least."""
     screen, design = comparison.screen, comparison.design

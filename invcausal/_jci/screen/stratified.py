@@ -1,6 +1,11 @@
-"""Comparing a screen's experiments with the reference rows of their own strata."""
+"""Stratified tests of a screen's experiments: the layout of the rows, and the score test on it.
+
+Each experiment is compared with the reference rows of its own strata. Which experiments belong in
+that reference is settled by testing and refitting in turn.
+"""
 
 from collections.abc import Callable
+from functools import partial
 from typing import NamedTuple
 
 import numpy as np
@@ -33,7 +38,7 @@ class Partition(NamedTuple):
         )
 
 
-class Design(NamedTuple):
+class ScreenDesign(NamedTuple):
     """A screen's layout. An arm is one experiment's part of one stratum."""
 
     groups: Partition  # of the rows
@@ -62,7 +67,7 @@ class Design(NamedTuple):
 
 def lay_out(
     carried: sparse.csr_array, controls: Bools, adjusted: Controls | None, *more: Ints
-) -> Design:
+) -> ScreenDesign:
     """`carried` is indexed by (row, experiment). The strata cross all factors, and any `more`."""
     rows = carried.shape[0]
     factors, covariates = factors_and_covariates(adjusted, rows, min(3, rows // _ROWS_FOR_A_KNOT))
@@ -75,7 +80,7 @@ def lay_out(
     carried, strata = carried[first], strata[first]
     members, experiments = carried.nonzero()
     pairs, arms = np.unique([experiments, strata[members]], axis=1, return_inverse=True)
-    return Design(
+    return ScreenDesign(
         Partition.of(groups),
         carried,
         Partition.of(strata),
@@ -116,7 +121,7 @@ def _crossed(factors: Ints) -> Ints:
 
 
 # --------------------------------------------------------------------------------------------------
-# Each experiment against the reference rows of its own strata, by Mantel and Haenszel's test.
+# Mantel and Haenszel's test, with covariates.
 #
 # A count has the mean `depth * rate[stratum] * exp(covariates @ slopes)`, and any other value
 # `rate[stratum] + covariates @ slopes`. The reference for a variable is the rows that are in no
@@ -142,7 +147,7 @@ class Sums(NamedTuple):
     def take(self, variables: Bools) -> "Sums":
         return Sums(self.totals[:, variables], self.exposures[:, variables], self.counts)
 
-    def adjusted(self, design: Design, slopes: Floats) -> "Sums":
+    def adjusted(self, design: ScreenDesign, slopes: Floats) -> "Sums":
         """With the covariates' effects taken out, so that only the strata's rates are left."""
         if not slopes.size:
             return self
@@ -168,7 +173,7 @@ class Noise(NamedTuple):
         return Noise(plain, clumped, *rest)  # type: ignore[arg-type]
 
 
-class Fit(NamedTuple):
+class ReferenceFit(NamedTuple):
     """The law of the reference."""
 
     slopes: Floats  # (covariates, variables)
@@ -190,7 +195,7 @@ def ratio(above: Floats, below: Floats) -> Floats:
     return np.divide(above, below, out=np.zeros(shape), where=below > 1e-200)
 
 
-def fit_reference(design: Design, sums: Sums, reference: Bools) -> Fit:
+def fit_reference(design: ScreenDesign, sums: Sums, reference: Bools) -> ReferenceFit:
     """Poisson regression or least squares, by Newton's method with the strata profiled out."""
     strata, covariates = design.strata, design.covariates
     sums = Sums(sums.totals * reference, sums.exposures * reference, sums.counts)
@@ -200,7 +205,7 @@ def fit_reference(design: Design, sums: Sums, reference: Bools) -> Fit:
         totals, exposures, _ = sums.adjusted(design, slopes)
         rates = ratio(strata.sums @ totals, strata.sums @ exposures)[strata.codes]
         if not size:
-            return Fit(slopes, information, rates)
+            return ReferenceFit(slopes, information, rates)
         fitted = exposures * rates
         weights = fitted if sums.counts else exposures
         between = np.array(
@@ -218,23 +223,14 @@ def fit_reference(design: Design, sums: Sums, reference: Bools) -> Fit:
         slopes += step.T / (np.maximum(np.linalg.norm(step, axis=1), 1) if sums.counts else 1)
     effects = covariates @ slopes
     means = rates * np.exp(effects.clip(-30, 30)) if sums.counts else rates + effects
-    return Fit(slopes, information, means)
+    return ReferenceFit(slopes, information, means)
 
 
-def contrast(design: Design, sums: Sums, noise: Noise, moved: Bools) -> Contrasts:
+def contrast(design: ScreenDesign, sums: Sums, noise: Noise, moved: Bools) -> Contrasts:
     """Test each experiment on those of its rows that are in no other one that `moved`."""
-    crowd = design.carried @ moved.astype(float)
-    reference, apart = crowd == 0, moved[design.experiments.codes]
+    treatments = design.carried @ moved.astype(float)
+    reference, sides = treatments == 0, partial(_arm_and_rest, design, moved, treatments)
     fit = fit_reference(design, sums, reference)
-
-    def sides(values: Floats) -> tuple[Floats, Floats]:
-        """For each arm, the sum over its own rows, and over the rest of its stratum's reference."""
-        usual = values * reference
-        in_arm = design.arms @ (values * (crowd == 1) if design.overlapping else values)
-        inside = design.arms @ usual if design.overlapping else in_arm * ~apart
-        return np.where(apart, in_arm, inside), (design.strata.sums @ usual)[
-            design.arm_strata
-        ] - inside
 
     totals, exposures, _ = sums.adjusted(design, fit.slopes)
     (arm, rest), (arm_size, rest_size) = sides(totals), sides(exposures)
@@ -260,17 +256,10 @@ def contrast(design: Design, sums: Sums, noise: Noise, moved: Bools) -> Contrast
     excess, weight = add @ ((arm - share * (arm + rest)) * compared), add @ information
     variance = add @ variances * noise.inflation
     if fit.slopes.size:
+        # Outside the reference, rows of which the fit expects little may hold many counts.
+        mass = fit.means * sums.exposures + totals * ~reference if sums.counts else exposures
+        leverage = _variance_from_slopes(design, fit, sides, mass, information)
         # The slopes' errors add to an outsider's variance, and a fit absorbs some of a member's.
-        gaps, mass = [], exposures
-        if sums.counts:
-            # Outside the reference, rows of which the fit expects little may hold many counts.
-            mass = fit.means * sums.exposures + totals * ~reference
-        arm_mass, rest_mass = sides(mass)
-        for covariate in design.covariates.T:
-            here, there = sides(mass * covariate[:, None])
-            gaps.append(add @ (information * (ratio(here, arm_mass) - ratio(there, rest_mass))))
-        imbalance = np.array(gaps).transpose(2, 0, 1)
-        leverage = (imbalance * np.linalg.solve(fit.information, imbalance)).sum(axis=1).T
         variance *= np.where(moved, 1, -1) * ratio(leverage, weight) + 1
         if sums.counts:
             # Those errors multiply a rate, so far from the reference they count in its logarithm.
@@ -286,6 +275,40 @@ def contrast(design: Design, sums: Sums, noise: Noise, moved: Bools) -> Contrast
     skews = ratio(add @ (information * (1 - 2 * share)) * np.sqrt(whole), weight**1.5)
     scores = _unskewed(_from_student(ratios, noise.freedom), noise.skews * skews)
     return Contrasts(scores, ratios, ratio(excess, weight))
+
+
+def _arm_and_rest(
+    design: ScreenDesign, moved: Bools, treatments: Floats, values: Floats
+) -> tuple[Floats, Floats]:
+    """For each arm, the sum over its own rows, and over the rest of its stratum's reference.
+
+    `treatments` counts, for each group, the experiments that it is in and that `moved`.
+    """
+    usual, apart = values * (treatments == 0), moved[design.experiments.codes]
+    in_arm = design.arms @ (values * (treatments == 1) if design.overlapping else values)
+    inside = design.arms @ usual if design.overlapping else in_arm * ~apart
+    in_stratum = (design.strata.sums @ usual)[design.arm_strata]
+    return np.where(apart, in_arm, inside), in_stratum - inside
+
+
+def _variance_from_slopes(
+    design: ScreenDesign,
+    fit: ReferenceFit,
+    sides: Callable[[Floats], tuple[Floats, Floats]],
+    mass: Floats,
+    information: Floats,
+) -> Floats:
+    """The variance that the slopes' errors give each experiment's score, by the delta method.
+
+    The score's gradient is the covariates' imbalance: their means in each arm less those in the
+    rest, weighted by `mass`, and summed with the arms' `information`.
+    """
+    add, (arm_mass, rest_mass), gaps = design.experiments.sums, sides(mass), []
+    for covariate in design.covariates.T:
+        here, there = sides(mass * covariate[:, None])
+        gaps.append(add @ (information * (ratio(here, arm_mass) - ratio(there, rest_mass))))
+    imbalance = np.array(gaps).transpose(2, 0, 1)
+    return (imbalance * np.linalg.solve(fit.information, imbalance)).sum(axis=1).T
 
 
 def settle(

@@ -11,8 +11,16 @@ from invcausal._linalg.jit import kernel, routine
 from invcausal._linalg.least_squares import push
 from invcausal._linalg.tails import rejects
 from invcausal._linalg.vectors import fill
-from invcausal._models.bounds.statistics import MARGIN, Node, bound_nested_fits, weigh_intercepts
-from invcausal._models.bounds.variance import Store, part_rejects_all
+from invcausal._models.bounds.statistics import (
+    DF1,
+    DF2,
+    MARGIN,
+    STATISTIC,
+    Node,
+    bound_nested_fits,
+    weigh_intercepts,
+)
+from invcausal._models.bounds.variance import ReferenceCache, part_rejects_all
 from invcausal._models.fourth_moments import Spaces
 from invcausal._models.nested_fits import INTERCEPTS, SLOPES
 from invcausal._models.protocol import FREE, IN, OUT, Quotas
@@ -33,7 +41,7 @@ class Path(NamedTuple):
 
 
 def new_path(starts: Ints) -> Path:
-    """Room for one search."""
+    """Allocate the path of one search. `enter` sets it to the start of a cell."""
     p = len(starts) - 1
     state, variables = np.zeros((2, p), np.int64)
     pending, member, blocked = np.zeros((3, p), np.bool_)
@@ -80,7 +88,7 @@ def _choose(node: Node, path: Path) -> int:
 
     Every bound loosens with the gap between the ends, and this closes it fastest.
     """
-    scores = node.vectors[0]
+    scores = node.by_column
     fill(scores, 0.0)
     for factor in (node.forward, node.backward):
         # The pooled fit counts a little, for columns that vary only between environments.
@@ -199,7 +207,7 @@ def mark_blocked(quotas: Quotas, member: Bools, blocked: Bools) -> None:
 @kernel
 def branch_mean(
     spaces: Spaces,
-    store: Store,
+    cache: ReferenceCache,
     node: Node,
     path: Path,
     memo: Floats,
@@ -213,12 +221,12 @@ def branch_mean(
     while going and node.spent[0] < max_nodes:
         terms = bound_nested_fits(node)
         pruned = (
-            part_rejects_all(spaces, store, node, INTERCEPTS, memo, log_p)
+            part_rejects_all(spaces, cache, node, INTERCEPTS, memo, log_p)
             or (
                 weigh_intercepts(node, terms, memo, log_p + LOG_SHARES[INTERCEPTS])
-                and part_rejects_all(spaces, store, node, INTERCEPTS, memo, log_p)
+                and part_rejects_all(spaces, cache, node, INTERCEPTS, memo, log_p)
             )
-            or part_rejects_all(spaces, store, node, SLOPES, memo, log_p)
+            or part_rejects_all(spaces, cache, node, SLOPES, memo, log_p)
         )
         going = advance(node, path, quotas, pruned)
     return open_cells(path)
@@ -241,7 +249,8 @@ def branch_with_constant_variance(
         weigh_intercepts(node, bound_nested_fits(node), memo, log_p)
         pruned = False
         for part in range(2):
-            least, df1, df2 = node.bound[part, 0], node.bound[part, 1], node.bound[part, 2]
+            least = node.bound[part, STATISTIC]
+            df1, df2 = node.bound[part, DF1], node.bound[part, DF2]
             pruned |= rejects(memo, MARGIN * discounts[part] * least, df1, df2, log_p)
         going = advance(node, path, quotas, pruned)
     return open_cells(path)

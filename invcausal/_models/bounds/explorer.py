@@ -1,4 +1,8 @@
-"""The two tasks of the bounded search: looking for an accepted set, and proving there is none."""
+"""The tasks of the bounded search, for a model of nested fits.
+
+They are to look for an accepted set, to prove that there is none, and to bound the confidence
+intervals of all the sets that were not ruled out.
+"""
 
 from abc import ABC, abstractmethod
 from collections import deque
@@ -21,9 +25,14 @@ from invcausal._models.bounds.branch import (
     branch_with_constant_variance,
     new_path,
 )
-from invcausal._models.bounds.statistics import BACKWARD_TOLERANCE, FORWARD_TOLERANCE, Node
-from invcausal._models.bounds.tabu import new_walk, tabu_search
-from invcausal._models.bounds.variance import describe_leverage, new_references, new_store
+from invcausal._models.bounds.statistics import (
+    BACKWARD_TOLERANCE,
+    FORWARD_TOLERANCE,
+    Node,
+    new_weighted_scratch,
+)
+from invcausal._models.bounds.tabu import new_neighbourhood, tabu_search
+from invcausal._models.bounds.variance import describe_leverage, new_reference_cache, new_references
 from invcausal._models.effects import list_effects
 from invcausal._models.fourth_moments import Spaces
 from invcausal._models.nested_fits import NestedModel
@@ -37,13 +46,14 @@ _MOST_LEGS = 3
 Branch = Callable[[Node, Path, Floats, Quotas, Ints, float, int], int]
 
 
-class Base(NamedTuple):
+class FullRegression(NamedTuple):
     """The regression on a large set, from which the backward factor takes columns out."""
 
     inverse: Floats
     rank: Ints
     regular: Bools
-    doubt: Floats
+    borderline_rank: float  # as in `Node`, like the two before and the next
+    borderline_share: float
     pinned: Bools  # (fits, columns): taking one out would let another in, or lose precision
     stuck: Bools  # by variable: pinned in a fit whose bounds must follow exactly
 
@@ -66,7 +76,7 @@ class Explorer(ABC):
 
     @abstractmethod
     def new_branch(self) -> Branch:
-        """The model's kernel for branch and bound, with room for one task."""
+        """The model's kernel for branch and bound, with fresh scratch for one task."""
 
     def prove(self, question: Question, cells: list[Ints], work: float, nodes: float) -> Finding:
         """Branch and bound on these cells, last first, until a witness turns up or work ends."""
@@ -96,7 +106,7 @@ class Explorer(ABC):
         return Finding(None, cells, spent, visited)
 
     def node_without(self, leaving: Bools) -> Node:
-        """Room to bound cells that lack these variables."""
+        """Allocate the factors and scratch for bounding cells that lack these variables."""
         base = self._regress_on(~leaving) if leaving.any() else self._base
         fits, columns, _ = self.grams.shape
         backward = new_factor(base.inverse, np.full(fits, columns), columns, 0.0)
@@ -106,15 +116,15 @@ class Explorer(ABC):
             backward=backward,
             base_rank=base.rank,
             regular=base.regular,
-            doubt=base.doubt,
+            borderline_rank=base.borderline_rank,
+            borderline_share=base.borderline_share,
             free=np.zeros(columns),
             bound=np.empty((2, 3)),
             rss=np.empty(2),
             most_df=np.empty(2),
             product=np.empty(2),
-            vectors=np.empty((2, columns)),
-            room=np.empty((columns + 7, columns + 3)),
-            columns=np.empty(columns, np.int64),
+            by_column=np.empty(columns),
+            weighted=new_weighted_scratch(columns),
             least_rss=self.model.least_rss,
             weighing_cost=round(self._weighing_work / self.node_work),
             spent=np.zeros(1, np.int64),
@@ -129,7 +139,7 @@ class Explorer(ABC):
         """
         rng, spent, moves, attempt = np.random.default_rng(seed), 0.0, 0, 0
         model, memo, no_floor = self.model, new_memo(10), np.array([-np.inf])
-        walk = new_walk(model)
+        neighbourhood = new_neighbourhood(model)
         log_p = model.to_log_p(question.alpha)
         movable, move_work = question.cell == FREE, self._move_work + _quota_work(question.quotas)
         while spent < work:
@@ -143,9 +153,17 @@ class Explorer(ABC):
                 sweep, flips = self._sweep_at(start)
                 tenures = rng.integers(2, 4 + min(self.variables // 4, 8), _WALK_MOVES)
                 made = tabu_search(
-                    walk, sweep, discounts, memo, question.quotas, movable, unwanted, tenures, log_p
+                    neighbourhood,
+                    sweep,
+                    discounts,
+                    memo,
+                    question.quotas,
+                    movable,
+                    unwanted,
+                    tenures,
+                    log_p,
                 )
-                start, used, subset = walk.best, discounts, members(walk.best)
+                start, used, subset = neighbourhood.best, discounts, members(neighbourhood.best)
                 (reached,), discounts, _ = model.examine(Chunk.of([sorted(subset)]).fixed, no_floor)
                 moves += made
                 spent += 3 * CALL_WORK + flips * self._flip_work + made * move_work
@@ -189,10 +207,10 @@ class Explorer(ABC):
         return sweep, self.variables - size
 
     @cached_property
-    def _base(self) -> Base:
+    def _base(self) -> FullRegression:
         return self._regress_on(np.ones(self.variables, bool))
 
-    def _regress_on(self, member: Bools) -> Base:
+    def _regress_on(self, member: Bools) -> FullRegression:
         sweep = self._sweep(member, BACKWARD_TOLERANCE)
         owners, swept, matrices = self.model.data.owners, sweep.swept, sweep.matrices
         present = np.append(member[owners], False)
@@ -211,15 +229,15 @@ class Explorer(ABC):
         collinear = (pinned | redundant)[:SEPARATE, :-1].any(axis=0)
         stuck = np.bincount(owners, collinear, self.variables) > 0
         regular = ~(pinned | (present & ~swept)).any(axis=1)
-        doubt = np.zeros(2)
+        rank, share = 0.0, 0.0
         if (variance * squares * FORWARD_TOLERANCE > 1).any():
-            # Twice what the doubtful columns explain here, and ample room for what chance adds.
+            # Twice what the borderline columns explain here, and ample allowance for chance.
             clear, df = self._sweep(member, FORWARD_TOLERANCE), self.freedom - sweep.rank
             rss = max(matrices[WITHIN, -1, -1], self.model.least_rss)
-            doubt[0] = max((sweep.rank - clear.rank).max(), 1)
-            doubt[1] = 2 * abs(clear.matrices[WITHIN, -1, -1] / rss - 1)
-            doubt[1] += 20 * doubt[0] / max(df[WITHIN], 1)
-        return Base(inverse, sweep.rank, regular, doubt, pinned, stuck)
+            rank = float(max((sweep.rank - clear.rank).max(), 1))
+            share = 2 * abs(clear.matrices[WITHIN, -1, -1] / rss - 1)
+            share += 20 * rank / max(df[WITHIN], 1)
+        return FullRegression(inverse, sweep.rank, regular, rank, float(share), pinned, stuck)
 
 
 class MeanExplorer(Explorer):
@@ -236,7 +254,9 @@ class MeanExplorer(Explorer):
 
     def new_branch(self) -> Branch:
         references = new_references(self._spaces, *self._leverage)
-        return partial(branch_mean, self._spaces, new_store(self._spaces, references, *self._costs))
+        return partial(
+            branch_mean, self._spaces, new_reference_cache(self._spaces, references, *self._costs)
+        )
 
 
 class ConstantVarianceExplorer(Explorer):

@@ -8,6 +8,8 @@ takes a column out of the regression; it has taken out all but B's.
 import math
 from typing import NamedTuple
 
+import numpy as np
+
 from invcausal._data.arrays import Bools, Floats, Ints
 from invcausal._data.moments import POOLED, SEPARATE, WITHIN
 from invcausal._linalg.jit import routine
@@ -39,7 +41,7 @@ class Terms(NamedTuple):
     gain: float  # y'y
 
 
-class Least(NamedTuple):
+class LowerBounds(NamedTuple):
     """What holds for every set of the interval."""
 
     difference: float  # the two fits' RSS differ by at least this
@@ -75,7 +77,7 @@ def extreme_terms(
 @routine
 def _best_multiple(
     terms: Terms, uu: float, uv: float, uw: float, vv: float, vw: float, ww: float
-) -> Least:
+) -> LowerBounds:
     """The bound at a good t. In the ellipsoid's own axes, u is the linear function, and
     v - t * w / 2 the centre."""
     curvature = max(terms.difference - terms.spread, 0.0) + uw / 2
@@ -88,74 +90,141 @@ def _best_multiple(
             break
         t = pull / (2 * curvature)
     product = terms.difference - terms.overlap + (uv - math.sqrt(uu * max(vv, 0.0))) / 2
-    return Least(min(least, terms.difference), product)
+    return LowerBounds(min(least, terms.difference), product)
 
 
 @routine
-def extreme_bound(terms: Terms, share: float) -> Least:
+def extreme_bound(terms: Terms, share: float) -> LowerBounds:
     """The bound from the plain sum. A `share` below 1 shrinks its ellipsoid, to foresee others."""
     spread, overlap = terms.spread, terms.overlap
     return _best_multiple(terms, share**2 * spread, overlap, spread, terms.gain, overlap, spread)
 
 
+# --------------------------------------------------------------------------------------------------
+# A tighter bound for the intercepts, from an ellipsoid with a weight on each free column.
+#
+# Here the near end is B, so N projects on S's own free columns. With Z the free columns given A,
+# G = Z'Z and g = Z'w, that makes N z = Z b and w'N z = g'b, for S's coefficients b. For each column
+# j, either b[j] is 0, or the normal equation (Z'z - G b)[j] = 0 holds. So for any diagonal matrix
+# of weights W,
+#
+#     b'W (Z'z - G b) = 0,  that is,  b'H b = b'W Z'z,  with H = (W G + G W) / 2.
+#
+# If H = L L' is positive definite, x = L'b has |x|**2 = x'c with c = inv(L) W Z'z, and g'b = u'x
+# with u = inv(L) g. That is the sphere of step 3 again, and (3) holds with this u and c. Equal
+# weights give the plain bound. How the weights are chosen is a heuristic, on which only the
+# tightness depends.
+# --------------------------------------------------------------------------------------------------
+
+
+class WeightedScratch(NamedTuple):
+    """The arrays of a weighted bound. Vectors are by free column, each scaled to unit length."""
+
+    columns: Ints  # the free columns that A leaves something of
+    matrix: Floats  # (columns, columns + 3): G; then H, bordered; then its Cholesky rows
+    scale: Floats  # the factors that give the columns unit length
+    contrast: Floats  # the coefficients of w's projection on them
+    products: Floats  # g
+    of_w: Floats  # roughly, each one's part in w's sum of squares
+    of_y: Floats  # and in y's
+    weights: Floats  # the diagonal of W
+    gram_row: Floats  # one column's products with all columns, given A
+
+
+def new_weighted_scratch(columns: int) -> WeightedScratch:
+    """Allocate the arrays for up to so many free columns."""
+    matrix, vectors = np.empty((columns, columns + 3)), np.empty((7, columns))
+    return WeightedScratch(np.empty(columns, np.int64), matrix, *vectors)
+
+
+@routine
+def _list_free_columns(
+    forward: Factor, backward: Factor, free: Floats, scratch: WeightedScratch
+) -> int:
+    """Fill in `columns`, `scale` and `contrast`. Returns how many columns there are."""
+    left, fits = forward.left[forward.depth[0], WITHIN], backward.cross[backward.depth[0]]
+    m = 0
+    for j in range(len(free)):
+        if free[j] != 0 and left[j] > forward.tolerance[WITHIN, j]:
+            scratch.columns[m], scratch.scale[m] = j, 1 / math.sqrt(left[j])
+            scratch.contrast[m] = (fits[WITHIN, j] - fits[POOLED, j]) / scratch.scale[m]
+            m += 1
+    return m
+
+
+@routine
+def _correlate_free_columns(forward: Factor, scratch: WeightedScratch, m: int) -> None:
+    """Put the free columns' correlations given A in `matrix`, and fill in `products`."""
+    columns, scale, whole = scratch.columns, scratch.scale, scratch.gram_row
+    taken = forward.rows[WITHIN]
+    for i in range(m):
+        row, source = scratch.matrix[i, :m], forward.grams[WITHIN, columns[i]]
+        for k in range(len(source)):
+            whole[k] = source[k]
+        subtract_rows(whole, taken, 0, taken, columns[i], forward.depth[0])
+        for k in range(m):
+            row[k] = whole[columns[k]] * scale[i] * scale[k]
+        scratch.products[i] = dot(row, scratch.contrast)
+
+
+@routine
+def _choose_weights(
+    forward: Factor, backward: Factor, terms: Terms, scratch: WeightedScratch, m: int
+) -> None:
+    """Weight each column by its part in w over its part in y, each taken both at A and at B."""
+    left, cross = forward.left[forward.depth[0], WITHIN], forward.cross[forward.depth[0], WITHIN]
+    inverse = backward.left[backward.depth[0], WITHIN]
+    coefficients = backward.cross[backward.depth[0], WITHIN]  # ending in minus the RSS
+    noise = -coefficients[-1] / forward.freedom[WITHIN]
+    of_w, of_y, scale = scratch.of_w, scratch.of_y, scratch.scale
+    for i in range(m):
+        j, product, slope = scratch.columns[i], scratch.products[i], scratch.contrast[i] * scale[i]
+        unique = 1 / max(inverse[j], 1 / left[j])  # its sum of squares given the rest of B
+        of_w[i] = product**2 + unique * slope**2 + terms.spread / (2 * m)
+        of_y[i] = (cross[j] * scale[i]) ** 2 + unique * coefficients[j] ** 2 + 3 * noise
+    for i in range(m):
+        # Correlated columns need similar weights, so each takes in its neighbours' parts.
+        row, near_w, near_y = scratch.matrix[i, :m], 0.0, 0.0
+        for k in range(m):
+            near_w += row[k] ** 2 * of_w[k]
+            near_y += row[k] ** 2 * of_y[k]
+        # The power 1/2 is exact for uncorrelated columns, and too bold for others.
+        scratch.weights[i] = (near_w / near_y) ** 0.4
+
+
+@routine
+def _factor_ellipsoid(forward: Factor, scratch: WeightedScratch, m: int) -> bool:
+    """Factor H, bordered with g, W Z'y and W g. Returns whether it is positive definite."""
+    cross, products = forward.cross[forward.depth[0], WITHIN], scratch.products
+    for i in range(m):
+        row, later = scratch.matrix[i, i : m + 3], scratch.weights[i:]
+        weight = later[0]
+        for k in range(m - i):
+            row[k] *= (weight + later[k]) / 2
+        with_y = weight * cross[scratch.columns[i]] * scratch.scale[i]
+        row[-3], row[-2], row[-1] = products[i], with_y, weight * products[i]
+    return cholesky(scratch.matrix, m, m + 3, 1e-5) == m
+
+
 @routine
 def weighted_bound(
-    forward: Factor, backward: Factor, free: Floats, terms: Terms, room: Floats, columns: Ints
-) -> Least:
+    forward: Factor, backward: Factor, free: Floats, terms: Terms, scratch: WeightedScratch
+) -> LowerBounds:
     """The bound on the intercepts' statistic from the largest set, with a weight on each column.
 
     The plain bound lets the columns that explain y line up with those that tell the environments
     apart, though they are mostly different columns. Weights keep them apart, and any weights are
     valid if they give an ellipsoid. This costs a Cholesky factorisation, and returns 0 if it fails.
     """
-    left, cross = forward.left[forward.depth[0], WITHIN], forward.cross[forward.depth[0], WITHIN]
-    inverse, fits = backward.left[backward.depth[0], WITHIN], backward.cross[backward.depth[0]]
-    m = 0
-    for j in range(len(free)):
-        if free[j] != 0 and left[j] > forward.tolerance[WITHIN, j]:
-            columns[m] = j
-            m += 1
-    contrast, products, of_w, of_y, weights = room[-1], room[-2], room[-3], room[-4], room[-5]
-    whole, scale = room[-6], room[-7]
-    for i in range(m):
-        j = columns[i]
-        scale[i] = 1 / math.sqrt(left[j])
-        contrast[i] = (fits[WITHIN, j] - fits[POOLED, j]) / scale[i]
-
-    # The free columns' correlations given the smallest set, and each one's part in w and in y.
-    noise = -fits[WITHIN, -1] / forward.freedom[WITHIN]
-    for i in range(m):
-        j, row, source = columns[i], room[i, :m], forward.grams[WITHIN, columns[i]]
-        for k in range(len(source)):
-            whole[k] = source[k]
-        taken = forward.rows[WITHIN]
-        subtract_rows(whole[: len(source)], taken, 0, taken, j, forward.depth[0])
-        for k in range(m):
-            row[k] = whole[columns[k]] * scale[i] * scale[k]
-        products[i], unique = dot(row, contrast), 1 / max(inverse[j], 1 / left[j])
-        of_w[i] = products[i] ** 2 + unique * (contrast[i] * scale[i]) ** 2 + terms.spread / (2 * m)
-        of_y[i] = (cross[j] * scale[i]) ** 2 + unique * fits[WITHIN, j] ** 2 + 3 * noise
-    for i in range(m):
-        # Correlated columns need similar weights, so each takes in its neighbours' parts.
-        row, near_w, near_y = room[i, :m], 0.0, 0.0
-        for k in range(m):
-            near_w += row[k] ** 2 * of_w[k]
-            near_y += row[k] ** 2 * of_y[k]
-        # The power 1/2 is exact for uncorrelated columns, and too bold for others.
-        weights[i] = (near_w / near_y) ** 0.4
-
-    # Cholesky's rows of the weighted matrix, bordered with the three vectors to solve for.
-    for i in range(m):
-        row, later = room[i, i : m + 3], weights[i:]
-        for k in range(m - i):
-            row[k] *= (later[0] + later[k]) / 2
-        row[-3], row[-1] = products[i], later[0] * products[i]
-        row[-2] = later[0] * cross[columns[i]] * scale[i]
-    if cholesky(room, m, m + 3, 1e-5) < m:
-        return Least(0.0, 0.0)
+    m = _list_free_columns(forward, backward, free, scratch)
+    _correlate_free_columns(forward, scratch, m)
+    _choose_weights(forward, backward, terms, scratch, m)
+    if not _factor_ellipsoid(forward, scratch, m):
+        return LowerBounds(0.0, 0.0)
     uu = uv = uw = vv = vw = ww = 0.0
     for i in range(m):
-        u, v, w = room[i, m], room[i, m + 1], room[i, m + 2]
+        # The factorisation has multiplied the border by inv(L).
+        u, v, w = scratch.matrix[i, m], scratch.matrix[i, m + 1], scratch.matrix[i, m + 2]
         uu, uv, uw = uu + u * u, uv + u * v, uw + u * w
         vv, vw, ww = vv + v * v, vw + v * w, ww + w * w
     return _best_multiple(terms, uu, uv, uw, vv, vw, ww)
@@ -176,23 +245,26 @@ MARGIN = 0.999
 # Weights seldom shrink the ellipsoid to less than this, so they are tried only if that would do.
 _HOPED_SHARE = 0.55
 
+# The columns of `Node.bound`: the least statistic, the most df1 and the fewest df2 of any set.
+STATISTIC, DF1, DF2 = range(3)
+
 
 class Node(NamedTuple):
-    """An interval of sets, and room to bound it."""
+    """An interval of sets, its bounds, and the scratch for finding them."""
 
     forward: Factor
     backward: Factor
     base_rank: Ints  # each fit's rank before the backward factor's first step
     regular: Bools  # by fit: that regression has no redundant or nearly redundant column
-    doubt: Floats  # the rank and share of RSS that hang on columns between the two tolerances
+    borderline_rank: float  # the rank that hangs on columns between the two tolerances
+    borderline_share: float  # and the share of the RSS
     free: Floats  # by column: 1 for those of B that are not in A, else 0
-    bound: Floats  # (parts, 3): the least statistic, most df1 and fewest df2
+    bound: Floats  # (parts, 3), with the columns named above
     rss: Floats  # by part: the most that the larger fit's RSS can be
     most_df: Floats  # by part: likewise its residual df
-    product: Floats  # by part: as in extreme_bounds.Least
-    vectors: Floats  # (2, columns), scratch
-    room: Floats  # (columns + 7, columns + 3), scratch
-    columns: Ints  # scratch
+    product: Floats  # by part: as in `LowerBounds`
+    by_column: Floats  # scratch
+    weighted: WeightedScratch
     least_rss: float  # below this, a sum of squares is rounding
     weighing_cost: int  # of a weighted bound, in nodes
     spent: Ints  # one entry: the work so far, in nodes
@@ -212,7 +284,7 @@ def _bound_intercepts(node: Node) -> Terms:
     at_a, at_b = forward.cross[forward.depth[0], :, -1], backward.cross[backward.depth[0], :, -1]
     within = WITHIN
     pooled = range(POOLED, POOLED + 1)
-    terms = extreme_terms(backward, forward, within, pooled, node.free, node.vectors[0])
+    terms = extreme_terms(backward, forward, within, pooled, node.free, node.by_column)
     least = extreme_bound(terms, 1.0)
     excess = max(-at_b[POOLED] - at_a[WITHIN], least.difference)
     # A column of A that the intercepts explain takes the place of one of them.
@@ -222,11 +294,11 @@ def _bound_intercepts(node: Node) -> Terms:
         explained = forward.left[step, WITHIN, pivot] <= 1e-14 * forward.left[0, WITHIN, pivot]
         contrasts -= explained and forward.rows[POOLED, step, pivot] != 0
     node.rss[INTERCEPTS] = abs(at_a[WITHIN]) + node.least_rss
-    node.bound[INTERCEPTS, 0] = excess / node.rss[INTERCEPTS]
+    node.bound[INTERCEPTS, STATISTIC] = excess / node.rss[INTERCEPTS]
     node.product[INTERCEPTS] = least.product
-    node.bound[INTERCEPTS, 1] = contrasts
+    node.bound[INTERCEPTS, DF1] = contrasts
     node.most_df[INTERCEPTS] = forward.freedom[WITHIN] - ranks_at_ends(node, within)[0]
-    node.bound[INTERCEPTS, 2] = forward.freedom[WITHIN] - ranks_at_ends(node, within)[1]
+    node.bound[INTERCEPTS, DF2] = forward.freedom[WITHIN] - ranks_at_ends(node, within)[1]
     return terms
 
 
@@ -251,11 +323,11 @@ def _bound_slopes(node: Node) -> None:
     node.rss[SLOPES], node.product[SLOPES] = rss + node.least_rss, 0.0
     # No bound exceeds the value at A, and that is seldom above even the statistic's mean.
     if (at_a[WITHIN] - rss) * df2 > rss * df1:
-        terms = extreme_terms(forward, backward, within, fits, node.free, node.vectors[0])
+        terms = extreme_terms(forward, backward, within, fits, node.free, node.by_column)
         least = extreme_bound(terms, 1.0)
         excess, node.product[SLOPES] = max(excess, least.difference), least.product
-    node.bound[SLOPES, 0] = excess / node.rss[SLOPES]
-    node.bound[SLOPES, 1], node.bound[SLOPES, 2] = df1, df2
+    node.bound[SLOPES, STATISTIC] = excess / node.rss[SLOPES]
+    node.bound[SLOPES, DF1], node.bound[SLOPES, DF2] = df1, df2
 
 
 @routine
@@ -265,9 +337,9 @@ def bound_nested_fits(node: Node) -> Terms:
     terms = _bound_intercepts(node)
     _bound_slopes(node)
     for part in (INTERCEPTS, SLOPES):
-        # The test may keep a doubtful column in one fit and skip it in the next.
-        node.bound[part, 0] -= node.doubt[1]
-        node.bound[part, 1] += node.doubt[0]
+        # The test may keep a borderline column in one fit and skip it in the next.
+        node.bound[part, STATISTIC] -= node.borderline_share
+        node.bound[part, DF1] += node.borderline_rank
     return terms
 
 
@@ -275,11 +347,11 @@ def bound_nested_fits(node: Node) -> Terms:
 def weigh_intercepts(node: Node, terms: Terms, memo: Floats, log_p: float) -> bool:
     """Try the intercepts' dearer bound, if it may reach `log_p`. Returns whether it tried."""
     bound, rss = node.bound[INTERCEPTS], node.rss[INTERCEPTS]
-    hope = extreme_bound(terms, _HOPED_SHARE).difference / rss
-    if node.doubt[0] > 0 or not rejects(memo, hope, bound[1], bound[2], log_p):
+    foreseen = extreme_bound(terms, _HOPED_SHARE).difference / rss
+    if node.borderline_rank > 0 or not rejects(memo, foreseen, bound[DF1], bound[DF2], log_p):
         return False
     node.spent[0] += node.weighing_cost
-    least = weighted_bound(node.forward, node.backward, node.free, terms, node.room, node.columns)
-    bound[0] = max(bound[0], least.difference / rss)
+    least = weighted_bound(node.forward, node.backward, node.free, terms, node.weighted)
+    bound[STATISTIC] = max(bound[STATISTIC], least.difference / rss)
     node.product[INTERCEPTS] = max(node.product[INTERCEPTS], least.product)
     return True

@@ -24,7 +24,7 @@ from invcausal._models.nested_fits import (
 from invcausal._models.protocol import Quotas
 
 
-class Walk(NamedTuple):
+class Neighbourhood(NamedTuple):
     """The neighbours of the current set, one for each variable, and last the set itself."""
 
     statistics: Statistics
@@ -35,27 +35,29 @@ class Walk(NamedTuple):
     best: Bools  # the members of the set that came closest to acceptance
 
 
-def new_walk(model: NestedModel) -> Walk:
+def new_neighbourhood(model: NestedModel) -> Neighbourhood:
     """The scratch for one search."""
     variables = len(model.data.names)
     rss, ranks = np.empty((2, len(model.moments.grams), variables + 1))
     statistics = new_statistics(rss, ranks, model.log_shares)
     held_until, (blocked, best) = np.zeros(variables, np.int64), np.empty((2, variables), np.bool_)
-    return Walk(statistics, model.least_variance, model.least_rss, held_until, blocked, best)
+    return Neighbourhood(
+        statistics, model.least_variance, model.least_rss, held_until, blocked, best
+    )
 
 
 @routine
-def _fit_neighbours(walk: Walk, sweep: Sweep) -> None:
-    statistics = walk.statistics
+def _fit_neighbours(neighbourhood: Neighbourhood, sweep: Sweep) -> None:
+    statistics = neighbourhood.statistics
     for fit in range(len(sweep.matrices)):
         rss, ranks = statistics.rss[fit], statistics.ranks[fit]
         rss[-1], ranks[-1] = sweep.matrices[fit, -1, -1], sweep.rank[fit]
         for variable in range(len(sweep.member)):
             more_rss, more_rank = flip_effect(sweep, fit, variable)
             rss[variable], ranks[variable] = rss[-1] + more_rss, ranks[-1] + more_rank
-    compare_fits(statistics, sweep.freedom, walk.least_rss)
+    compare_fits(statistics, sweep.freedom, neighbourhood.least_rss)
     if len(statistics.value) > SPREAD:
-        compare_spreads(statistics, sweep.freedom, walk.least_variance)
+        compare_spreads(statistics, sweep.freedom, neighbourhood.least_variance)
 
 
 @inlined
@@ -89,7 +91,7 @@ def _distance(statistics: Statistics, discounts: Floats, s: int) -> float:
 
 @kernel
 def tabu_search(
-    walk: Walk,
+    neighbourhood: Neighbourhood,
     sweep: Sweep,
     discounts: Floats,
     memo: Floats,
@@ -102,28 +104,30 @@ def tabu_search(
     """Move `sweep` towards a set above `log_p`, holding move i's variable for `tenures[i]` moves.
 
     Each part's statistic is taken times its discount. From such a set it goes on while it can drop
-    an `unwanted` variable. Leaves the best set in `walk.best`, and returns the moves made.
+    an `unwanted` variable. Leaves the best set in `neighbourhood.best`, and returns the moves made.
     """
-    statistics, here, held_until = walk.statistics, len(movable), walk.held_until
+    statistics, here, held_until = neighbourhood.statistics, len(movable), neighbourhood.held_until
     for j in range(here):
         held_until[j] = 0
     move, dropped, closest = 0, 0, math.inf
     while True:
-        _fit_neighbours(walk, sweep)
-        mark_blocked(quotas, sweep.member, walk.blocked)
+        _fit_neighbours(neighbourhood, sweep)
+        mark_blocked(quotas, sweep.member, neighbourhood.blocked)
         arrived = not _failing(statistics, discounts, memo, here, log_p)
         distance = -1.0 if arrived else _distance(statistics, discounts, here)
         if distance <= closest:
             closest = distance
             for j in range(here):
-                walk.best[j] = sweep.member[j]
+                neighbourhood.best[j] = sweep.member[j]
         chosen, shortest = -1, math.inf
         for j in range(here):
             if arrived:
                 allowed = sweep.member[j] and unwanted[j] and dropped < here
                 allowed = allowed and not _failing(statistics, discounts, memo, j, log_p)
             else:
-                allowed = held_until[j] <= move and (sweep.member[j] or not walk.blocked[j])
+                allowed = held_until[j] <= move and (
+                    sweep.member[j] or not neighbourhood.blocked[j]
+                )
             if allowed and movable[j]:
                 distance = _distance(statistics, discounts, j)
                 if distance < shortest:

@@ -12,7 +12,7 @@ from invcausal._linalg.jit import inlined, routine
 from invcausal._linalg.least_squares import Factor, cholesky, residual_weights, solve_forward
 from invcausal._linalg.tails import rejects
 from invcausal._linalg.vectors import dot, fill
-from invcausal._models.bounds.statistics import MARGIN, Node
+from invcausal._models.bounds.statistics import DF1, DF2, MARGIN, STATISTIC, Node
 from invcausal._models.fourth_moments import Spaces, stretch
 from invcausal._models.nested_fits import INTERCEPTS
 from invcausal._models.sandwich import (
@@ -44,9 +44,7 @@ class References(NamedTuple):
     """The references used last. Each part has its own slots, and fills its own spaces."""
 
     stretch: Floats  # (parts, rows): the factor on a residual for its leverage, times its weight
-    outlying: (
-        Floats  # by part: the variance that outlying rows may add, for each unit of RSS gained
-    )
+    outlying: Floats  # by part: the variance that outlying rows may add, per unit of RSS gained
     holds: Bools  # (parts, slots, columns): the subset
     rss: Floats  # (parts, slots); infinite for an empty slot
     peaks: Floats
@@ -71,7 +69,7 @@ def describe_leverage(spaces: Spaces) -> tuple[Floats, Floats]:
 
 
 def new_references(spaces: Spaces, factors: Floats, outlying: Floats) -> References:
-    """An empty store, given `describe_leverage`."""
+    """Allocate the slots, all empty, given `describe_leverage`."""
     environments, columns = spaces.rows.centers.shape
     slots = int(np.clip(_MOST_CELLS // spaces.grams.size, 1, _MOST_SLOTS))
     return References(
@@ -187,22 +185,22 @@ _STEP = 1.02  # from one value of sum(w**2) that is tried to the next
 _NEAR, _FAR = 1.02, 1.25
 
 
-class Store(NamedTuple):
+class ReferenceCache(NamedTuple):
     """What one task keeps between nodes."""
 
     references: References
     held: Bools  # scratch: the columns of the smallest set
-    vectors: Floats  # (3, columns), scratch
+    vectors: Floats  # (3, columns): scratch that `_follow_near_end` names
     reference_cost: int  # in nodes
     space_cost: int  # of following a direction in one space
 
 
-def new_store(
+def new_reference_cache(
     spaces: Spaces, references: References, reference_cost: int, space_cost: int
-) -> Store:
-    """An empty one."""
+) -> ReferenceCache:
+    """Allocate the scratch that goes with these references."""
     held, vectors = np.empty(len(spaces.columns), np.bool_), np.empty((3, len(spaces.columns) + 1))
-    return Store(references, held, vectors, reference_cost, space_cost)
+    return ReferenceCache(references, held, vectors, reference_cost, space_cost)
 
 
 @inlined
@@ -211,18 +209,18 @@ def _rejects(
 ) -> bool:
     """Whether the cell fails, if sum(w**2) is at least `ratio` times its sandwich variance."""
     bound, most_df = node.bound[part], node.most_df[part]
-    statistic = MARGIN * min(bound[0], ratio / (most_df * spaces.rows.ceilings[part]))
-    return rejects(memo, statistic, bound[1], bound[2], log_p + LOG_SHARES[part])
+    statistic = MARGIN * min(bound[STATISTIC], ratio / (most_df * spaces.rows.ceilings[part]))
+    return rejects(memo, statistic, bound[DF1], bound[DF2], log_p + LOG_SHARES[part])
 
 
 @routine
 def _follow_near_end(
-    spaces: Spaces, store: Store, slot: int, node: Node, part: int
+    spaces: Spaces, cache: ReferenceCache, slot: int, node: Node, part: int
 ) -> tuple[float, float, float]:
     """For the near end's w and a reference's meat K: w'w, w'Kw, and the squared length of Kw."""
     forward, rows = node.forward, spaces.rows
     at_a, at_b = forward.cross[forward.depth[0]], node.backward.cross[node.backward.depth[0]]
-    smaller, w, image = store.vectors[0], store.vectors[1], store.vectors[2]
+    smaller, w, image = cache.vectors[0], cache.vectors[1], cache.vectors[2]
     width = len(w) - 1
     if part == INTERCEPTS:
         squares = at_b[WITHIN, -1] - at_b[POOLED, -1]
@@ -239,7 +237,7 @@ def _follow_near_end(
             residual_weights(forward, WITHIN + space, forward.depth[0], width, w)
             for j in range(width):
                 w[j] = smaller[j] - w[j]
-        meat = store.references.meats[slot, space]
+        meat = cache.references.meats[slot, space]
         fill(image, 0.0)
         for i in range(width):
             row, later = meat[i, i + 1 : width], image[i + 1 :]
@@ -247,7 +245,7 @@ def _follow_near_end(
             for j in range(len(row)):
                 later[j] += row[j] * w[i]
         for e in range(0 if space else len(rows.totals)):
-            border, intercept = store.references.borders[slot, e], dot(smaller, rows.means[e])
+            border, intercept = cache.references.borders[slot, e], dot(smaller, rows.means[e])
             on_intercept = dot(border[:width], w) + border[width] * intercept
             weighted += on_intercept * intercept
             image_squares += on_intercept * on_intercept / rows.totals[e]
@@ -256,27 +254,27 @@ def _follow_near_end(
         weighted += dot(image[:width], w)
         solve_forward(spaces.factors[space], image[:width])
         image_squares += RIDGE_MARGIN * dot(image[:width], image)
-        node.spent[0] += store.space_cost
+        node.spent[0] += cache.space_cost
     return squares, weighted, image_squares
 
 
 @routine
 def _least_ratio_by_angle(
-    spaces: Spaces, store: Store, slot: int, node: Node, part: int, margin: float
+    spaces: Spaces, cache: ReferenceCache, slot: int, node: Node, part: int, margin: float
 ) -> float:
     """The least that sum(w**2) can be, in units of its sandwich variance.
 
     Every w has at least a known product with the near end's. So a w at a wide angle to that one,
     whose variance may be larger, is also longer. `margin` is added to the root of a variance.
     """
-    forward, backward, peak = node.forward, node.backward, store.references.peaks[part, slot]
-    near, weighted, image_squares = _follow_near_end(spaces, store, slot, node, part)
+    forward, backward, peak = node.forward, node.backward, cache.references.peaks[part, slot]
+    near, weighted, image_squares = _follow_near_end(spaces, cache, slot, node, part)
     along, projection = weighted / near, node.product[part] ** 2 / near
     across = math.sqrt(max(image_squares / near - along * along, 0.0))
     most = forward.cross[forward.depth[0], POOLED if part == INTERCEPTS else WITHIN, -1]
     for space in spaces_of(spaces, part):
         most += backward.cross[backward.depth[0], WITHIN + space, -1]
-    squares, least = max(node.bound[part, 0] * node.rss[part], projection), math.inf
+    squares, least = max(node.bound[part, STATISTIC] * node.rss[part], projection), math.inf
     worst = (math.sqrt(peak) + margin) ** 2
     for _ in range(100):
         hidden = spaces.hidden[part] * squares
@@ -301,30 +299,30 @@ def _rss(spaces: Spaces, node: Node, part: int, steps: int) -> float:
 
 @routine
 def part_rejects_all(
-    spaces: Spaces, store: Store, node: Node, part: int, memo: Floats, log_p: float
+    spaces: Spaces, cache: ReferenceCache, node: Node, part: int, memo: Floats, log_p: float
 ) -> bool:
     """Whether one part puts every set of the cell at or below `log_p`."""
-    references, forward, steps = store.references, node.forward, node.forward.depth[0]
-    squares = node.bound[part, 0] * node.rss[part]
+    references, forward, steps = cache.references, node.forward, node.forward.depth[0]
+    squares = node.bound[part, STATISTIC] * node.rss[part]
     hidden = spaces.hidden[part] * squares
     if not (squares > 0 and _rejects(spaces, node, part, memo, squares / hidden, log_p)):
         return False
-    for j in range(len(store.held)):
-        store.held[j] = False
+    for j in range(len(cache.held)):
+        cache.held[j] = False
     for column in forward.pivots[:steps]:
-        store.held[column] = True
+        cache.held[column] = True
     rss = _rss(spaces, node, part, steps)
     for attempt in range(2):
-        slot = best_reference(references, part, store.held)
+        slot = best_reference(references, part, cache.held)
         if slot >= 0:
             gained = references.rss[part, slot]
             for space in spaces_of(spaces, part):
                 gained += node.backward.cross[node.backward.depth[0], WITHIN + space, -1]
             margin = math.sqrt(references.outlying[part] * max(gained, 0.0))
             ratio = squares / ((math.sqrt(references.peaks[part, slot]) + margin) ** 2 + hidden)
-            aimed = node.doubt[0] == 0 and node.product[part] > 0
+            aimed = node.borderline_rank == 0 and node.product[part] > 0
             if aimed and not _rejects(spaces, node, part, memo, ratio, log_p):
-                ratio = max(ratio, _least_ratio_by_angle(spaces, store, slot, node, part, margin))
+                ratio = max(ratio, _least_ratio_by_angle(spaces, cache, slot, node, part, margin))
             if _rejects(spaces, node, part, memo, ratio, log_p):
                 return True
             excess = references.rss[part, slot] / rss
@@ -336,5 +334,5 @@ def part_rejects_all(
         while steps and _rss(spaces, node, part, steps - 1) < _NEAR * rss:
             steps -= 1
         measure(spaces, references, part, forward, steps)
-        node.spent[0] += store.reference_cost
+        node.spent[0] += cache.reference_cost
     return False

@@ -104,13 +104,13 @@ def _start(likelihood: Likelihood, design: Design, fit: Fit, variables: Ints) ->
         for column in range(design.starts[variable], design.starts[variable + 1]):
             columns[width] = column
             width += 1
-    wild = False
+    diverged = False
     for k in range(likelihood.predictors):
         for i in range(width):
             fit.parameters[k * width + i] = coefficient = fit.coefficients[k, columns[i]]
-            wild |= not abs(coefficient) < 50
+            diverged |= not abs(coefficient) < 50
     # A fit that ran off to infinity is no place to start from.
-    if wild:
+    if diverged:
         fill(fit.parameters, 0.0)
         fit.parameters[0] = likelihood.null_intercept
     return width

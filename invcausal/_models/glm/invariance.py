@@ -1,4 +1,7 @@
-"""The tests of a model with a link."""
+"""The tests of a model with a link, and branch and bound for them.
+
+The kernels of the tests are in `statistics.py`. The bound that prunes is derived in `ratio.py`.
+"""
 
 from collections.abc import Sequence
 from typing import Any, NamedTuple
@@ -20,9 +23,9 @@ from invcausal._models.glm.ratio import (
 )
 from invcausal._models.glm.state import Design, Fit
 from invcausal._models.glm.statistics import (
-    Listed,
-    new_listed,
-    new_working,
+    TestedSets,
+    new_tested_sets,
+    new_working_regression,
     score_log_ps,
     welch_log_ps,
 )
@@ -62,7 +65,7 @@ class ScoreModel(GLMModel):
         sets, cut = chunk.fixed, self.to_log_p(alpha)
         size = round(np.count_nonzero(sets >= 0) / max(len(sets), 1))
         foreseen, rate = len(sets) * self.work(size, 0), self.work_per_effort(size)
-        listed = new_listed(
+        listed = new_tested_sets(
             sets, cut, lacking(chunk.fixed, len(best)), best, (foreseen + spare) / rate
         )
         reached, effort = self._test(listed)
@@ -83,16 +86,16 @@ class ScoreModel(GLMModel):
             worst = int(self._test_exactly(Chunk.of([variables]).fixed).worst[0])
         return self._residuals_of(variables, worst)
 
-    def _test_exactly(self, sets: Ints) -> Listed:
-        listed = new_listed(sets, -np.inf, np.empty((len(sets), 0), bool), np.empty(0), np.inf)
+    def _test_exactly(self, sets: Ints) -> TestedSets:
+        listed = new_tested_sets(sets, -np.inf, np.empty((len(sets), 0), bool), np.empty(0), np.inf)
         self._test(listed)
         return listed
 
-    def _test(self, listed: Listed) -> tuple[int, float]:
+    def _test(self, listed: TestedSets) -> tuple[int, float]:
         """Returns how many sets were reached, and the effort of their fits."""
         likelihood, design, dispersion = self.tested, self.design, self.family.dispersion
         fit, ratio_test = self.new_fit(likelihood, listed.sets), self.new_ratio_test(listed.sets)
-        working = new_working(self.partialled, design, len(fit.columns) - design.shared)
+        working = new_working_regression(self.partialled, design, len(fit.columns) - design.shared)
         reached = score_log_ps(likelihood, design, fit, working, ratio_test, dispersion, listed)
         return reached, float(fit.effort[0] + ratio_test.fit.effort[0])
 
@@ -125,7 +128,7 @@ def choose_glm(data: Problem, family: Family, test: Any) -> GLMModel:
 
 
 # --------------------------------------------------------------------------------------------------
-# Branch and bound for a model with a link, by the bound of the likelihood ratio test.
+# Ruling out a whole cell of sets from two fits, by the bound of the likelihood ratio test.
 # --------------------------------------------------------------------------------------------------
 
 _MOST_LISTED = 4  # a cell with no more free variables has each of its sets tested
@@ -138,7 +141,7 @@ class _End(NamedTuple):
     """The fit of a cell's smallest or largest set."""
 
     deviance: float
-    stakes: Floats  # by variable
+    stakes: Floats  # by variable: about how much adding or dropping it would change the deviance
 
 
 class RatioBounds:

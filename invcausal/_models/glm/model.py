@@ -119,12 +119,12 @@ class GLMModel(RowwiseModel):
         return Variance(of_model, sandwich, dependence, freedom, np.empty(dependence.size))
 
     def new_fit(self, likelihood: Likelihood, sets: Ints) -> Fit:
-        """Room to fit these sets."""
+        """Allocate a fit that can hold the widest of these sets."""
         columns = most_columns(self.data.starts, sets)
         return state.new_fit(likelihood, self.design, columns)
 
     def new_ratio_test(self, sets: Ints) -> RatioTest:
-        """Room for the likelihood ratio tests of these sets."""
+        """Set up the likelihood ratio test, with a fit that can hold the widest of these sets."""
         columns = most_columns(self.data.starts, sets)
         arguments = self.data, self.tested, self.design, self.moments
         return new_ratio_test(*arguments, columns, self.ratio_columns)
@@ -207,6 +207,8 @@ class GLMModel(RowwiseModel):
 # A standard error this large, for a column whose range is 1, belongs to an infinite estimate.
 _SEPARATED = 1e3
 
+_DIRECTION, _INFLUENCE = 0, 1  # the rows of `Fit.change` that are scratch here
+
 
 @routine
 def _solve_contrast(
@@ -227,10 +229,11 @@ def _take_influence(
     likelihood: Likelihood, design: Design, fit: Fit, width: int, out: Floats
 ) -> None:
     """How much each row adds to the estimate of the contrast that was solved last."""
+    direction = fit.change[_DIRECTION]
     fill(out, 0.0)
     for k in range(likelihood.predictors):
-        combine_columns(design, fit.columns[:width], fit.step[k * width :], fit.change[0])
-        add_influence(likelihood, fit.scores, k, fit.change[0], out)
+        combine_columns(design, fit.columns[:width], fit.step[k * width :], direction)
+        add_influence(likelihood, fit.scores, k, direction, out)
 
 
 @kernel
@@ -245,7 +248,7 @@ def wald_intervals(
     ends: Floats,
 ) -> None:
     """Widen the `ends` of each contrast, (predictors, columns), by its interval in each set."""
-    influence, groups = fit.change[1], kind.dependence.size
+    influence, groups = fit.change[_INFLUENCE], kind.dependence.size
     for index in range(len(sets)):
         width = fit_set(likelihood, design, fit, sets[index])
         factor_information(likelihood, design, fit, width)

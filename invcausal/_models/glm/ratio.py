@@ -25,6 +25,7 @@ from invcausal._linalg.vectors import dot, fill
 from invcausal._models.glm.fitting import fit_set
 from invcausal._models.glm.laws.choice import take_deviance
 from invcausal._models.glm.state import Comparisons, Design, Events, Fit, Likelihood, new_fit
+from invcausal._models.nested_fits import INTERCEPTS
 from invcausal._models.sandwich import LOG_SHARES
 
 _MOST_ENVIRONMENTS = 32  # each is a column
@@ -41,7 +42,7 @@ DEVIANCE_TOLERANCE = 1e-6
 
 
 class RatioTest(NamedTuple):
-    """What the test reads, and the room that it works in."""
+    """What the test reads, and the fits that it writes to."""
 
     most_columns: int  # it says nothing of a wider set; negative if it says nothing at all
     df: float
@@ -81,7 +82,7 @@ def new_ratio_test(
     columns: int,
     most_columns: int,
 ) -> RatioTest:
-    """Room for sets of up to so many columns.
+    """Set up the test, with a fit for sets of up to so many columns.
 
     If the test applies, `design` has the environments' indicators before its shared columns.
     """
@@ -114,7 +115,9 @@ def ratio_log_p(test: RatioTest, ratio: float, smallest: Ints, columns: int) -> 
             dispersion = max(dispersion, variance * test.units[e])
     if columns > test.most_columns or not dispersion > 1e-9:
         return math.inf
-    log_p = log_tail(ratio / (_DISCOUNT * dispersion), test.df, CHI_SQUARED) - LOG_SHARES[0]
+    log_p = (
+        log_tail(ratio / (_DISCOUNT * dispersion), test.df, CHI_SQUARED) - LOG_SHARES[INTERCEPTS]
+    )
     return max(log_p - test.log_classes, LOG_LOWEST) if log_p <= _LOG_HIGHEST else math.inf
 
 
@@ -122,7 +125,11 @@ def ratio_log_p(test: RatioTest, ratio: float, smallest: Ints, columns: int) -> 
 def deviance_and_stakes(
     likelihood: Likelihood, design: Design, fit: Fit, variables: Ints, stakes: Floats
 ) -> float:
-    """A set's deviance. `stakes` gets roughly how much each column's going or coming changes it."""
+    """A set's deviance. `stakes` gets roughly how much each column's going or coming changes it.
+
+    That is Wald's statistic for a column in the set, and for any other its score statistic, taken
+    as if it were orthogonal to the set. They only guide the choice of a variable to branch on.
+    """
     width, scores = fit_set(likelihood, design, fit, variables), fit.scores
     count = likelihood.predictors * width
     fill(stakes, 0.0)

@@ -1,4 +1,4 @@
-"""What the kernels of a likelihood read, and the room that they work in."""
+"""What the kernels of a likelihood read, and the arrays that they write to."""
 
 from typing import Any, NamedTuple
 
@@ -76,7 +76,7 @@ class Likelihood(NamedTuple):
         return isinstance(self.law, Canonical) and self.law.counts
 
 
-class Scores(NamedTuple):
+class RowScores(NamedTuple):
     """The law at the current coefficients. After the predictors comes one that is always zero."""
 
     predictor: Floats  # (predictors + 1, rows)
@@ -103,18 +103,18 @@ class Fit(NamedTuple):
     columns: Ints  # the design's rows of `values`
     coefficients: Floats  # (predictors, rows of `values`)
     parameters: Floats
-    scores: Scores
+    scores: RowScores
     hessian: Floats
     step: Floats
     gradient: Floats
-    change: Floats  # scratch, like `Scores.residual`
+    change: Floats  # scratch, like `RowScores.residual`
     block: Floats
     tolerance: float  # it ends when the next step would be shorter, in squared standard errors
     effort: Floats  # one entry: that of all its fits so far, as in `fitting.effort_of`
 
 
 def new_fit(likelihood: Likelihood, design: Design, columns: int, tolerance: float = 1e-12) -> Fit:
-    """Room for sets of up to so many columns."""
+    """Allocate a fit for sets of up to so many columns, starting at the null intercept."""
     predictors, rows, width = likelihood.predictors, len(likelihood.y), design.shared + columns
     coefficients = np.zeros((predictors, len(design.values)))
     coefficients[:, -1] = likelihood.null_intercept
@@ -129,7 +129,7 @@ def new_fit(likelihood: Likelihood, design: Design, columns: int, tolerance: flo
         columns=np.zeros(width, np.int64),
         coefficients=coefficients,
         parameters=np.empty(predictors * width),
-        scores=Scores(predictor, residual, variance, np.zeros((vectors, rows)), table),
+        scores=RowScores(predictor, residual, variance, np.zeros((vectors, rows)), table),
         hessian=np.empty((predictors * width, predictors * width)),
         step=np.empty(predictors * width),
         gradient=np.empty(predictors * width),

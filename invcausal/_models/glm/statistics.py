@@ -45,7 +45,7 @@ from invcausal._models.sandwich import (
 _SEPARATED = 1e-6
 
 
-class Working(NamedTuple):
+class WorkingRegression(NamedTuple):
     """The weighted regression of one set. Its columns come first, and its response last."""
 
     rows: Rows
@@ -57,7 +57,7 @@ class Working(NamedTuple):
     gram: Floats
 
 
-class Listed(NamedTuple):
+class TestedSets(NamedTuple):
     """Sets to test, and what was found.
 
     A set that can be neither accepted nor a record may get an upper bound for its log p-value.
@@ -72,14 +72,19 @@ class Listed(NamedTuple):
     worst: Ints  # the class whose scores differ most
 
 
-def new_listed(sets: Ints, cut: float, lacks: Bools, best: Floats, most_effort: float) -> Listed:
+def new_tested_sets(
+    sets: Ints, cut: float, lacks: Bools, best: Floats, most_effort: float
+) -> TestedSets:
     """Sets that count as rejected until they are reached."""
     log_ps, worst = np.full(len(sets), -np.inf), np.zeros(len(sets), np.int64)
-    return Listed(sets, cut, lacks, best.copy(), float(most_effort), log_ps, worst)
+    return TestedSets(sets, cut, lacks, best.copy(), float(most_effort), log_ps, worst)
 
 
-def new_working(data: Problem, design: Design, columns: int) -> Working:
-    """Room for sets of up to so many columns. `data` has its controls partialled out."""
+def new_working_regression(data: Problem, design: Design, columns: int) -> WorkingRegression:
+    """Allocate the regression for sets of up to so many columns.
+
+    `data` has its controls partialled out.
+    """
     environments, fits, width = len(data.sizes), len(data.sizes) + SEPARATE, columns + 1
     dependence = data.dependence or INDEPENDENT
     centers, means = np.zeros((2, environments, width))
@@ -96,7 +101,7 @@ def new_working(data: Problem, design: Design, columns: int) -> Working:
         dependence=dependence,
         inflation=inflation_of(data),
     )
-    return Working(
+    return WorkingRegression(
         rows=rows,
         absorbed=np.zeros(data.rows) if data.absorbed is None else data.absorbed,
         factor=new_factor(np.zeros((fits, width, width)), np.zeros(fits, np.int64), width),
@@ -108,7 +113,7 @@ def new_working(data: Problem, design: Design, columns: int) -> Working:
 
 
 @routine
-def _weigh_rows(residuals: Floats, weights: Floats, working: Working, steps: int) -> None:
+def _weigh_rows(residuals: Floats, weights: Floats, working: WorkingRegression, steps: int) -> None:
     """Set the response, the weights, and each environment's centres and degrees of freedom."""
     rows, freedom = working.rows, working.factor.freedom
     freedom[POOLED], freedom[WITHIN] = -1, 0
@@ -133,7 +138,7 @@ def _weigh_rows(residuals: Floats, weights: Floats, working: Working, steps: int
 
 
 @routine
-def _take_moments(working: Working, steps: int) -> None:
+def _take_moments(working: WorkingRegression, steps: int) -> None:
     """Form the Gram matrices of all the fits, and factor them."""
     rows, factor, gram = working.rows, working.factor, working.gram
     grams, columns, total = factor.grams, working.columns[: steps + 1], 1e-300
@@ -170,7 +175,7 @@ def _take_moments(working: Working, steps: int) -> None:
 
 
 @routine
-def _form_statistics(working: Working, steps: int, dispersion: float) -> None:
+def _form_statistics(working: WorkingRegression, steps: int, dispersion: float) -> None:
     """With the variance that the family's `dispersion` implies, if it has one."""
     factor, statistics = working.factor, working.statistics
     least_rss = 1e-13 * factor.grams[POOLED, -1, -1] + 1e-300
@@ -186,10 +191,10 @@ def score_log_ps(
     likelihood: Likelihood,
     design: Design,
     fit: Fit,
-    working: Working,
+    working: WorkingRegression,
     ratio_test: RatioTest,
     dispersion: float,
-    listed: Listed,
+    listed: TestedSets,
 ) -> int:
     """Each set's lowest log p-value, of the score tests and the likelihood ratio test.
 
@@ -207,7 +212,7 @@ def score_log_ps(
         for j in range(steps):
             working.rows.sources[j] = fit.columns[design.shared + j]
         # The class that was worst in the last set is the likeliest to settle this one.
-        promise = math.inf
+        plain_log_p = math.inf
         for turn in range(worst, worst + classes):
             if log_p > floor:
                 k, before = turn % classes, log_p
@@ -218,8 +223,10 @@ def score_log_ps(
                     working.rows, working.factor, steps, working.statistics, scratch, log_p, floor
                 )
                 worst = k if log_p < before else worst
-                promise = min(promise, scratch.plain_log_ps[INTERCEPTS] + ratio_test.log_classes)
-        may_matter = log_p > max(floor, LOG_LOWEST) and promise < LOG_WORTH_FITTING
+                plain_log_p = min(
+                    plain_log_p, scratch.plain_log_ps[INTERCEPTS] + ratio_test.log_classes
+                )
+        may_matter = log_p > max(floor, LOG_LOWEST) and plain_log_p < LOG_WORTH_FITTING
         if may_matter and steps <= ratio_test.most_columns:
             fit_set(likelihood, ratio_test.design, ratio_test.fit, variables)
             ratio = take_deviance(likelihood, fit.scores)

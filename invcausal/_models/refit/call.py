@@ -10,7 +10,7 @@ from invcausal._data.problem import Problem
 from invcausal._models.factors import absorbed_factor, fit_controls
 from invcausal._models.glm.invariance import ScoreModel
 from invcausal._models.protocol import Model
-from invcausal._models.refit.native import FITS, Regression
+from invcausal._models.refit.native import FITS, RefitProblem
 from invcausal._models.refit.results import (
     AbsorbedEffects,
     HazardPrediction,
@@ -30,7 +30,7 @@ def refit(model: Model, variables: list[int]) -> Any:
     labels = [label for j in range(len(data.names)) for label in design_labels(data, j)]
     order = np.argsort(data.source_rows)
     columns = np.vstack([np.ones(data.rows), data.values[:-1], controls.columns]).T
-    regression = Regression(
+    regression = RefitProblem(
         outcome=data.outcome,
         y=family.as_given(data)[order],
         design=pd.DataFrame(columns[order], _index(data), ["Intercept", *labels, *controls.labels]),

@@ -25,7 +25,7 @@ _MOST_COX_ROWS = 10_000
 _MOST_ORDINAL_CELLS = 2_000_000
 
 
-class Regression(NamedTuple):
+class RefitProblem(NamedTuple):
     """What is to be fitted."""
 
     outcome: Outcome
@@ -57,7 +57,7 @@ def covariance_options(dependence: Dependence | None, otherwise: str) -> dict[st
     return {"cov_type": "hac-groupsum", "cov_kwds": options}
 
 
-def _least_squares(regression: Regression) -> Any:
+def _least_squares(regression: RefitProblem) -> Any:
     y, design, weights = regression.series(regression.y), regression.design, regression.weights
     model = OLS(y, design) if weights is None else WLS(y, design, weights)
     if regression.absorbed:
@@ -68,7 +68,7 @@ def _least_squares(regression: Regression) -> Any:
     )
 
 
-def _generalised(regression: Regression, y: Floats, law: Any, otherwise: str) -> Any:
+def _generalised(regression: RefitProblem, y: Floats, law: Any, otherwise: str) -> Any:
     if regression.groups is not None:
         return None
     model = GLM(regression.series(y), regression.design, law, var_weights=regression.weights)
@@ -77,17 +77,17 @@ def _generalised(regression: Regression, y: Floats, law: Any, otherwise: str) ->
         return model.fit(**covariance_options(regression.dependence, otherwise))
 
 
-def _binomial(regression: Regression) -> Any:
+def _binomial(regression: RefitProblem) -> Any:
     events = (regression.y == regression.y.max()).astype(float)
     otherwise = "nonrobust" if regression.weights is None else "HC0"
     return _generalised(regression, events, families.Binomial(), otherwise)
 
 
-def _poisson(regression: Regression) -> Any:
+def _poisson(regression: RefitProblem) -> Any:
     return _generalised(regression, regression.y, families.Poisson(), "HC0")
 
 
-def _multinomial(regression: Regression) -> Any:
+def _multinomial(regression: RefitProblem) -> Any:
     if regression.groups is not None or regression.weights is not None:
         return None
     model = MNLogit(regression.labels(), regression.design)
@@ -96,7 +96,7 @@ def _multinomial(regression: Regression) -> Any:
     )
 
 
-def _ordinal(regression: Regression) -> Any:
+def _ordinal(regression: RefitProblem) -> Any:
     if regression.groups is not None or regression.weights is not None:
         return None
     slopes = regression.design.iloc[:, 1:]
@@ -109,7 +109,7 @@ def _ordinal(regression: Regression) -> Any:
     )
 
 
-def _cox(regression: Regression) -> Any:
+def _cox(regression: RefitProblem) -> Any:
     slopes = regression.design.iloc[:, 1:]
     if regression.weights is not None or regression.dependence is not None or slopes.empty:
         return None
@@ -123,7 +123,7 @@ def _cox(regression: Regression) -> Any:
     ).fit()
 
 
-FITS: dict[str, Callable[[Regression], Any]] = {
+FITS: dict[str, Callable[[RefitProblem], Any]] = {
     "gaussian": _least_squares,
     "binomial": _binomial,
     "poisson": _poisson,

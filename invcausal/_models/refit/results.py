@@ -1,4 +1,8 @@
-"""What a refit returns beyond statsmodels: predictions from a table, and slopes of its own."""
+"""What a refit returns beyond statsmodels.
+
+That is predictions from a table, degrees of freedom for a sandwich over few groups, and slopes for
+the models that statsmodels lacks.
+"""
 
 from collections.abc import Callable, Hashable, Iterable, Mapping, Sequence
 from functools import cached_property

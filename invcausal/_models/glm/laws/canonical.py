@@ -8,7 +8,7 @@ from invcausal._data.arrays import Floats, Ints
 from invcausal._data.problem import offsets
 from invcausal._linalg.jit import routine
 from invcausal._linalg.vectors import exp, fill, log
-from invcausal._models.glm.state import Canonical, Likelihood, Scores, Strata
+from invcausal._models.glm.state import Canonical, Likelihood, RowScores, Strata
 
 
 def group_rows(groups: Ints) -> Strata:
@@ -31,7 +31,7 @@ def poisson_likelihood(counts: Floats, weights: Floats, groups: Ints | None) -> 
 
 
 @routine
-def _binomial_scores(likelihood: Likelihood, scores: Scores) -> None:
+def _binomial_scores(likelihood: Likelihood, scores: RowScores) -> None:
     y, weights = likelihood.y, likelihood.weights
     predictor, residual, variance = scores.predictor[0], scores.residual[0], scores.variance[0]
     for i in range(len(y)):
@@ -42,7 +42,7 @@ def _binomial_scores(likelihood: Likelihood, scores: Scores) -> None:
 
 
 @routine
-def _poisson_scores(likelihood: Likelihood, scores: Scores) -> None:
+def _poisson_scores(likelihood: Likelihood, scores: RowScores) -> None:
     y, weights, strata = likelihood.y, likelihood.weights, likelihood.strata
     predictor, residual, variance = scores.predictor[0], scores.residual[0], scores.variance[0]
     for i in range(len(y)):
@@ -61,7 +61,7 @@ def _poisson_scores(likelihood: Likelihood, scores: Scores) -> None:
 
 @routine
 def _add_centred(
-    likelihood: Likelihood, scores: Scores, direction: Floats, factors: Floats, out: Floats
+    likelihood: Likelihood, scores: RowScores, direction: Floats, factors: Floats, out: Floats
 ) -> None:
     """Add to `out` the direction, less what its stratum's intercept takes up, times `factors`."""
     strata, variance = likelihood.strata, scores.variance[0]
@@ -77,7 +77,7 @@ def _add_centred(
 
 
 @routine
-def scores(likelihood: Likelihood, scores: Scores) -> None:
+def scores(likelihood: Likelihood, scores: RowScores) -> None:
     if likelihood.law.counts:
         _poisson_scores(likelihood, scores)
     else:
@@ -86,7 +86,7 @@ def scores(likelihood: Likelihood, scores: Scores) -> None:
 
 @routine
 def information(
-    likelihood: Likelihood, scores: Scores, moved: int, direction: Floats, out: Floats
+    likelihood: Likelihood, scores: RowScores, moved: int, direction: Floats, out: Floats
 ) -> None:
     fill(out[0], 0.0)
     _add_centred(likelihood, scores, direction, scores.variance[0], out[0])
@@ -94,13 +94,13 @@ def information(
 
 @routine
 def add_influence(
-    likelihood: Likelihood, scores: Scores, moved: int, direction: Floats, out: Floats
+    likelihood: Likelihood, scores: RowScores, moved: int, direction: Floats, out: Floats
 ) -> None:
     _add_centred(likelihood, scores, direction, scores.residual[0], out)
 
 
 @routine
-def deviance(likelihood: Likelihood, scores: Scores) -> float:
+def deviance(likelihood: Likelihood, scores: RowScores) -> float:
     y, predictor, mean, total = likelihood.y, scores.predictor[0], scores.variance[0], 0.0
     if likelihood.law.counts:
         for i in range(len(y)):

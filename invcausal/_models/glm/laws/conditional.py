@@ -21,15 +21,16 @@ from invcausal._models.glm.state import (
     MOST_EXACT_CASES,
     Comparisons,
     Likelihood,
-    Scores,
+    RowScores,
     Strata,
 )
 
 _MOST_STEPS = 100
+_CHANCE, _MOMENT = 0, 1  # the rows of a law of the number of cases, as in `_add_member`
 
 
 class _Stratum(NamedTuple):
-    """One stratum. The vectors are by member, in `Scores.kept`."""
+    """One stratum. The vectors are by member, in `RowScores.kept`."""
 
     members: Ints
     cases: int
@@ -100,13 +101,14 @@ def _balance(stratum: _Stratum, tolerance: float) -> None:
 def _add_member(before: Floats, after: Floats, chance: float, moved: float, cases: int) -> None:
     """From the law of some members' number of cases, that with one member more.
 
-    Entry s + 1 of row 0 is the chance of s cases. Row 1 has it times their mean total direction.
+    Entry s + 1 of row `_CHANCE` is the chance of s cases. Row `_MOMENT` has it times their mean
+    total direction.
     """
-    after[0, 0] = after[1, 0] = 0.0
+    after[_CHANCE, 0] = after[_MOMENT, 0] = 0.0
     for s in range(cases, 0, -1):
-        after[1, s] = (1 - chance) * before[1, s] + chance * before[1, s - 1]
-        after[1, s] += chance * moved * before[0, s - 1]
-        after[0, s] = (1 - chance) * before[0, s] + chance * before[0, s - 1]
+        after[_MOMENT, s] = (1 - chance) * before[_MOMENT, s] + chance * before[_MOMENT, s - 1]
+        after[_MOMENT, s] += chance * moved * before[_CHANCE, s - 1]
+        after[_CHANCE, s] = (1 - chance) * before[_CHANCE, s] + chance * before[_CHANCE, s - 1]
 
 
 @routine
@@ -115,8 +117,8 @@ def _condition_exactly(stratum: _Stratum, table: Floats) -> None:
     cases, chance, direction = stratum.cases, stratum.chance, stratum.direction
     earlier, later = table[0], table[-1]
     for s in range(cases + 1):
-        earlier[0, s] = later[0, s] = s == 1
-        earlier[1, s] = later[1, s] = 0.0
+        earlier[_CHANCE, s] = later[_CHANCE, s] = s == 1
+        earlier[_MOMENT, s] = later[_MOMENT, s] = 0.0
     for m in range(len(chance)):
         _add_member(table[m], table[m + 1], chance[m], direction[m], cases)
     total = 1e-300
@@ -124,8 +126,11 @@ def _condition_exactly(stratum: _Stratum, table: Floats) -> None:
         earlier, joint, moved = table[m], 0.0, 0.0
         for s in range(1, cases + 1):
             rest = cases + 1 - s
-            joint += earlier[0, s] * later[0, rest]
-            moved += earlier[1, s] * later[0, rest] + earlier[0, s] * later[1, rest]
+            joint += earlier[_CHANCE, s] * later[_CHANCE, rest]
+            moved += (
+                earlier[_MOMENT, s] * later[_CHANCE, rest]
+                + earlier[_CHANCE, s] * later[_MOMENT, rest]
+            )
         stratum.given[m] = chance[m] * joint
         stratum.rise[m] = chance[m] * (moved + direction[m] * joint)
         total += stratum.given[m] / cases
@@ -152,7 +157,7 @@ def _condition_roughly(stratum: _Stratum) -> None:
 
 
 @routine
-def _stratum(likelihood: Likelihood, scores: Scores, s: int) -> _Stratum:
+def _stratum(likelihood: Likelihood, scores: RowScores, s: int) -> _Stratum:
     members = likelihood.strata.members[likelihood.strata.edges[s] : likelihood.strata.edges[s + 1]]
     kept, size, cases = scores.kept, len(members), likelihood.law.cases[s]
     return _Stratum(
@@ -168,7 +173,7 @@ def _stratum(likelihood: Likelihood, scores: Scores, s: int) -> _Stratum:
 
 @routine
 def _condition(
-    likelihood: Likelihood, scores: Scores, s: int, stratum: _Stratum, direction: Floats
+    likelihood: Likelihood, scores: RowScores, s: int, stratum: _Stratum, direction: Floats
 ) -> None:
     """Fill in a stratum's vectors."""
     members, predictors, center = stratum.members, likelihood.law.predictors[s], 0.0
@@ -189,7 +194,7 @@ def _condition(
 
 
 @routine
-def scores(likelihood: Likelihood, scores: Scores) -> None:
+def scores(likelihood: Likelihood, scores: RowScores) -> None:
     comparisons = likelihood.law
     for k in range(len(scores.residual)):
         fill(scores.residual[k], 0.0)
@@ -213,7 +218,7 @@ def scores(likelihood: Likelihood, scores: Scores) -> None:
 
 @routine
 def information(
-    likelihood: Likelihood, scores: Scores, moved: int, direction: Floats, out: Floats
+    likelihood: Likelihood, scores: RowScores, moved: int, direction: Floats, out: Floats
 ) -> None:
     comparisons = likelihood.law
     for k in range(len(out)):
@@ -233,6 +238,6 @@ add_influence = multinomial.add_influence
 
 
 @routine
-def deviance(likelihood: Likelihood, scores: Scores) -> float:
+def deviance(likelihood: Likelihood, scores: RowScores) -> float:
     """A sum of comparisons that share rows is no likelihood, so it has no ratio to test."""
     return math.nan

@@ -18,15 +18,15 @@ from invcausal._data.arrays import Floats, Ints
 from invcausal._data.problem import offsets
 from invcausal._linalg.jit import routine
 from invcausal._linalg.vectors import exp, fill, log
-from invcausal._models.glm.state import Events, Likelihood, Scores, Strata
+from invcausal._models.glm.state import Events, Likelihood, RowScores, Strata
 
 # From so many tied events on, their own hazard is known well enough to be maximised out.
 LEAST_GROUPED = 8
 _MOST_STEPS = 100
 
 
-class _Parts(NamedTuple):
-    """The vectors of `Scores.kept`."""
+class _CoxVectors(NamedTuple):
+    """The vectors of `RowScores.kept`."""
 
     risk: Floats  # by row: its weight times exp(predictor)
     at_risk: Floats  # by event: the total risk that it is set against
@@ -66,9 +66,11 @@ def cox_likelihood(
 
 
 @routine
-def _parts(scores: Scores) -> _Parts:
+def _vectors(scores: RowScores) -> _CoxVectors:
     kept = scores.kept
-    return _Parts(kept[0], kept[1], kept[2], kept[3], kept[4], kept[5], kept[6], kept[7], kept[8])
+    return _CoxVectors(
+        kept[0], kept[1], kept[2], kept[3], kept[4], kept[5], kept[6], kept[7], kept[8]
+    )
 
 
 @routine
@@ -100,19 +102,19 @@ def _sum_exposed(likelihood: Likelihood, by_event: Floats, running: Floats, out:
 
 
 @routine
-def _fit_grouped(likelihood: Likelihood, parts: _Parts, first: int, stop: int) -> None:
+def _fit_grouped(likelihood: Likelihood, vectors: _CoxVectors, first: int, stop: int) -> None:
     """The hazard at which these events' scores balance the survivors'.
 
     With x its cumulative hazard, an event's score is x / (exp(x) - 1). That is convex and falls,
     so Newton's method rises to the root from below.
     """
-    rows, survivors = likelihood.law.rows[first:stop], parts.at_risk[first]
-    observed, curvature = parts.observed[first:], parts.curvature[first:]
-    weights, relative, total, risk = parts.by_event, parts.running, 0.0, 0.0
+    rows, survivors = likelihood.law.rows[first:stop], vectors.at_risk[first]
+    observed, curvature = vectors.observed[first:], vectors.curvature[first:]
+    weights, relative, total, risk = vectors.by_event, vectors.running, 0.0, 0.0
     for e in range(len(rows)):
         weights[e] = likelihood.weights[rows[e]]
-        relative[e] = parts.risk[rows[e]] / weights[e]
-        total, risk = total + weights[e], risk + parts.risk[rows[e]]
+        relative[e] = vectors.risk[rows[e]] / weights[e]
+        total, risk = total + weights[e], risk + vectors.risk[rows[e]]
         observed[e] = 0.0
     # With no survivor to compare them with, the events say nothing.
     hazard = total / (survivors + risk / 2) if survivors > 0 else 0.0
@@ -126,91 +128,91 @@ def _fit_grouped(likelihood: Likelihood, parts: _Parts, first: int, stop: int) -
         if score < 1e-10 * information:
             break
         hazard *= 1 + score / information
-    fill(parts.hazard[first:stop], hazard / len(rows))
+    fill(vectors.hazard[first:stop], hazard / len(rows))
 
 
 @routine
-def scores(likelihood: Likelihood, scores: Scores) -> None:
-    parts, weights, events = _parts(scores), likelihood.weights, likelihood.law
+def scores(likelihood: Likelihood, scores: RowScores) -> None:
+    vectors, weights, events = _vectors(scores), likelihood.weights, likelihood.law
     predictor, residual, variance = scores.predictor[0], scores.residual[0], scores.variance[0]
     for i in range(len(weights)):
-        parts.risk[i] = weights[i] * exp(predictor[i])
-    _sum_at_risk(likelihood, parts.risk, parts.running, parts.at_risk)
+        vectors.risk[i] = weights[i] * exp(predictor[i])
+    _sum_at_risk(likelihood, vectors.risk, vectors.running, vectors.at_risk)
     for e in range(len(events.rows)):
-        parts.hazard[e] = events.weights[e] / parts.at_risk[e]
-        parts.observed[e] = weights[events.rows[e]]
+        vectors.hazard[e] = events.weights[e] / vectors.at_risk[e]
+        vectors.observed[e] = weights[events.rows[e]]
     for tie in events.grouped:
-        _fit_grouped(likelihood, parts, events.ties[tie], events.ties[tie + 1])
-    _sum_exposed(likelihood, parts.hazard, parts.running, variance)
+        _fit_grouped(likelihood, vectors, events.ties[tie], events.ties[tie + 1])
+    _sum_exposed(likelihood, vectors.hazard, vectors.running, variance)
     for i in range(len(weights)):
-        variance[i] *= parts.risk[i]
+        variance[i] *= vectors.risk[i]
         residual[i] = -variance[i]
     for e in range(len(events.rows)):
-        residual[events.rows[e]] += parts.observed[e]
-        variance[events.rows[e]] += parts.curvature[e]
+        residual[events.rows[e]] += vectors.observed[e]
+        variance[events.rows[e]] += vectors.curvature[e]
 
 
 @routine
-def _respond(likelihood: Likelihood, scores: Scores, direction: Floats, out: Floats) -> None:
+def _respond(likelihood: Likelihood, scores: RowScores, direction: Floats, out: Floats) -> None:
     """How fast the residuals fall as the predictor moves in this direction."""
-    parts, events, variance = _parts(scores), likelihood.law, scores.variance[0]
+    vectors, events, variance = _vectors(scores), likelihood.law, scores.variance[0]
     for i in range(len(out)):
-        out[i] = parts.risk[i] * direction[i]
-    _sum_at_risk(likelihood, out, parts.running, parts.by_event)
+        out[i] = vectors.risk[i] * direction[i]
+    _sum_at_risk(likelihood, out, vectors.running, vectors.by_event)
     for e in range(len(events.rows)):
-        parts.means[e] = parts.by_event[e] / parts.at_risk[e]
+        vectors.means[e] = vectors.by_event[e] / vectors.at_risk[e]
     for tie in events.grouped:
         moved, total = 0.0, 1e-300
         for e in range(events.ties[tie], events.ties[tie + 1]):
-            of_event = parts.curvature[e] * direction[events.rows[e]]
-            moved += parts.hazard[e] * parts.by_event[e] + of_event
-            total += parts.hazard[e] * parts.at_risk[e] + parts.curvature[e]
-        fill(parts.means[events.ties[tie] : events.ties[tie + 1]], moved / total)
+            of_event = vectors.curvature[e] * direction[events.rows[e]]
+            moved += vectors.hazard[e] * vectors.by_event[e] + of_event
+            total += vectors.hazard[e] * vectors.at_risk[e] + vectors.curvature[e]
+        fill(vectors.means[events.ties[tie] : events.ties[tie + 1]], moved / total)
     for e in range(len(events.rows)):
-        parts.by_event[e] = parts.hazard[e] * parts.means[e]
-    _sum_exposed(likelihood, parts.by_event, parts.running, out)
+        vectors.by_event[e] = vectors.hazard[e] * vectors.means[e]
+    _sum_exposed(likelihood, vectors.by_event, vectors.running, out)
     for i in range(len(out)):
-        out[i] = variance[i] * direction[i] - parts.risk[i] * out[i]
+        out[i] = variance[i] * direction[i] - vectors.risk[i] * out[i]
     for tie in events.grouped:
         for e in range(events.ties[tie], events.ties[tie + 1]):
-            out[events.rows[e]] -= parts.curvature[e] * parts.means[e]
+            out[events.rows[e]] -= vectors.curvature[e] * vectors.means[e]
 
 
 @routine
 def information(
-    likelihood: Likelihood, scores: Scores, moved: int, direction: Floats, out: Floats
+    likelihood: Likelihood, scores: RowScores, moved: int, direction: Floats, out: Floats
 ) -> None:
     _respond(likelihood, scores, direction, out[0])
 
 
 @routine
 def add_influence(
-    likelihood: Likelihood, scores: Scores, moved: int, direction: Floats, out: Floats
+    likelihood: Likelihood, scores: RowScores, moved: int, direction: Floats, out: Floats
 ) -> None:
     """These are Lin and Wei's score residuals."""
-    parts, events = _parts(scores), likelihood.law
-    _respond(likelihood, scores, direction, parts.by_row)
+    vectors, events = _vectors(scores), likelihood.law
+    _respond(likelihood, scores, direction, vectors.by_row)
     for i in range(len(out)):
-        out[i] -= parts.by_row[i]
+        out[i] -= vectors.by_row[i]
     for tie in range(len(events.ties) - 1):
         first, stop, expected = events.ties[tie], events.ties[tie + 1], 0.0
         for e in range(first, stop):
-            expected += parts.means[e] / (stop - first)
+            expected += vectors.means[e] / (stop - first)
         for e in range(first, stop):
             i = events.rows[e]
-            out[i] += (parts.observed[e] + parts.curvature[e]) * (direction[i] - expected)
+            out[i] += (vectors.observed[e] + vectors.curvature[e]) * (direction[i] - expected)
 
 
 @routine
-def deviance(likelihood: Likelihood, scores: Scores) -> float:
-    parts, events, total = _parts(scores), likelihood.law, 0.0
+def deviance(likelihood: Likelihood, scores: RowScores) -> float:
+    vectors, events, total = _vectors(scores), likelihood.law, 0.0
     for tie in range(len(events.ties) - 1):
         first, stop = events.ties[tie], events.ties[tie + 1]
-        hazard = parts.hazard[first] * (stop - first)
+        hazard = vectors.hazard[first] * (stop - first)
         for e in range(first, stop):
-            risk = parts.risk[events.rows[e]]
+            risk = vectors.risk[events.rows[e]]
             if stop - first < LEAST_GROUPED:
-                total += log(parts.at_risk[e] / risk)
+                total += log(vectors.at_risk[e] / risk)
             elif hazard > 0:
-                total += parts.hazard[e] * parts.at_risk[e] - log(-math.expm1(-hazard * risk))
+                total += vectors.hazard[e] * vectors.at_risk[e] - log(-math.expm1(-hazard * risk))
     return 2 * total

@@ -1,12 +1,12 @@
 """The multinomial logistic law. Each class has a predictor, and the last one's is zero.
 
-`Scores.kept` holds each class's probabilities.
+`RowScores.kept` holds each class's probabilities.
 """
 
 from invcausal._data.arrays import Floats, Ints
 from invcausal._linalg.jit import routine
 from invcausal._linalg.vectors import exp, fill, log
-from invcausal._models.glm.state import Classes, Likelihood, Scores
+from invcausal._models.glm.state import Classes, Likelihood, RowScores
 
 
 def multinomial_likelihood(codes: Ints, classes: int, weights: Floats) -> Likelihood:
@@ -15,7 +15,7 @@ def multinomial_likelihood(codes: Ints, classes: int, weights: Floats) -> Likeli
 
 
 @routine
-def scores(likelihood: Likelihood, scores: Scores) -> None:
+def scores(likelihood: Likelihood, scores: RowScores) -> None:
     y, weights, classes = likelihood.y, likelihood.weights, likelihood.law.number
     highest, total = scores.kept[-1], scores.variance[-1]
     fill(highest, 0.0)
@@ -43,7 +43,7 @@ def scores(likelihood: Likelihood, scores: Scores) -> None:
 
 @routine
 def information(
-    likelihood: Likelihood, scores: Scores, moved: int, direction: Floats, out: Floats
+    likelihood: Likelihood, scores: RowScores, moved: int, direction: Floats, out: Floats
 ) -> None:
     weights, chance, variance = likelihood.weights, scores.kept[moved], scores.variance[moved]
     diagonal = out[moved]
@@ -57,7 +57,7 @@ def information(
 
 @routine
 def add_influence(
-    likelihood: Likelihood, scores: Scores, moved: int, direction: Floats, out: Floats
+    likelihood: Likelihood, scores: RowScores, moved: int, direction: Floats, out: Floats
 ) -> None:
     residual = scores.residual[moved]
     for i in range(len(out)):
@@ -65,7 +65,7 @@ def add_influence(
 
 
 @routine
-def deviance(likelihood: Likelihood, scores: Scores) -> float:
+def deviance(likelihood: Likelihood, scores: RowScores) -> float:
     y, total = likelihood.y, 0.0
     for i in range(len(y)):
         total -= log(scores.kept[int(y[i]), i])

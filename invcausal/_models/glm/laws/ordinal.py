@@ -15,15 +15,15 @@ from invcausal._data.arrays import Floats, Ints
 from invcausal._linalg.jit import routine
 from invcausal._linalg.vectors import exp, log
 from invcausal._models.glm.laws.canonical import group_rows
-from invcausal._models.glm.state import Cuts, Likelihood, Scores
+from invcausal._models.glm.state import Cuts, Likelihood, RowScores
 
 _MOST_STEPS = 100
 # Once the cuts are this close, in squared standard errors, the rest of the way is a straight line.
 _CLOSE = 1e-2
 
 
-class _Parts(NamedTuple):
-    """The vectors of `Scores.kept`. Cut k lies between classes k and k + 1."""
+class _OrdinalVectors(NamedTuple):
+    """The vectors of `RowScores.kept`. Cut k lies between classes k and k + 1."""
 
     odds: Floats  # by row: exp(predictor)
     above: Floats  # by member
@@ -43,118 +43,118 @@ def ordinal_likelihood(codes: Ints, weights: Floats) -> Likelihood:
 
 
 @routine
-def _parts(scores: Scores) -> _Parts:
+def _vectors(scores: RowScores) -> _OrdinalVectors:
     kept = scores.kept
-    return _Parts(kept[0], kept[1], kept[2], kept[3], kept[4], kept[5], kept[6], kept[7])
+    return _OrdinalVectors(kept[0], kept[1], kept[2], kept[3], kept[4], kept[5], kept[6], kept[7])
 
 
 @routine
-def _take_derivatives(likelihood: Likelihood, parts: _Parts) -> None:
+def _take_derivatives(likelihood: Likelihood, vectors: _OrdinalVectors) -> None:
     """The rows' chances at these cuts, the factored information, and the score in `shifts`."""
     edges, last = likelihood.strata.edges, likelihood.law.number
     for k in range(last + 1):
         members = likelihood.strata.members[edges[k] : edges[k + 1]]
-        above, below = parts.above[edges[k] :], parts.below[edges[k] :]
-        upper = exp(parts.cuts[k]) if k < last else 1e300
-        lower = exp(parts.cuts[k - 1]) if k else 0.0
+        above, below = vectors.above[edges[k] :], vectors.below[edges[k] :]
+        upper = exp(vectors.cuts[k]) if k < last else 1e300
+        lower = exp(vectors.cuts[k - 1]) if k else 0.0
         total = up = up_variance = down = down_variance = 0.0
         for m in range(len(members)):
-            odds, weight = parts.odds[members[m]], likelihood.weights[members[m]]
+            odds, weight = vectors.odds[members[m]], likelihood.weights[members[m]]
             above[m], below[m] = odds / (odds + upper), lower / (odds + lower)
             total, up, down = total + weight, up + weight * above[m], down + weight * below[m]
             up_variance += weight * above[m] * (1 - above[m])
             down_variance += weight * below[m] * (1 - below[m])
-        apart = 1 / math.expm1(parts.cuts[k] - parts.cuts[k - 1]) if 0 < k < last else 0.0
-        parts.pulls[k], parts.ties[k] = apart, total * apart * (1 + apart)
-        parts.shifts[k] = up + total * apart
-        parts.diagonal[k] = up_variance + parts.ties[k] + 1e-200
+        apart = 1 / math.expm1(vectors.cuts[k] - vectors.cuts[k - 1]) if 0 < k < last else 0.0
+        vectors.pulls[k], vectors.ties[k] = apart, total * apart * (1 + apart)
+        vectors.shifts[k] = up + total * apart
+        vectors.diagonal[k] = up_variance + vectors.ties[k] + 1e-200
         if k:
-            parts.shifts[k - 1] -= down + total * apart
-            parts.diagonal[k - 1] += down_variance + parts.ties[k]
-            parts.diagonal[k] -= parts.ties[k] ** 2 / parts.diagonal[k - 1]
+            vectors.shifts[k - 1] -= down + total * apart
+            vectors.diagonal[k - 1] += down_variance + vectors.ties[k]
+            vectors.diagonal[k] -= vectors.ties[k] ** 2 / vectors.diagonal[k - 1]
 
 
 @routine
-def _solve(parts: _Parts, cuts: int) -> float:
+def _solve(vectors: _OrdinalVectors, cuts: int) -> float:
     """Divide `shifts` by the information on the cuts. Returns the product of before and after."""
-    shifts, gain = parts.shifts, 0.0
+    shifts, gain = vectors.shifts, 0.0
     for k in range(cuts):
         if k:
-            shifts[k] += parts.ties[k] * shifts[k - 1] / parts.diagonal[k - 1]
-        gain += shifts[k] ** 2 / parts.diagonal[k]
+            shifts[k] += vectors.ties[k] * shifts[k - 1] / vectors.diagonal[k - 1]
+        gain += shifts[k] ** 2 / vectors.diagonal[k]
     shifts[cuts] = 0.0
     for k in range(cuts - 1, -1, -1):
-        shifts[k] = (shifts[k] + parts.ties[k + 1] * shifts[k + 1]) / parts.diagonal[k]
+        shifts[k] = (shifts[k] + vectors.ties[k + 1] * shifts[k + 1]) / vectors.diagonal[k]
     return gain
 
 
 @routine
-def _move_cuts(parts: _Parts, cuts: int) -> float:
+def _move_cuts(vectors: _OrdinalVectors, cuts: int) -> float:
     """Take Newton's step, or as much of it as is sure to rise and keep the cuts in order."""
-    shifts, longest = parts.shifts, 1e-300
+    shifts, longest = vectors.shifts, 1e-300
     for k in range(cuts):
         longest = max(longest, abs(shifts[k]))
     share = math.log1p(longest) / longest if longest > 0.5 else 1.0
     for k in range(1, cuts):
         if shifts[k - 1] > shifts[k]:
-            gap = parts.cuts[k] - parts.cuts[k - 1]
+            gap = vectors.cuts[k] - vectors.cuts[k - 1]
             share = min(share, 0.75 * gap / (shifts[k - 1] - shifts[k]))
     for k in range(cuts):
         shifts[k] *= share
-        parts.cuts[k] += shifts[k]
+        vectors.cuts[k] += shifts[k]
     return share
 
 
 @routine
-def scores(likelihood: Likelihood, scores: Scores) -> None:
-    parts, predictor, edges = _parts(scores), scores.predictor[0], likelihood.strata.edges
+def scores(likelihood: Likelihood, scores: RowScores) -> None:
+    vectors, predictor, edges = _vectors(scores), scores.predictor[0], likelihood.strata.edges
     residual, variance, cuts = scores.residual[0], scores.variance[0], likelihood.law.number
     for i in range(len(predictor)):
-        parts.odds[i] = exp(predictor[i])
+        vectors.odds[i] = exp(predictor[i])
     # The last fit's cuts are the start, unless there was none or it ran off to infinity.
-    if not 0 < abs(parts.cuts[0]) + abs(parts.cuts[cuts - 1]) < 100:
+    if not 0 < abs(vectors.cuts[0]) + abs(vectors.cuts[cuts - 1]) < 100:
         for k in range(cuts):
-            parts.cuts[k] = math.log(edges[k + 1] / (edges[-1] - edges[k + 1]))
+            vectors.cuts[k] = math.log(edges[k + 1] / (edges[-1] - edges[k + 1]))
     for _ in range(_MOST_STEPS):
-        _take_derivatives(likelihood, parts)
-        gain = _solve(parts, cuts)
-        if _move_cuts(parts, cuts) == 1 and gain < _CLOSE:
+        _take_derivatives(likelihood, vectors)
+        gain = _solve(vectors, cuts)
+        if _move_cuts(vectors, cuts) == 1 and gain < _CLOSE:
             break
     for k in range(cuts + 1):
-        upper, lower = parts.shifts[k], parts.shifts[k - 1] if k else 0.0
+        upper, lower = vectors.shifts[k], vectors.shifts[k - 1] if k else 0.0
         for m in range(edges[k], edges[k + 1]):
-            i, above, below = likelihood.strata.members[m], parts.above[m], parts.below[m]
+            i, above, below = likelihood.strata.members[m], vectors.above[m], vectors.below[m]
             up, down, weight = above * (1 - above), below * (1 - below), likelihood.weights[i]
             residual[i] = weight * (below - above + up * upper + down * lower)
             variance[i] = weight * (up + down)
 
 
 @routine
-def _follow(likelihood: Likelihood, parts: _Parts, direction: Floats) -> None:
+def _follow(likelihood: Likelihood, vectors: _OrdinalVectors, direction: Floats) -> None:
     """Put in `shifts` how far the cuts follow the predictor in this direction."""
     edges, cuts = likelihood.strata.edges, likelihood.law.number
     for k in range(cuts + 1):
         up = down = 0.0
         for m in range(edges[k], edges[k + 1]):
-            i, above, below = likelihood.strata.members[m], parts.above[m], parts.below[m]
+            i, above, below = likelihood.strata.members[m], vectors.above[m], vectors.below[m]
             moved = likelihood.weights[i] * direction[i]
             up, down = up + moved * above * (1 - above), down + moved * below * (1 - below)
-        parts.shifts[k] = up
+        vectors.shifts[k] = up
         if k:
-            parts.shifts[k - 1] += down
-    _solve(parts, cuts)
+            vectors.shifts[k - 1] += down
+    _solve(vectors, cuts)
 
 
 @routine
 def information(
-    likelihood: Likelihood, scores: Scores, moved: int, direction: Floats, out: Floats
+    likelihood: Likelihood, scores: RowScores, moved: int, direction: Floats, out: Floats
 ) -> None:
-    parts, edges = _parts(scores), likelihood.strata.edges
-    _follow(likelihood, parts, direction)
+    vectors, edges = _vectors(scores), likelihood.strata.edges
+    _follow(likelihood, vectors, direction)
     for k in range(len(edges) - 1):
-        upper, lower = parts.shifts[k], parts.shifts[k - 1] if k else 0.0
+        upper, lower = vectors.shifts[k], vectors.shifts[k - 1] if k else 0.0
         for m in range(edges[k], edges[k + 1]):
-            i, above, below = likelihood.strata.members[m], parts.above[m], parts.below[m]
+            i, above, below = likelihood.strata.members[m], vectors.above[m], vectors.below[m]
             up, down = above * (1 - above), below * (1 - below)
             out[0, i] = likelihood.weights[i] * (
                 up * (direction[i] - upper) + down * (direction[i] - lower)
@@ -163,27 +163,27 @@ def information(
 
 @routine
 def add_influence(
-    likelihood: Likelihood, scores: Scores, moved: int, direction: Floats, out: Floats
+    likelihood: Likelihood, scores: RowScores, moved: int, direction: Floats, out: Floats
 ) -> None:
-    parts, edges = _parts(scores), likelihood.strata.edges
-    _follow(likelihood, parts, direction)
+    vectors, edges = _vectors(scores), likelihood.strata.edges
+    _follow(likelihood, vectors, direction)
     for k in range(len(edges) - 1):
-        upper, lower = parts.shifts[k], parts.shifts[k - 1] if k else 0.0
-        widening = parts.pulls[k] * (upper - lower)
+        upper, lower = vectors.shifts[k], vectors.shifts[k - 1] if k else 0.0
+        widening = vectors.pulls[k] * (upper - lower)
         for m in range(edges[k], edges[k + 1]):
-            i, above, below = likelihood.strata.members[m], parts.above[m], parts.below[m]
+            i, above, below = likelihood.strata.members[m], vectors.above[m], vectors.below[m]
             out[i] += likelihood.weights[i] * (
                 below * (direction[i] - lower) - above * (direction[i] - upper) + widening
             )
 
 
 @routine
-def deviance(likelihood: Likelihood, scores: Scores) -> float:
-    parts, edges, total = _parts(scores), likelihood.strata.edges, 0.0
+def deviance(likelihood: Likelihood, scores: RowScores) -> float:
+    vectors, edges, total = _vectors(scores), likelihood.strata.edges, 0.0
     for k in range(len(edges) - 1):
-        upper = exp(parts.cuts[k]) if k < likelihood.law.number else math.inf
-        lower = exp(parts.cuts[k - 1]) if k else 0.0
+        upper = exp(vectors.cuts[k]) if k < likelihood.law.number else math.inf
+        lower = exp(vectors.cuts[k - 1]) if k else 0.0
         total -= (edges[k + 1] - edges[k]) * math.log1p(-lower / upper)
         for i in likelihood.strata.members[edges[k] : edges[k + 1]]:
-            total += log((1 + parts.odds[i] / upper) * (1 + lower / parts.odds[i]))
+            total += log((1 + vectors.odds[i] / upper) * (1 + lower / vectors.odds[i]))
     return 2 * total
