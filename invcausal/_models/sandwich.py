@@ -357,6 +357,11 @@ def grouped_variance(dependence: Dependence, sums: Floats, squares: float) -> fl
 
 # --------------------------------------------------------------------------------------------------
 # The most that dependence can add to the mean test's variance, for any set.
+#
+# `sandwich_variance` cuts the variance from the groups off at a ceiling times that for independent
+# rows. So the search's bounds hold by construction, whatever the ceilings are. What the arguments
+# below must show is that the test keeps its level with a variance so cut. Their inequalities for
+# variances are exact. Their allowances for fitting and for few groups are approximations.
 # --------------------------------------------------------------------------------------------------
 
 _CEILING_LEVEL = 1e-3
@@ -370,6 +375,27 @@ def find_spanning_ceiling(data: Problem, ceilings: Floats) -> Floats:
     one contrast of the environments, such as a trend, but not all: the contrasts' variances add up
     to at most the largest cell for each environment, and the largest cluster for each column. At
     worst that total lies in one direction, whose square follows chi-squared with 1 df.
+
+    In full: with E environments, sum(w**2) is the squared length of the noise's projection on
+    E - 1 contrasts. In units of the variance for independent rows, it is about a sum of E - 1
+    chi-squared variables with 1 df, each times a design effect. The contrasts lie in the span of
+    the environments' indicators and the set's k columns, so the design effects add up to no more
+    than those of an orthonormal basis of that span. An indicator meets a cluster only in one cell,
+    which is that cluster's part of that environment. So by the inequality in `find_ceilings`,
+
+        total <= E * (largest cell) + k * (largest cluster).
+
+    With q(df) the upper quantile of chi-squared, the test then needs a critical value of at most
+    total * q(1), and with a ceiling it uses ceiling * q(E - 1). Equating them gives
+
+        ceiling = total * q(1) / q(E - 1),
+
+    which is multiplied by the same allowance for few groups as the intercepts' plain ceiling.
+
+    Three steps are not proved. The contrasts are taken as normal, and the noise's variance as about
+    the same in all rows. And one direction is the worst case only far enough in the tail. The
+    quantiles are those of `_CEILING_LEVEL`: their ratio errs on the safe side at higher levels,
+    and on the other at lower ones.
     """
     dependence, environments = data.dependence, len(data.sizes)
     if dependence is None or dependence.lags or environments < 2:
@@ -388,6 +414,32 @@ def find_ceilings(data: Problem) -> Floats:
     """By part, the most that dependence can multiply a variance by; infinite with too few groups.
 
     It allows for the groups that the larger fit of any set uses up, and for Student's law.
+
+    The score is a sum of terms a = w * r. By Cauchy and Schwarz's inequality, a group of m rows has
+
+        sum(a)**2 <= m * sum(a**2).
+
+    Summed over the groups, the variance is at most `span`, the largest m, times that for
+    independent rows. For a series the same holds of each window of lags + 1 times, and Bartlett's
+    weights average over those windows.
+
+    That much is exact for the true noise. Two factors allow for having only residuals, and both are
+    approximations, which treat an environment's G groups as so many equal observations.
+
+    1. The larger fit uses up an intercept, and a slope for each column. The environments share
+       those slopes in the intercepts' part, and each has its own in the slopes' part. With `left`
+       groups remaining after that and the controls, the squared residuals are too small by about
+       left / G.
+    2. A variance from `left` groups calls for Student's quantile t in place of the normal z, which
+       is as if it were (t / z)**2 times larger. Both are taken at `_CEILING_LEVEL`, so this errs on
+       the safe side at higher levels, and on the other at lower ones.
+
+    So the ceiling is span * (t / z)**2 * G / left, in the environment where that is largest.
+
+    For one long series, `persistence` is an upper confidence bound on the design effect of a mean,
+    for any combination of the columns. It stands in for that of the score, which is an estimate and
+    no bound. Each fitted parameter then takes about so many rows' worth of the noise, and it is
+    divided by the share that is kept. The lower of the two ceilings is used.
     """
     if data.dependence is None:
         return np.ones(2)

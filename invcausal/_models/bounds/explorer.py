@@ -297,7 +297,23 @@ def bound_intervals(model: NestedModel, cells: list[Ints], alpha: float) -> Floa
     """The lowest and highest end of each effect's intervals, as (effects, 2).
 
     Between a cell's ends A and B, Leamer's extreme bounds keep an estimate within
-    sqrt(gain * (variance at B - variance at A)) / 2 of the midpoint of its two values.
+    sqrt(gain * (variance at B - variance at A)) / 2 of the midpoint of its two values. Here the
+    gain is the RSS at A less that at B, and a variance is for noise of variance 1.
+
+    To see why, write the estimate at B as a'y, and let P(S) project on the columns of a set S. The
+    estimate at S is then a'P(S) y, with the variance |P(S) a|**2. Let Q = P(B) - P(A). The vector
+    x = (P(S) - P(A)) y is a projection of Q y, so it lies on the sphere with centre Q y / 2 and
+    radius |Q y| / 2. By Cauchy and Schwarz's inequality,
+
+        |a'x - a'Q y / 2| <= |Q a| * |Q y| / 2.
+
+    The left side is the distance from the midpoint. On the right, |Q y|**2 is the gain, and
+    |Q a|**2 the rise in variance.
+
+    A set's interval reaches quantile * sqrt(variance * RSS / df) further. The variance and the
+    quantile are largest at B, the df fewest at B, and the RSS largest at A. For a sandwich,
+    `most_noise` takes the place of the RSS if it is larger. An effect that is not identified at B
+    gets an infinite interval.
     """
     effects = list_effects(model.data, model.moments)
     contrasts, freedom = effects.contrasts, model.moments.freedom[:1]

@@ -21,24 +21,42 @@ from invcausal._models.nested_fits import INTERCEPTS, SLOPES
 # --------------------------------------------------------------------------------------------------
 # The least that the difference between two nested fits' RSS can be, over an interval of sets.
 #
-# At one end of the interval, the near one, that difference is the squared length T of w, the
-# difference of the fits' residuals. For any set it is a maximum over directions, so at least what
-# the one multiple t * w gives: (2t - t**2) T, plus t times a linear function of the coefficients in
-# one regression on the set's free columns. Every t gives a bound.
+# Call that difference D(S). Take one end of the interval, the near one, and let w be the difference
+# of the two fits' residuals there, so that D is T = w'w. The near end is A for the slopes and B for
+# the intercepts. Either way w lies in the larger fit's span there, orthogonal to the smaller's.
 #
-# Whatever the set, each coefficient or its column's product with the residual is zero. Summed over
-# the columns, that puts the coefficients on an ellipsoid (Leamer's extreme bounds), where a linear
-# function has a known least value.
+# In the fit with an intercept for each environment and shared slopes, let P project on what B adds
+# to A. For a set S it splits into P = M + N, where M projects on what lies between the near end and
+# S, and N on what lies between S and the far end.
+#
+# 1. D(S) is the squared length of y's projection on what the larger fit adds to the smaller at S.
+#    So D(S) >= 2 t d'y - t**2 d'd for any d in that space, and any t. One such d is w - M w. For
+#    the slopes, that removes from w what the smaller fit has gained since A. For the intercepts, it
+#    removes what the larger fit has lost since B.
+#
+# 2. With M = P - N, and z = y - t w / 2,
+#
+#        d'y  = T - w'P y + w'N y,                                                            (1)
+#        D(S) >= 2 t (T - w'P y) - t**2 (T - w'P w) + 2 t w'N z.                              (2)
+#
+# 3. Only N depends on S. It is a projection, so x = N z has |x|**2 = x'c with c = P z. That puts x
+#    on the sphere with centre c / 2 and radius |c| / 2 (Leamer's extreme bounds). With u = P w,
+#    Cauchy and Schwarz's inequality then gives
+#
+#        w'N z = u'x >= (u'c - |u| |c|) / 2.                                                  (3)
+#
+# Putting (3) in (2) bounds D(S) for all S at once, and every t >= 0 gives a bound. Putting it in
+# (1), at t = 0, bounds d'y, which is also the product of w with the residuals' difference at S.
 # --------------------------------------------------------------------------------------------------
 
 
 class Terms(NamedTuple):
-    """What a bound is made of. The vectors are w and y, projected on the free columns."""
+    """What a bound is made of: T, and the products of w and y on the free columns."""
 
     difference: float  # T
-    spread: float  # w'w
-    overlap: float  # w'y
-    gain: float  # y'y
+    spread: float  # w'P w
+    overlap: float  # w'P y
+    gain: float  # y'P y
 
 
 class LowerBounds(NamedTuple):
@@ -78,8 +96,12 @@ def extreme_terms(
 def _best_multiple(
     terms: Terms, uu: float, uv: float, uw: float, vv: float, vw: float, ww: float
 ) -> LowerBounds:
-    """The bound at a good t. In the ellipsoid's own axes, u is the linear function, and
-    v - t * w / 2 the centre."""
+    """The bounds (1) and (2), given the products of three vectors in the sphere's own axes.
+
+    There u is as in (3), and c = v - t * w / 2. The right side of (2) is then
+    t * (pull - t * curvature), where `pull` depends on t only through |c|. So a few rounds of
+    maximising with `pull` held fixed find a good t. It need not be the best, as each is valid.
+    """
     curvature = max(terms.difference - terms.spread, 0.0) + uw / 2
     t, least = 0.0, 0.0
     for _ in range(4):
@@ -95,7 +117,10 @@ def _best_multiple(
 
 @routine
 def extreme_bound(terms: Terms, share: float) -> LowerBounds:
-    """The bound from the plain sum. A `share` below 1 shrinks its ellipsoid, to foresee others."""
+    """The plain bound, in which u and w are both P w, and v is P y.
+
+    A `share` below 1 shrinks the sphere. That gives no bound, but a forecast of the weighted one.
+    """
     spread, overlap = terms.spread, terms.overlap
     return _best_multiple(terms, share**2 * spread, overlap, spread, terms.gain, overlap, spread)
 
@@ -232,6 +257,15 @@ def weighted_bound(
 
 # --------------------------------------------------------------------------------------------------
 # The bounds of one node.
+#
+# A part's statistic is D(S) over the larger fit's RSS. More columns only lower an RSS, so that
+# denominator is at most its value at A. For the same reason D(S) is at least the smaller fit's RSS
+# at B less the larger fit's at A, which is used where it beats the bound above. The statistic's
+# tail probability rises with df1 and falls with df2, so the most df1 and the fewest df2 of any set
+# give a p-value that no set exceeds.
+#
+# All this is exact where the ranks are clear. Where some column is nearly redundant, the bound is
+# loosened by `borderline_rank` and `borderline_share`. Those are a generous allowance, not a proof.
 # --------------------------------------------------------------------------------------------------
 
 # A's columns count only if they are clearly independent, and B's unless they are clearly not, so

@@ -1,4 +1,19 @@
-"""Bounds on the mean test's sandwich variance, for all the sets of a cell."""
+"""Bounds on the mean test's sandwich variance, for all the sets of a cell.
+
+A part of the test compares two nested fits. With w the difference of their residuals, r the larger
+fit's residual and s the factor on it for a row's leverage, `sandwich_variance` is
+
+    V = sum(w**2 * (s * r)**2) / sum(w**2) + (at most `Spaces.hidden` times sum(w**2)).
+
+The statistic is the lesser of the plain one and sum(w**2) / (df * V), where dependence between rows
+can multiply V by at most a ceiling. `statistics.py` bounds the plain one and sum(w**2) from below.
+This file bounds V from above, in two steps.
+
+1. Replace r by the residual of a subset of the cell's smallest set. This step is statistical, not
+   algebraic: it gives another valid variance for an invariant set, and need not exceed the set's
+   own V in a given sample. So a set that its own test only just accepts could be pruned.
+2. With that residual fixed, bound V over all the w that the cell allows. This step is exact.
+"""
 
 import math
 from typing import NamedTuple
@@ -32,8 +47,23 @@ from invcausal._models.sandwich import (
 # holds the subset. Such a residual r is a reference. Its meat is the Gram matrix weighted by r**2,
 # and its peak is the largest variance in any direction.
 #
+# For let X be the larger fit's design on all the columns, G = X'X, and K = X' diag((s * r)**2) X
+# the meat. Every set's w is X b for some b, and so
+#
+#     sum(w**2 * (s * r)**2) / sum(w**2) = b'K b / b'G b <= peak,
+#
+# if peak * G - K is positive definite. A Cholesky factorisation checks that. Here s comes from each
+# row's leverage h on all the columns, which no set's exceeds. Its power comes from those leverages
+# too, and so only approximates the power that a set's own test uses.
+#
 # A set that is not invariant can fit an outlying row far worse than its subset does, and pass its
-# own test for that. Such rows get a margin, so that the search and the test still agree.
+# own test for that. Such rows get a margin, so that the search and the test still agree. The set's
+# residual is r - d, where sum(d**2) is at most the RSS gained from the subset to the cell's largest
+# set. By Minkowski's inequality, d adds at most the root of sum(w**2 * (s * d)**2) / sum(w**2) to
+# the root of the variance. Both w and d lie in X's span, so no row has more than the share h of
+# either's sum of squares, and one row's term is at most s**2 * h**2 times the gain. The margin
+# takes the worst single row, and in one of the two factors h counts only the excess over
+# `_OUTLYING` times the mean. So it is an allowance for outliers, and not a bound on the whole sum.
 # --------------------------------------------------------------------------------------------------
 
 _MOST_SLOTS, _MOST_CELLS = 32, 4_000_000
@@ -175,6 +205,9 @@ def spaces_of(spaces: Spaces, part: int) -> range:
 # the cell's smallest set. Its peak allows for the worst direction of w, and in a wide cell that has
 # to do. In a narrow one, every w is at a small angle to that of the cell's near end. There the
 # variance in that one direction counts, and the peak only for the rest.
+#
+# With q = sum(w**2) and a variance of at most v, the ratio q / V is at least q / (v + hidden * q).
+# That rises with q, so with the peak as v it is enough to try the least q.
 # --------------------------------------------------------------------------------------------------
 
 _STEP = 1.02  # from one value of sum(w**2) that is tried to the next
@@ -266,6 +299,22 @@ def _least_ratio_by_angle(
 
     Every w has at least a known product with the near end's. So a w at a wide angle to that one,
     whose variance may be larger, is also longer. `margin` is added to the root of a variance.
+
+    Work in orthonormal axes, with e the unit vector along the near end's w. Any other w has the
+    direction cos * e + sin * f, for a unit vector f orthogonal to e. Let `along` be e'K e, and
+    `across` the length of the part of K e that is orthogonal to e. As f'K f is at most the peak,
+
+        variance = cos**2 * e'K e + 2 * cos * sin * e'K f + sin**2 * f'K f
+                 <= along + 2 * across * sin + (peak - along) * sin**2.
+
+    The known product says that (w'e)**2 >= `projection`. So with q = sum(w**2),
+
+        sin**2 <= 1 - projection / q.
+
+    And q is at `most` the smaller fit's RSS at the smallest set, less the larger fit's at the
+    largest. Its range is cut into steps. Each takes the numerator from its lower end and the angle
+    from its upper one, so the ratio holds for all q between. The loop stops once even the peak
+    could not bring a larger q below the least so far.
     """
     forward, backward, peak = node.forward, node.backward, cache.references.peaks[part, slot]
     near, weighted, image_squares = _follow_near_end(spaces, cache, slot, node, part)

@@ -1,13 +1,26 @@
 """A cautious likelihood ratio test of equal intercepts, which can speak for many sets at once.
 
-More variables can only lower a deviance. So for every set between a smallest and a largest, the
-ratio is at least the largest one's pooled deviance, less the smallest one's with an intercept for
-each environment. The score test has no such bound. A set's p-value is the lower of the two tests'.
+Let D0(S) be the deviance of a set's pooled fit, and D1(S) that with an intercept for each
+environment. Each is a minimum over the coefficients, so more variables can only lower it. For every
+set S between a smallest A and a largest B, D0(S) >= D0(B) and D1(S) <= D1(A), and so
+
+    ratio(S) = D0(S) - D1(S) >= D0(B) - D1(A).
+
+The degrees of freedom are the same for all sets. The score test has no such bound. A set's p-value
+is the lower of the two tests', so a bound on this one is a bound on that.
 
 The statistic is halved. That covers the ratio's excess in small samples, and leaves this test next
 to no chance of rejecting a true set that the score test accepts. For counts it is also divided by
 the largest dispersion in any environment. That is taken about a straight line, which leaves at
-least as much variance as the true mean does, and which more variables can only lower too.
+least as much variance as the true mean does, and which more variables can only lower too. With
+RSS(S) that line's sum of squares in an environment of n rows, and k(S) the number of columns,
+
+    dispersion(S) = RSS(S) / (n - 1 - k(S)) / mean <= RSS(A) / (n - 1 - k(B)) / mean.
+
+The two inequalities are exact, up to the fits' tolerance. The halving is a margin, and no theorem
+says that it is enough. Nor is it proved that a set's own test always takes the ratio where the
+bound counts on it. It skips the second fit if the plain score test finds nothing, by the
+approximate argument at `LOG_WORTH_FITTING`, and it ignores the ratio if the dispersion vanishes.
 """
 
 import math
