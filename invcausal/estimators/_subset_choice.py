@@ -45,14 +45,13 @@ def without_outliers(data: Problem) -> Problem:
             far = distances / _OUTLYING > np.quantile(apart, 1 - _FURTHEST, method="lower")
             outlying |= far
             names += [data.target if name is None else data.names[name]] * bool(far.any())
-    outlying &= np.logical_or.reduceat(~outlying, data.edges[:-1])[
-        data.codes
-    ]  # no environment is emptied
+    # No environment is emptied.
+    outlying &= np.logical_or.reduceat(~outlying, data.edges[:-1])[data.codes]
     if not outlying.any():
         return data
     warn(
-        f"Set aside {count(int(outlying.sum()), 'row')} with wild values of {listing(names)}, at the "
-        f"positions {listing(np.sort(data.source_rows[outlying]).tolist())}."
+        f"Set aside {count(int(outlying.sum()), 'row')} with wild values of {listing(names)}, "
+        f"at the positions {listing(np.sort(data.source_rows[outlying]).tolist())}."
     )
     return data.take(np.flatnonzero(~outlying))
 

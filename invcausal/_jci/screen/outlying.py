@@ -115,7 +115,7 @@ def _as_rates(values: Floats, counts: Counts) -> Floats:
     panel = panel[(panel > 0).sum(axis=1) > 9 * (panel == 0).sum(axis=1)]  # zeros have no logarithm
     if len(panel) < FEWEST_FOR_DEPTH:
         return rates
-    logs = np.log(np.where(logs > 0, logs, np.nan))
+    logs = np.log(np.where(panel > 0, panel, np.nan))
     logs -= np.nanmedian(logs, axis=1, keepdims=True)
     errors = np.nanmedian(np.abs(logs), axis=1) / _QUARTILE
     return rates / np.exp(common_shifts(np.nan_to_num(logs.T), ratio(~np.isnan(logs.T), errors**2)))
