@@ -1,4 +1,8 @@
-"""The protocol: what a search, a result and a diagnosis may ask of a model."""
+"""The protocol: what a search, a result and a diagnosis may ask of a model and of its bounds.
+
+With it comes what several models share: a base for tests that read the rows for every set, the
+checks for tests that need independent rows, and a greedy search that needs only the protocol.
+"""
 
 import math
 from abc import ABC, abstractmethod
@@ -343,7 +347,7 @@ def as_plain_rows(data: Problem) -> Problem:
             "or pass cluster=False if the rows are independent."
         )
     note = f"{DETECTED} This test cannot allow for that, so it may reject the true set. {_ADVICE}."
-    notes = tuple(note if own.startswith(DETECTED) else own for own in data.notes)
+    notes = tuple(note if earlier.startswith(DETECTED) else earlier for earlier in data.notes)
     return replace(data, dependence=None, notes=notes)
 
 

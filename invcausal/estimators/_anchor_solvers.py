@@ -3,6 +3,8 @@
 Both minimise r'(T + (gamma - 1) P) r over the residual's weights r = (-v, 1). T is the Gram matrix
 of [X, y], and P the part of it that the environments' differences explain. Anchor regression
 takes them about the mean of all rows, and DRIG about that of the baseline.
+
+For two classes, the same part of the error is added as a penalty to the logistic loss.
 """
 
 from collections.abc import Iterator, Sequence
@@ -60,12 +62,12 @@ class Objective(NamedTuple):
         if without is None:
             return Pool(rows, np.zeros(len(grams[0])), grams[POOLED], grams[WITHIN])
         size, mean = self.moments.totals[without], self.moments.means[without]
-        own, rest = grams[SEPARATE + without], rows - size
-        total = grams[POOLED] - own - size * rows / rest * np.outer(mean, mean)
+        left_out, rest = grams[SEPARATE + without], rows - size
+        total = grams[POOLED] - left_out - size * rows / rest * np.outer(mean, mean)
         # A column that varies only in that environment leaves nothing but rounding.
         varies = np.diag(total) > RANK_TOLERANCE * np.diag(grams[POOLED])
         kept = np.outer(varies, varies)
-        return Pool(rest, -size / rest * mean, total * kept, (grams[WITHIN] - own) * kept)
+        return Pool(rest, -size / rest * mean, total * kept, (grams[WITHIN] - left_out) * kept)
 
     def explained(self, pool: Pool) -> Floats:
         """P."""
@@ -142,7 +144,9 @@ class _AnchoredLoss(LogisticLoss):
         self._edges, self._totals = data.edges[:-1], data.totals
         # The environments' means are projected on separately, so these are taken within each.
         anchors = data.values[data.starts[variables] : -1]
-        within = np.reshape([own - data.environment_means(own) for own in anchors], anchors.shape)
+        within = np.reshape(
+            [anchor - data.environment_means(anchor) for anchor in anchors], anchors.shape
+        )
         sizes = np.abs(anchors).max(axis=1, keepdims=True)
         within = np.where(np.abs(within) > 1e-12 * sizes, within, 0.0) / np.where(sizes, sizes, 1)
         self._anchors = whitening(within * self._weights @ within.T).T @ within

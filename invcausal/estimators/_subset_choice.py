@@ -1,4 +1,9 @@
-"""Choosing the set of variables that a subset estimator predicts from."""
+"""Choosing the set of variables that a subset estimator predicts from.
+
+The search gives the accepted set that least squares ranks first. Here are the steps around it:
+setting outliers aside, correcting that set, and falling back on the errors in environments left
+out when no set is accepted.
+"""
 
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import replace
@@ -23,31 +28,32 @@ from invcausal._shifts.target import explain_target
 from invcausal.estimators._anchor_solvers import Objective
 
 # --------------------------------------------------------------------------------------------------
-# The rows that a set is chosen on: without wild values.
+# The rows that a set is chosen on: without gross outliers.
 # --------------------------------------------------------------------------------------------------
 
-# A wild value is so many times as far from its environment's median as all but this share of rows.
-_WILD, _FURTHEST = 10.0, 0.02
+# An outlier is so many times as far from its environment's median as all but this share of rows.
+_OUTLYING, _FURTHEST = 10.0, 0.02
 
 
-def without_wild_rows(data: Problem) -> Problem:
-    """One wild value can hold nearly all of a column's variance, and so hide what it goes with."""
-    wild, names = np.zeros(data.rows, bool), []
+def without_outliers(data: Problem) -> Problem:
+    """One outlier can hold nearly all of a column's variance, and so hide what it goes with."""
+    outlying, names = np.zeros(data.rows, bool), []
     for name, column in zip([*data.owners, None], data.values, strict=True):
-        medians = [np.median(own) for own in np.split(column, data.edges[1:-1])]
+        medians = [np.median(values) for values in np.split(column, data.edges[1:-1])]
         distances = np.abs(column - np.repeat(medians, data.sizes))
         if (apart := distances[distances > 0]).size > 2:
-            far = distances / _WILD > np.quantile(apart, 1 - _FURTHEST, method="lower")
-            wild |= far
+            far = distances / _OUTLYING > np.quantile(apart, 1 - _FURTHEST, method="lower")
+            outlying |= far
             names += [data.target if name is None else data.names[name]] * bool(far.any())
-    wild &= np.logical_or.reduceat(~wild, data.edges[:-1])[data.codes]  # no environment is emptied
-    if not wild.any():
+    # No environment is emptied.
+    outlying &= np.logical_or.reduceat(~outlying, data.edges[:-1])[data.codes]
+    if not outlying.any():
         return data
     warn(
-        f"Set aside {count(int(wild.sum()), 'row')} with wild values of {listing(names)}, at the "
-        f"positions {listing(np.sort(data.source_rows[wild]).tolist())}."
+        f"Set aside {count(int(outlying.sum()), 'row')} with wild values of {listing(names)}, "
+        f"at the positions {listing(np.sort(data.source_rows[outlying]).tolist())}."
     )
-    return data.take(np.flatnonzero(~wild))
+    return data.take(np.flatnonzero(~outlying))
 
 
 # --------------------------------------------------------------------------------------------------
@@ -134,18 +140,18 @@ def restored(
     misfit is what least squares gains by an intercept for each environment, or by a whole fit.
     It is summed over the `targets`.
     """
-    data, grams = targets[0], np.array([compute_moments(own).grams for own in targets])
+    data, grams = targets[0], np.array([compute_moments(target).grams for target in targets])
     grams /= grams[:, POOLED, -1, -1, None, None, None]
-    worth = data.rows / max(_design_effect(own, subset) for own in targets)
+    worth = data.rows / max(_design_effect(target, subset) for target in targets)
 
     @cache
-    def squares(own: Subset) -> tuple[float, Floats]:
+    def squares(variables: Subset) -> tuple[float, Floats]:
         """What a pooled fit leaves, and the two misfits in that."""
-        columns = [*data.columns(sorted(own)), -1]
+        columns = [*data.columns(sorted(variables)), -1]
         left = np.sum([[_left(gram, columns) for gram in fits] for fits in grams], axis=0)
         return left[POOLED], left[POOLED] - [left[WITHIN], left[SEPARATE:].sum()]
 
-    def welcome(smaller: Subset, larger: Subset) -> bool:
+    def worth_adding(smaller: Subset, larger: Subset) -> bool:
         (before, misfits), (after, more) = squares(smaller), squares(larger)
         if after >= before * data.rows ** (-len(data.columns(larger - smaller)) / data.rows):
             return False  # of no use, by Schwarz's criterion
@@ -156,9 +162,9 @@ def restored(
     candidates = frozenset(range(len(data.names))) - barred
     while len(subset) < options.largest(len(data.names)) and squares(subset)[0] > RANK_TOLERANCE:
         larger = [subset | {j} for j in sorted(candidates - subset)]
-        if not (larger := [own for own in larger if welcome(subset, own)]):
+        if not (larger := [candidate for candidate in larger if worth_adding(subset, candidate)]):
             break
-        subset = min(larger, key=lambda own: squares(own)[0])
+        subset = min(larger, key=lambda candidate: squares(candidate)[0])
     return subset
 
 
@@ -175,7 +181,7 @@ def _design_effect(data: Problem, subset: Subset) -> float:
         return 1.0
     weights = np.ones(data.rows) if data.weights is None else data.weights
     table = np.array(
-        [own - data.environment_means(own) for own in data.select(sorted(subset)).values]
+        [column - data.environment_means(column) for column in data.select(sorted(subset)).values]
     )
     table *= np.sqrt(weights) / (np.abs(table).max(axis=1, keepdims=True) + 1e-300)
     left = table[-1] - np.linalg.lstsq(table[:-1].T, table[-1])[0] @ table[:-1]
@@ -223,12 +229,12 @@ _LEAST_GAIN = 0.25
 _MOST_LOSS = 0.05
 
 
-def fallback(model: Model, options: Options, quick: Errors, own: Errors) -> Subset:
+def fallback(model: Model, options: Options, quick: Errors, fitted: Errors) -> Subset:
     """The full set, unless another does clearly better in the worst environment left out.
 
     The others are the shift model's parents of y, alone and with whichever other variables help.
-    `quick` gives the errors of least squares, which propose sets. `own` gives those of the model
-    that will be fitted, which decide.
+    `quick` gives the errors of least squares, which propose sets. `fitted` gives those of the
+    model that will be fitted, which decide.
     """
     full = _full_set(model, options)
     shifts = explain_target(model.data, model.moments, options, options.budget())
@@ -236,7 +242,7 @@ def fallback(model: Model, options: Options, quick: Errors, own: Errors) -> Subs
     candidates = [full, _pruned(full, shifts.considered - parents, quick), parents]
 
     def cost(subset: Subset) -> float:
-        return own(subset).max() * (1 - _LEAST_GAIN if subset == full else 1)
+        return fitted(subset).max() * (1 - _LEAST_GAIN if subset == full else 1)
 
     return min(dict.fromkeys(candidates), key=cost)
 
@@ -245,8 +251,8 @@ def always_loses(model: Model, options: Options, subset: Subset, errors: Errors)
     """Whether the full set is clearly better, and better in every environment left out."""
     if subset == (full := _full_set(model, options)):
         return False
-    own, others = errors(subset), errors(full)
-    return bool((own > others).all() and own.mean() > (1 + _MOST_LOSS) * others.mean())
+    of_subset, others = errors(subset), errors(full)
+    return bool((of_subset > others).all() and of_subset.mean() > (1 + _MOST_LOSS) * others.mean())
 
 
 def _full_set(model: Model, options: Options) -> Subset:

@@ -1,8 +1,7 @@
 """A skeleton that starts from the shift model's graph, as GFCI starts from a scored one.
 
-Plain FCI deletes an edge as soon as any set makes its ends look independent, and on real data some
-set usually does. But a hidden cause adds an edge to the model's graph in only one way: by making it
-condition on a collider. So an edge a -> c goes only if it vanishes without such parents of c.
+The shift model proposes a graph. Tests of independence then restore the edges that it missed, and
+remove those that a hidden cause or a misfit explains.
 """
 
 import math
@@ -93,7 +92,7 @@ def _without_cycles(chances: Floats) -> tuple[Bools, Ints]:
 
 
 # --------------------------------------------------------------------------------------------------
-# A skeleton that starts from the shift model's graph, as GFCI starts from a scored one.
+# Correcting the proposal by tests of independence.
 #
 # Plain FCI deletes an edge as soon as any set makes its ends look independent, and on real data
 # some set usually does. But a hidden cause adds an edge to the model's graph in only one way: by
@@ -122,7 +121,7 @@ class GuidedSkeleton(Skeleton):
         self._reach = closure(self._edges)
         self.adjacent[:p] = (self._edges | self._edges.T)[:p]
         self.adjacent[:, :p] = self.adjacent[:p].T
-        self._parents = [np.flatnonzero(own).tolist() for own in self._edges[:p, :p].T]
+        self._parents = [np.flatnonzero(is_parent).tolist() for is_parent in self._edges[:p, :p].T]
         self._screens = np.zeros_like(fixed)  # [a, c]: c's parents separate a from c
         self._odds = np.full(fixed.shape, np.inf)  # of an edge against a hidden common cause
         self._weighed = np.zeros(len(fixed), bool)  # the effects for which those decide removals
@@ -194,7 +193,9 @@ class GuidedSkeleton(Skeleton):
 
         # Where it fits, the model is the better judge of a context, as it allows for drift. But a
         # context with many comparisons can show in their sum, and in no one of them.
-        simple = np.append(np.zeros(p, bool), [len(own) == 2 for own in design.compared()])
+        simple = np.append(
+            np.zeros(p, bool), [len(compared) == 2 for compared in design.compared()]
+        )
         trusted = ((simple[a] & ~self._rough[c]) | self.proposal.excused[a, c]) & ~np.isnan(log_ps)
         self._screens[a[trusted], c[trusted]] = True
         changed = missed & ~trusted & (a >= p)
@@ -213,7 +214,7 @@ class GuidedSkeleton(Skeleton):
     def _remove_explained(self, runner: Runner) -> None:
         """Remove an edge if a test finds it needless, and the parents left out are no causes."""
         pairs = np.argwhere(self._edges & ~self.fixed).tolist()
-        cases = [(a, c, *own) for a, c in pairs for own in self._explanations(a, c)]
+        cases = [(a, c, *explanation) for a, c in pairs for explanation in self._explanations(a, c)]
         questions = as_questions([[a, c, *given] for a, c, given, _ in cases])
         sizes = ((questions[:, 2:] >= 0) & (questions[:, 2:] < self._p)).sum(axis=1)
         allowed = sizes <= self.options.largest(self._p)
@@ -226,8 +227,9 @@ class GuidedSkeleton(Skeleton):
 
         passed = np.flatnonzero(log_ps > self.floor).tolist()
         _mark(self.untested, *questions[passed, :2].T)
-        self._weigh([cases[i][1] for i in passed if cases[i][3]])
-        agreed = [i for i in passed if not self._has_direct_cause(cases[i][1], cases[i][3])]
+        effects, lacking = [c for _, c, _, _ in cases], [left_out for *_, left_out in cases]
+        self._weigh([effects[i] for i in passed if lacking[i]])
+        agreed = [i for i in passed if not self._has_direct_cause(effects[i], lacking[i])]
         self.separate(questions[agreed], log_ps[agreed])
 
     def _add_look_alikes(self, runner: Runner) -> None:

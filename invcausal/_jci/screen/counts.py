@@ -13,7 +13,7 @@ from invcausal._jci.screen.stratified import ratio
 
 FEWEST_FOR_DEPTH = 10  # with fewer columns, a change in most of them may well be an effect
 _LEAST_DISPERSION = 0.75  # Poisson's variance is its mean; ratings and rounded measures have less
-_WILD = 3  # times the largest counts but a few
+_OUTLYING = 3  # times the largest counts but a few
 _PANEL = 500
 _RESTATED = 0.9  # a correlation with the logarithm of depth
 
@@ -21,7 +21,7 @@ _RESTATED = 0.9  # a correlation with the logarithm of depth
 class Counts(NamedTuple):
     """What one pass through a matrix of counts shows."""
 
-    ceilings: Floats  # by variable: a higher count is wild, and is taken as this
+    ceilings: Floats  # by variable: a higher count is an outlier, and is taken as this
     depths: Floats  # by row, with a mean of 1. Effects have a part in them
     halves: Floats  # (2, rows): the same from the even and the odd variables
     panel: Ints  # the variables that say most about depth; none if it is not allowed for
@@ -31,13 +31,13 @@ def has_depth(table: Table) -> bool:
     """Whether a table holds counts, in enough columns for their depth to be allowed for."""
     columns = table.columns
     if len(columns) < FEWEST_FOR_DEPTH or any(
-        own.categorical or own.entries.dtype.kind not in "iuf" for own in columns
+        column.categorical or column.entries.dtype.kind not in "iuf" for column in columns
     ):
         return False
-    seen = [own.values[np.isfinite(own.values)] for own in columns]
-    if not all(len(own) and _whole(own) for own in seen):
+    seen = [column.values[np.isfinite(column.values)] for column in columns]
+    if not all(len(values) and _whole(values) for values in seen):
         return False
-    return _dispersed(*np.transpose([(own.mean(), own.var()) for own in seen]))
+    return _dispersed(*np.transpose([(values.mean(), values.var()) for values in seen]))
 
 
 def _whole(values: np.ndarray) -> bool:
@@ -64,7 +64,7 @@ def read_counts(screen: Screen) -> Counts | None:
         values[~present] = 0
         if not _whole(values):
             return None
-        ceilings = _WILD * np.partition(values, -1 - few, axis=1)[:, -1 - few].clip(1)
+        ceilings = _OUTLYING * np.partition(values, -1 - few, axis=1)[:, -1 - few].clip(1)
         np.minimum(values, ceilings[:, None], out=values)
         sizes = present.sum(axis=1).clip(1)
         means = values.sum(axis=1) / sizes

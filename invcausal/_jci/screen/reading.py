@@ -24,7 +24,7 @@ _NO_GUIDE = "no guide"
 _WATCHED = 20  # so many variables are searched for dependence between neighbouring rows
 
 
-class Moves(NamedTuple):
+class ScreenEffects(NamedTuple):
     """What each experiment did to each variable. Tables are indexed by (experiment, variable)."""
 
     log_ps: Floats
@@ -55,7 +55,7 @@ class Screen:
 
     def single_targets(self) -> tuple[Ints, Ints]:
         """The experiments that are known to act on one variable, and those variables."""
-        pairs = [(e, own[0]) for e, own in self.targets.items() if len(own) == 1]
+        pairs = [(e, variables[0]) for e, variables in self.targets.items() if len(variables) == 1]
         experiments, variables = np.array(pairs, np.int64).reshape(-1, 2).T
         return experiments, variables
 
@@ -87,8 +87,8 @@ class Screen:
         )
         # A stretch of rows stays in the cache if the user's array is laid out by rows.
         for start in range(0, self.table.rows, _STRETCH):
-            for own, column in zip(block, columns, strict=True):
-                own[start : start + _STRETCH] = column[start : start + _STRETCH]
+            for copied, column in zip(block, columns, strict=True):
+                copied[start : start + _STRETCH] = column[start : start + _STRETCH]
         return block
 
 
@@ -114,7 +114,7 @@ def read_screen(
     watched = table.columns[:_WATCHED]
     if matrix is not None:
         matrix = matrix.tocsc()
-        watched = [Column(j, own) for j, own in enumerate(matrix[:, :_WATCHED].T.toarray())]
+        watched = [Column(j, values) for j, values in enumerate(matrix[:, :_WATCHED].T.toarray())]
     _check_gaps(table, matrix)
     tables = tables | {"X": table._replace(columns=list(map(_without_gaps, watched)))}
     if by_guide := guides is not None or is_design(tables["env"]):
@@ -126,19 +126,10 @@ def read_screen(
         rows = _read_rows(tables, independent)
         experiments, carried = rows.environments, Partition.of(rows.codes).sums.T.tocsr()
 
-    position = {name: j for j, name in enumerate(table.names)}
-    known = {}
-    for label, names in listed_targets(targets, tuple(table.names)).items():
-        if unknown := [name for name in names if name not in position]:
-            raise ValueError(
-                f"targets names {listing(unknown)}, which X does not have. Leave out experiments "
-                f"whose target was not measured. The columns are {listing(table.names)}."
-            )
-        e = environment_position(experiments, label, "targets")
-        known[e] = sorted({position[name] for name in names})
+    known = _read_targets(targets, table, experiments)
     controls = np.zeros(len(experiments), bool)
     controls[-1] = by_guide
-    controls[[e for e, own in known.items() if not own]] = True
+    controls[[e for e, variables in known.items() if not variables]] = True
     if baseline is not None:
         if known.get(e := environment_position(experiments, baseline, "baseline")):
             raise ValueError(f"targets says that the baseline {baseline!r} acts on a column.")
@@ -153,10 +144,29 @@ def read_screen(
     return Screen(table, matrix, rows, experiments, carried[:, used], controls[used], known)
 
 
+def _read_targets(
+    targets: Any, table: Table, experiments: tuple[Hashable, ...]
+) -> dict[int, list[int]]:
+    """The variables that each experiment is known to act on, both by position."""
+    position = {name: j for j, name in enumerate(table.names)}
+    known = {}
+    for label, names in listed_targets(targets, tuple(table.names)).items():
+        if unknown := [name for name in names if name not in position]:
+            raise ValueError(
+                f"targets names {listing(unknown)}, which X does not have. Leave out experiments "
+                f"whose target was not measured. The columns are {listing(table.names)}."
+            )
+        e = environment_position(experiments, label, "targets")
+        known[e] = sorted({position[name] for name in names})
+    return known
+
+
 def _read_guides(table: Table, matrix: Any) -> sparse.csr_array:
     """Which guides each row has, with one more column for the rows that have none."""
     if matrix is None:
-        matrix = sparse.vstack([sparse.csr_array(_flags(own)[None]) for own in table.columns]).T
+        matrix = sparse.vstack(
+            [sparse.csr_array(_flags(column)[None]) for column in table.columns]
+        ).T
     matrix = sparse.csr_array(matrix, dtype=float, copy=True)
     matrix.sum_duplicates()
     matrix.eliminate_zeros()

@@ -1,13 +1,26 @@
 """A cautious likelihood ratio test of equal intercepts, which can speak for many sets at once.
 
-More variables can only lower a deviance. So for every set between a smallest and a largest, the
-ratio is at least the largest one's pooled deviance, less the smallest one's with an intercept for
-each environment. The score test has no such bound. A set's p-value is the lower of the two tests'.
+Let D0(S) be the deviance of a set's pooled fit, and D1(S) that with an intercept for each
+environment. Each is a minimum over the coefficients, so more variables can only lower it. For every
+set S between a smallest A and a largest B, D0(S) >= D0(B) and D1(S) <= D1(A), and so
+
+    ratio(S) = D0(S) - D1(S) >= D0(B) - D1(A).
+
+The degrees of freedom are the same for all sets. The score test has no such bound. A set's p-value
+is the lower of the two tests', so a bound on this one is a bound on that.
 
 The statistic is halved. That covers the ratio's excess in small samples, and leaves this test next
 to no chance of rejecting a true set that the score test accepts. For counts it is also divided by
 the largest dispersion in any environment. That is taken about a straight line, which leaves at
-least as much variance as the true mean does, and which more variables can only lower too.
+least as much variance as the true mean does, and which more variables can only lower too. With
+RSS(S) that line's sum of squares in an environment of n rows, and k(S) the number of columns,
+
+    dispersion(S) = RSS(S) / (n - 1 - k(S)) / mean <= RSS(A) / (n - 1 - k(B)) / mean.
+
+The two inequalities are exact, up to the fits' tolerance. The halving is a margin, and no theorem
+says that it is enough. Nor is it proved that a set's own test always takes the ratio where the
+bound counts on it. It skips the second fit if the plain score test finds nothing, by the
+approximate argument at `LOG_WORTH_FITTING`, and it ignores the ratio if the dispersion vanishes.
 """
 
 import math
@@ -25,6 +38,7 @@ from invcausal._linalg.vectors import dot, fill
 from invcausal._models.glm.fitting import fit_set
 from invcausal._models.glm.laws.choice import take_deviance
 from invcausal._models.glm.state import Comparisons, Design, Events, Fit, Likelihood, new_fit
+from invcausal._models.nested_fits import INTERCEPTS
 from invcausal._models.sandwich import LOG_SHARES
 
 _MOST_ENVIRONMENTS = 32  # each is a column
@@ -41,7 +55,7 @@ DEVIANCE_TOLERANCE = 1e-6
 
 
 class RatioTest(NamedTuple):
-    """What the test reads, and the room that it works in."""
+    """What the test reads, and the fits that it writes to."""
 
     most_columns: int  # it says nothing of a wider set; negative if it says nothing at all
     df: float
@@ -81,7 +95,7 @@ def new_ratio_test(
     columns: int,
     most_columns: int,
 ) -> RatioTest:
-    """Room for sets of up to so many columns.
+    """Set up the test, with a fit for sets of up to so many columns.
 
     If the test applies, `design` has the environments' indicators before its shared columns.
     """
@@ -114,7 +128,9 @@ def ratio_log_p(test: RatioTest, ratio: float, smallest: Ints, columns: int) -> 
             dispersion = max(dispersion, variance * test.units[e])
     if columns > test.most_columns or not dispersion > 1e-9:
         return math.inf
-    log_p = log_tail(ratio / (_DISCOUNT * dispersion), test.df, CHI_SQUARED) - LOG_SHARES[0]
+    log_p = (
+        log_tail(ratio / (_DISCOUNT * dispersion), test.df, CHI_SQUARED) - LOG_SHARES[INTERCEPTS]
+    )
     return max(log_p - test.log_classes, LOG_LOWEST) if log_p <= _LOG_HIGHEST else math.inf
 
 
@@ -122,7 +138,11 @@ def ratio_log_p(test: RatioTest, ratio: float, smallest: Ints, columns: int) -> 
 def deviance_and_stakes(
     likelihood: Likelihood, design: Design, fit: Fit, variables: Ints, stakes: Floats
 ) -> float:
-    """A set's deviance. `stakes` gets roughly how much each column's going or coming changes it."""
+    """A set's deviance. `stakes` gets roughly how much each column's going or coming changes it.
+
+    That is Wald's statistic for a column in the set, and for any other its score statistic, taken
+    as if it were orthogonal to the set. They only guide the choice of a variable to branch on.
+    """
     width, scores = fit_set(likelihood, design, fit, variables), fit.scores
     count = likelihood.predictors * width
     fill(stakes, 0.0)
