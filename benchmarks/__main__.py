@@ -6,6 +6,7 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from benchmarks import (
+    answers,
     calibration,
     cluster,
     dependence,
@@ -51,6 +52,13 @@ SUITES = {
     "recovery": [recovery.noise, recovery.scenarios, recovery.tiers, recovery.sempler],
     "shifts": [shifts.tunnel, shifts.graphs, observational.observational, shifts.shift_speed],
     "trust": [trust.troubles, trust.unseen_troubles, trust.troubles_left_out, trust.outside_graphs],
+    "answers": [
+        answers.origins,
+        answers.origins_beside_dowhy,
+        answers.no_change,
+        answers.coverage,
+        answers.predictions,
+    ],
     "dependence": [
         dependence.dependence_size,
         dependence.dependence_power,

@@ -17,6 +17,7 @@ MODULES = {
     "causal-learn": "benchmarks.peer_causal_learn",
     "sempler": "sempler.generators",
     "cvxpy": "cvxpy",
+    "dowhy": "dowhy.gcm",
     "gnies": "gnies",
     "graphical-model-learning": "benchmarks.peer_igsp",
 }

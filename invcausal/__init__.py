@@ -5,6 +5,8 @@ from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
     from invcausal import estimators, simulate
+    from invcausal._answers.changes import ChangesResult, changes
+    from invcausal._answers.effects import EffectsResult, effects
     from invcausal._data.messages import DataWarning
     from invcausal._discover.call import discover
     from invcausal._icp.call import icp
@@ -21,13 +23,17 @@ if TYPE_CHECKING:
 
 __version__ = "0.2.0"
 __all__ = [
+    "ChangesResult",
     "DataWarning",
+    "EffectsResult",
     "ICPResult",
     "IRMResult",
     "JCIResult",
+    "changes",
     "context_variables",
     "discover",
     "draw",
+    "effects",
     "estimators",
     "hidden_icp",
     "icp",
@@ -40,13 +46,17 @@ __all__ = [
 
 # Loaded on first use, so that a call pays only for the libraries that it needs.
 _HOMES = {
+    "ChangesResult": "_answers.changes",
     "DataWarning": "_data.messages",
+    "EffectsResult": "_answers.effects",
     "ICPResult": "_icp.result",
     "IRMResult": "_irm.result",
     "JCIResult": "_jci.result",
+    "changes": "_answers.changes",
     "context_variables": "_jci.context_frame",
     "discover": "_discover.call",
     "draw": "_plotting.draw",
+    "effects": "_answers.effects",
     "hidden_icp": "_icp.hidden",
     "icp": "_icp.call",
     "invariance_test": "_icp.single_set",

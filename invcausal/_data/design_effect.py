@@ -97,15 +97,16 @@ def effective_rows(data: Problem, moments: Moments, effects: Floats) -> Ints:
     return np.minimum(np.maximum(worth.round(), 2), moments.rows).astype(np.int64)
 
 
-def design_effects(data: Problem) -> Floats:
+def design_effects(data: Problem, noise: "Noise | None" = None) -> Floats:
     """How many times dependence multiplies a variance: for the target, or else for each column.
 
     The first row is for a difference between environments, and the second for a slope. With few
-    groups both are raised, to do the work of Student's t.
+    groups both are raised, to do the work of Student's t. The `noise` is found unless it is given.
     """
     if (dependence := data.dependence) is None:
-        return np.ones((2, len(data.values) - data.starts[-1] or len(data.values)))
-    residuals, targets = find_noise(data)
+        series = len(data.values) - data.starts[-1] or len(data.values)
+        return np.ones((2, series if noise is None else len(noise.targets)))
+    residuals, targets = noise or find_noise(data)
     cells = GroupCells.of(data, dependence.stretches)
     # This share of the groups' effects went with the environments' means.
     lost = cells.usual_sizes(data).sum() / data.rows

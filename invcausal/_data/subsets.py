@@ -68,3 +68,10 @@ def climb(
 def best_by(merit: Callable[[Subset], float]) -> Callable[[list[Subset]], tuple[float, Subset]]:
     """A `best_of` that takes the sets one at a time. Of equals, the first wins."""
     return lambda sets: max(zip(map(merit, sets), sets, strict=True), key=lambda pair: pair[0])
+
+
+def distinct_rows(flags: Bools) -> tuple[Bools, Ints]:
+    """The different rows in the order of their first appearance, and which of them each row is."""
+    places: dict[bytes, int] = {}
+    which = np.array([places.setdefault(row.tobytes(), len(places)) for row in flags])
+    return flags[np.unique(which, return_index=True)[1]], which

@@ -4,14 +4,13 @@ from collections.abc import Hashable, Iterable, Mapping
 from dataclasses import replace
 from typing import Any, Literal
 
-from invcausal._budget import DEFAULT_WORK, read_options
+from invcausal._budget import read_options
 from invcausal._data.reading import read_system
 from invcausal._data.validators import is_auto, read_choice
 from invcausal._discover.graph import CausalGraph, shift_graph
 from invcausal._models.choice import TestOption
+from invcausal._shifts.fit import WHOLE_GRAPH_WORK, require_fittable
 from invcausal._shifts.knowledge import read_knowledge
-
-_SHIFT_BUDGETS = 30
 
 
 def discover(
@@ -130,7 +129,8 @@ def discover(
         raise ValueError(f"discover needs at least 2 columns; X has {len(system.names)}.")
     knowledge = read_knowledge(system, targets, baseline, tiers, forbidden, required, randomized)
     if evidence != "certified":
-        options = replace(options, default_work=_SHIFT_BUDGETS * DEFAULT_WORK)
+        require_fittable(system, "discover")
+        options = replace(options, default_work=WHOLE_GRAPH_WORK)
         return shift_graph(system, knowledge, options, nothing_hidden=evidence == "all")
     if any(option is not None for option in (tiers, forbidden, required, randomized)):
         raise ValueError("evidence='certified' takes no tiers, forbidden, required or randomized.")

@@ -9,7 +9,7 @@ import numpy as np
 from invcausal._budget import Options
 from invcausal._data.arrays import Bools, Floats
 from invcausal._data.messages import count
-from invcausal._data.moments import compute_moments, gram_cells
+from invcausal._data.moments import compute_moments
 from invcausal._data.problem import Problem
 from invcausal._icp.row_order import doubt_of_claims
 from invcausal._report.graphs import list_as_text, listed_attribute
@@ -80,20 +80,12 @@ def causal_graph(
 # The shift model as a networkx graph.
 # --------------------------------------------------------------------------------------------------
 
-_MOST_COLUMNS, _MOST_GRAM_CELLS = 3000, 60_000_000
-
 
 def shift_graph(
     system: Problem, knowledge: Knowledge, options: Options, nothing_hidden: bool
 ) -> CausalGraph:
     """The edges and the changes of mechanism that are claimed, and what a reader must know."""
     data, alpha = system.with_all_levels(), options.alpha
-    if len(data.values) > _MOST_COLUMNS or gram_cells(data) > _MOST_GRAM_CELLS:
-        raise ValueError(
-            f"{len(data.values):,} columns in {len(data.sizes):,} environments are too many for "
-            f"discover. It takes up to {_MOST_COLUMNS:,} columns, and their square times the "
-            f"environments up to {_MOST_GRAM_CELLS:,}. Drop columns or merge environments."
-        )
     untargeted = np.flatnonzero(~(knowledge.roles == ACTED_ON).any(axis=0))
     if knowledge.baseline is None and len(untargeted) == 1:
         knowledge = knowledge._replace(baseline=int(untargeted[0]))

@@ -18,7 +18,7 @@ from invcausal._data.messages import count, listing
 from invcausal._data.moments import Moments, compute_moments
 from invcausal._data.problem import Problem, offsets
 from invcausal._data.reading import read_problem
-from invcausal._data.validators import read_alpha
+from invcausal._data.validators import read_alpha, read_flag
 from invcausal._icp.row_order import AMBIGUOUS, explain_ambiguity
 from invcausal._models.effects import list_effects
 from invcausal._models.sandwich import inflation_of
@@ -310,6 +310,7 @@ def hidden_icp(
     alpha = read_alpha(alpha)
     given = read_problem(X, y, env, controls=controls, cluster=cluster, time=time, weights=weights)
     data = without_controls(given)
+    intercept = read_flag("intercept", intercept)
     if data.absorbed is not None and not intercept:
         raise ValueError("controls come with a constant, so intercept must be True.")
     columns = len(data.owners)

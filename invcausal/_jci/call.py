@@ -29,6 +29,7 @@ def jci(
     tiers: Iterable[Iterable[Hashable]] | None = None,
     forbidden: Iterable[tuple[Hashable, Hashable]] | None = None,
     required: Iterable[tuple[Hashable, Hashable]] | None = None,
+    randomized: Iterable[Hashable] | None = None,
     controls: Any = None,
     cluster: Any = None,
     time: Any = None,
@@ -76,6 +77,8 @@ def jci(
         Pairs where the first is known not to cause the second, even indirectly.
     required : list of (cause, effect), optional
         Pairs of columns where the first is known to be a direct cause of the second.
+    randomized : list of columns, optional
+        Those that the experimenter set at random. They have no cause, hidden or not.
     controls, cluster, time, weights
         As for `icp`. The controls are given in every test, and are no nodes of the graph.
     max_size : int, optional
@@ -123,6 +126,6 @@ def jci(
     acting = [context for context, columns in listed_targets(targets, ()).items() if columns]
     about_rows = {"controls": controls, "cluster": cluster, "time": time, "weights": weights}
     system = read_with_contexts(X, env, baseline, acting, isinstance(test, str), **about_rows)
-    knowledge = read_knowledge(system, assumed, targets, forbidden, tiers, required)
+    knowledge = read_knowledge(system, assumed, targets, forbidden, tiers, required, randomized)
     independence = choose_independence(system, assumed == "123", test)
     return JCIResult(assumed, independence, options, learn(independence, knowledge, options))

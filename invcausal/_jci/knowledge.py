@@ -29,11 +29,12 @@ def read_knowledge(
     forbidden: Any = None,
     tiers: Any = None,
     required: Any = None,
+    randomized: Any = None,
 ) -> Knowledge:
     """What the assumptions and the user say of causes."""
     p, names = system.variables, system.names
     direct, barred = np.zeros((2, len(names), len(names)), bool)
-    edges = shifts.read_knowledge(system.data, None, None, tiers, None, required)
+    edges = shifts.read_knowledge(system.data, None, None, tiers, None, required, randomized)
     direct[:p, :p], barred[:p, :p] = edges.required, ~edges.allowed & ~np.eye(p, dtype=bool)
     barred[:p, p:] = assumptions != "0"
     barred[p:, p:] = assumptions == "123"
@@ -54,7 +55,8 @@ def read_knowledge(
         source = "required" if clash[0][0] < p else "targets"
         denial = "forbidden" if tiers is None else "tiers or forbidden"
         raise ValueError(f"{source} says that {cause!r} causes {effect!r}, which {denial} denies.")
-    return Knowledge(direct, barred, range(p if assumptions == "123" else len(names), len(names)))
+    exogenous = range(p if assumptions == "123" else len(names), len(names))
+    return Knowledge(direct, barred, exogenous, edges.randomized)
 
 
 def node_of(system: System, name: Hashable, role: str) -> int:

@@ -46,10 +46,12 @@ def effect_labels(data: Problem, variable: int) -> list[tuple[Hashable | None, H
     return list(product(shown or [None], data.outcome.classes or [None]))
 
 
-def effect_name(data: Problem, variable: int, level: Hashable | None, own: Hashable | None) -> str:
+def effect_name(
+    data: Problem, variable: int, level: Hashable | None, of_class: Hashable | None
+) -> str:
     """One of `effect_labels`, in words."""
     name = str(data.names[variable]) + ("" if level is None else f" = {level}")
-    return name if own is None else f"{name}, for {own}"
+    return name if of_class is None else f"{name}, for {of_class}"
 
 
 def list_effects(data: Problem, moments: Moments) -> Effects:

@@ -92,11 +92,14 @@ def format_interval(low: float, high: float) -> str:
     >>> format_interval(0.4312, 0.5891), format_interval(1.00012e9, 1.00019e9)
     ('[0.43, 0.59]', '[1.00012e9, 1.00019e9]')
     """
+    place = _place(low, high)
+    return f"[{format_number(low, place)}, {format_number(high, place)}]"
+
+
+def _place(low: float, high: float) -> int:
     largest = max((abs(end) for end in (low, high) if math.isfinite(end)), default=0.0)
     place = _exponent(largest) - (2 if 1 <= largest < 1000 else 1)
-    if 0 < high - low < math.inf:
-        place = min(place, _exponent((high - low) / 3))
-    return f"[{format_number(low, place)}, {format_number(high, place)}]"
+    return min(place, _exponent((high - low) / 3)) if 0 < high - low < math.inf else place
 
 
 def format_number(value: float, place: int | None = None) -> str:
@@ -122,3 +125,8 @@ def format_probability(probability: float) -> str:
     return (
         "> 0.99" if probability > 0.99 else "< 0.01" if probability < 0.01 else f"{probability:.2f}"
     )
+
+
+def format_estimate(estimate: float, low: float, high: float) -> list[str]:
+    """An estimate and its interval, to the same decimal place."""
+    return [format_number(estimate, _place(low, high)), format_interval(low, high)]

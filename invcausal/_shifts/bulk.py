@@ -141,7 +141,9 @@ def _in_own_units(
     values = drawn.values.copy()
     for column, offset in offsets.items():
         own = values[column]
-        values[column] = (own.clip(0) ** 2 / 4 if scales[column] == 1 else np.exp(own)) - offset
+        own = (own.clip(0) ** 2 / 4 if scales[column] == 1 else np.exp(own)) - offset
+        # A normal draw of a logarithm can be far beyond all that was seen.
+        values[column] = own.clip(max=data.values[column].max())
     if data.outcome.survival is not None:
         values[-1] = values[-1].round()
     return replace(data, values=np.where(data.gaps_by_column(), values, data.values))

@@ -10,7 +10,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from invcausal._budget import Budget, Options, Runner
+from invcausal._budget import DEFAULT_WORK, Budget, Options, Runner
 from invcausal._data.absorption import without_controls
 from invcausal._data.arrays import Bools, Floats, Ints
 from invcausal._data.design_effect import (
@@ -20,7 +20,7 @@ from invcausal._data.design_effect import (
 )
 from invcausal._data.gram import inverse_gram
 from invcausal._data.messages import listing
-from invcausal._data.moments import POOLED, WITHIN, compute_moments
+from invcausal._data.moments import POOLED, SEPARATE, WITHIN, compute_moments
 from invcausal._data.problem import Problem
 from invcausal._data.subsets import ancestry
 from invcausal._shifts.bulk import Bulk, Sum, find_sums
@@ -36,6 +36,8 @@ from invcausal._shifts.score import ACTED_ON, Evidence, describe_mechanisms
 from invcausal._shifts.search import search_graphs
 from invcausal._shifts.tasks import Workers, highest
 
+WHOLE_GRAPH_WORK = 30 * DEFAULT_WORK
+_MOST_COLUMNS, _MOST_GRAM_CELLS = 3000, 60_000_000
 _WORTH_ASKING = 0.1  # the least posterior of a proposed edge or change
 _MOST_PROPOSED = 12  # for one variable, unless more beat their rivals
 _CAUTION = 20  # edges need environments that differ at this many times less than `alpha`
@@ -48,9 +50,10 @@ class Posterior(NamedTuple):
     posterior: Floats  # of each edge, if the lines are right and nothing is hidden
     odds: Floats  # as in `Rivals`
     too_dense: Bools  # by variable: the graph is too dense around it for any claim
-    # The next three are by variable and environment.
+    # The next four are by variable and environment.
     changed: Bools  # the mechanism more likely changes than not
     misfits: Bools  # it may only seem to, since lines often misfit where parents move so far
+    same_slopes: Floats  # the chance that it keeps the slopes that the environments share
     parents_moved: Floats  # how far they are from their usual place, from 0 to 1
     any_change_pvalue: float
     sums: list[Sum]
@@ -171,6 +174,8 @@ def examine(
         too_dense=searched.too_dense[back],
         changed=by_variable(evidence, found.changed)[cells_back] > 0.5,
         misfits=by_variable(evidence, misfits.astype(float))[cells_back] > 0,
+        same_slopes=1
+        - by_variable(evidence, np.maximum(found.new_slopes, 1 - evidence.counted))[cells_back],
         parents_moved=by_variable(evidence, parents_moved)[cells_back],
         any_change_pvalue=any_change_pvalue(data, moments, level_rows.sum()),
         sums=sums,
@@ -262,3 +267,16 @@ def _notes_on_sums(names: tuple[Hashable, ...], sums: list[Sum]) -> list[str]:
         return []
     totals = listing([names[relation.total] for relation in sums], quote=False)
     return [f"Exact functions of other columns are no evidence, and were left out: {totals}."]
+
+
+def require_fittable(system: Problem, method: str) -> None:
+    """Refuse a table that is too narrow or too large for the shift model."""
+    if len(system.names) < 2:
+        raise ValueError(f"{method} needs at least 2 columns; X has {len(system.names)}.")
+    columns = len(system.values) + int((system.widths > 1).sum())
+    if columns > _MOST_COLUMNS or (len(system.sizes) + SEPARATE) * columns**2 > _MOST_GRAM_CELLS:
+        raise ValueError(
+            f"{columns:,} columns in {len(system.sizes):,} environments are too many for "
+            f"{method}. It takes up to {_MOST_COLUMNS:,} columns, and their square times the "
+            f"environments up to {_MOST_GRAM_CELLS:,}. Drop columns or merge environments."
+        )

@@ -45,7 +45,12 @@ class Proposal:
 
 
 def fit_system(
-    system: System, direct: Bools, forbidden: Bools, options: Options, anchored: bool = True
+    system: System,
+    direct: Bools,
+    forbidden: Bools,
+    options: Options,
+    anchored: bool = True,
+    randomized: tuple[int, ...] = (),
 ) -> Shifts:
     """Fit the shift model, knowing that some nodes are direct causes and some no causes at all.
 
@@ -58,7 +63,9 @@ def fit_system(
         roles[:, acted_on.any(axis=0)], roles[acted_on] = SPARED, ACTED_ON
     # Two variables that cannot cause each other may share a hidden cause, which needs an edge here.
     allowed &= ~forbidden[:p, :p] | forbidden[:p, :p].T
-    knowledge = Knowledge(allowed, direct[:p, :p], roles, contexts.reference if anchored else None)
+    allowed[:, list(randomized)] = False
+    baseline = contexts.reference if anchored else None
+    knowledge = Knowledge(allowed, direct[:p, :p], roles, baseline, randomized)
     budget = Budget(_MOST_WORK, math.inf, options.budget().deadline)
     assert system.bulk is not None
     options = replace(options, alpha=options.claim_alpha)

@@ -47,7 +47,7 @@ def learn(
         fixed[system.variables :, system.variables :] = True  # indicators exclude each other
     p, shifts, known = system.variables, None, (knowledge.direct, knowledge.forbidden)
     if system.bulk and system.moments.grams.size <= MOST_GRAM_CELLS:
-        shifts = fit_system(system, *known, options)
+        shifts = fit_system(system, *known, options, randomized=knowledge.randomized)
         proposal = propose(system, shifts, *known)
     with Runner(options, "tests") as runner:
         guided = proposal and GuidedSkeleton(test, options, fixed, proposal)
@@ -61,12 +61,13 @@ def learn(
     pag = Pag(skeleton, triples, knowledge, skeleton.unsettled & skeleton.adjacent)
     if shifts is None:
         return Learnt(pag, orient(pag), skeleton.tests, proposal)
-    claimed = _claims(shifts, knowledge)
+    claimed = _claims(shifts, knowledge, skeleton.adjacent & ~skeleton.unsettled)
     # The model takes the environments as given, so it directs nothing if variables may cause them.
     # Nor does it beside a column for which the tests have a better model than its lines.
     directs = claimed & skeleton.adjacent & knowledge.forbidden[:p, p:].all()
     misfits = test.misfits(proposal.edges) if proposal else np.zeros(len(claimed), bool)
     rough = misfits | misfits[:, None]
+    rough[list(knowledge.randomized)] = False
     disputed = orient(pag, directs & ~rough | knowledge.direct)
     # FCI's rules take every test at its word, so alone they cannot say that one causes another.
     backed = closure(claimed | knowledge.direct | _passed_on(pag, rough, p))
@@ -77,9 +78,14 @@ def learn(
     return Learnt(pag, disputed, skeleton.tests, proposal, shifts)
 
 
-def _claims(shifts: Shifts, knowledge: Knowledge) -> Bools:
-    """Among all nodes, the claimed edges that make no forbidden path."""
-    claimed = np.pad(shifts.claimed, (0, len(knowledge.direct) - len(shifts.claimed)))
+def _claims(shifts: Shifts, knowledge: Knowledge, adjacent: Bools) -> Bools:
+    """Among all nodes, the claimed edges that make no forbidden path.
+
+    A link of a randomised variable can only be its effect, so there the model need only agree.
+    """
+    p, randomized = len(shifts.claimed), list(knowledge.randomized)
+    claimed = np.pad(shifts.claimed, (0, len(adjacent) - p))
+    claimed[randomized, :p] |= adjacent[randomized, :p] & (shifts.probabilities[randomized] > 0.5)
     return claimed & ~on_paths(claimed | knowledge.direct, knowledge.forbidden)
 
 

@@ -21,6 +21,7 @@ class Knowledge(NamedTuple):
     direct: Bools  # a is a direct cause
     forbidden: Bools  # a is no ancestor
     exogenous: range  # contexts that no variable causes or shares a hidden cause with
+    randomized: tuple[int, ...] = ()  # variables of which the same is true
 
 
 class Pag:

@@ -1,0 +1,1 @@
+"""From a graph to answers: what changed, by how much, and what if."""
