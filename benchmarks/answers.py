@@ -99,9 +99,13 @@ def origins(settings: Settings) -> Jobs:
 def _with_dowhy(gcm: Any, fault: Fault, target: str) -> list[str]:
     """It takes no gaps, and only the target's ancestors matter to it."""
     assert fault.graph is not None
-    graph = fault.graph.subgraph(nx.ancestors(fault.graph, target) | {target}).copy()
+    measured = fault.graph.subgraph(fault.normal.columns)
+    graph = measured.subgraph(nx.ancestors(measured, target) | {target}).copy()
     normal = fault.normal[list(graph)].fillna(fault.normal.mean()).fillna(0)
     faulty = fault.faulty[list(graph)].fillna(fault.faulty.mean()).fillna(normal.mean())
+    # Its tests fail on a constant column.
+    rng = np.random.default_rng(0)
+    normal, faulty = (rows + 1e-6 * rng.normal(size=rows.shape) for rows in (normal, faulty))
     model = gcm.ProbabilisticCausalModel(graph)
     for node in graph:
         linear = gcm.AdditiveNoiseModel(gcm.ml.create_linear_regressor())

@@ -64,7 +64,11 @@ def test_unknown_interventions_reject_their_targets_and_a_baseline_rescues_them(
     X = data.X.join(data.y)
     graph = certified(X, data.env)
     assert dict(graph.nodes(data="status")) == {"a": "rejected", "y": "rejected"}
-    assert graph.graph == {"cycles": 0, "note": "Model rejected for a, y"}
+    assert graph.graph == {
+        "cycles": 0,
+        "note": "Model rejected for a, y",
+        "caveat": "no answer for 2",
+    }
     assert list(certified(X, data.env, baseline="rest").edges) == [("a", "y")]
 
 
@@ -78,7 +82,11 @@ def test_a_cycle_is_reported_drawn_and_saved(tmp_path):
     graph = certified(X, env, targets={"A": ["a"], "B": {"b"}})
     assert set(graph.edges) == {("a", "b"), ("b", "a")}
     assert all(flag for *_, flag in graph.edges(data="in_cycle"))
-    assert graph.graph == {"cycles": 1, "note": "A cycle, so some edge is wrong: a, b"}
+    assert graph.graph == {
+        "cycles": 1,
+        "note": "A cycle, so some edge is wrong: a, b",
+        "caveat": "with a cycle",
+    }
     nx.write_graphml(graph, tmp_path / "graph.graphml")
     assert any(
         "A cycle" in text.get_text()

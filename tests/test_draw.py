@@ -23,6 +23,7 @@ mpl.use("Agg")
 
 LIKELY = "likely parent (no guarantee)"
 REJECTED = "Model rejected: no set of variables is invariant"
+REJECTED_TITLE = "No parent of y is identified (model rejected)"
 SHORT = [f"X{i}" for i in range(50)]
 LONG = [f"mean systolic blood pressure at the follow-up visit number {i} (mmHg)" for i in range(50)]
 
@@ -42,6 +43,7 @@ def example(names, parents, likely=0, note=""):
         intervals=dict.fromkeys(names, (0.4312, 0.5891)),
         pvalues=dict.fromkeys(names, 0.01),
         note=note,
+        caveat=note.split(":")[0].lower(),
     )
 
 
@@ -122,7 +124,7 @@ def test_thousands_of_variables_are_counted():
 def test_a_rejected_model_says_so():
     ax = draw(SimpleNamespace(graph=example(SHORT[:3], 0, note=REJECTED)))
     assert_tidy(ax)
-    assert {REJECTED, "No parents found", "y", "X2"} <= set(words(ax))
+    assert {REJECTED_TITLE, "y", "X2"} <= set(words(ax))
     assert drawn_edges(ax) == {}
 
 
@@ -301,7 +303,7 @@ def test_long_forest_plots_are_tidy(names, scale):
 
 def test_without_intervals_only_the_graph_is_plotted():
     (ax,) = plot_with_intervals(example(SHORT[:3], 0, note=REJECTED), {}, alpha=0.05).axes
-    assert REJECTED in words(ax)
+    assert REJECTED_TITLE in words(ax)
 
 
 def discovered(edges, shifted=(), associated=()):
@@ -364,7 +366,7 @@ def test_contested_and_likely_variables_are_drawn_with_their_probabilities():
     ax, contested = draw(graph), "contested by the shift model"
     assert_tidy(ax)
     assert drawn_edges(ax) == {("a", "y"): contested, ("b", "y"): LIKELY}
-    assert {"probability 20%", "probability >99%", "No certified parents"} <= set(words(ax))
+    assert {"probability 20%", "probability >99%", "Likely parent of y: b"} <= set(words(ax))
     assert drawn_edges(draw(graph, truth=["a"]))["a", "y"] == f"{contested}, but true"
     assert drawn_edges(draw(graph, truth=["b"]))["a", "y"] == contested
 
@@ -390,3 +392,38 @@ def test_a_rejected_model_shows_its_likely_parents():
     assert result.model_rejected
     (ax,) = result.plot().axes
     assert drawn_edges(ax) == {("0", "y"): LIKELY}
+
+
+def test_a_title_is_one_line_and_follows_the_edges_that_are_drawn():
+    graph = nx.DiGraph([("a", "b"), ("b", "c")], note="Advice. " * 80, caveat="")
+    assert words(draw(graph))[0] == "2 causal links among 3 variables"
+    assert words(draw(graph.subgraph("ab")))[0] == "a causes b"
+    graph.graph["title"] = "Mine, and long. " * 20
+    title = draw(graph).texts[0].get_text()
+    assert title.startswith("Mine, and long. Mine")
+    assert "\n" not in title
+    assert len(title) <= 80
+
+
+def test_a_graph_that_an_earlier_release_saved_keeps_its_headline():
+    graph = example(SHORT[:3], 0, note=REJECTED)
+    del graph.graph["caveat"]
+    assert {REJECTED, "No parents found"} <= set(words(draw(graph)))
+
+
+@pytest.mark.parametrize("mark", [None, "odot", "normal"])
+def test_the_ends_of_a_line_without_a_direction_stand_side_by_side(mark):
+    graph = nx.DiGraph([("a", "b")])
+    for u, v in ["bc", "cd", "bd", "ae"]:
+        if mark:
+            graph.add_edge(u, v, dir="both", arrowtail=mark, arrowhead=mark)
+        else:
+            graph.add_nodes_from([u, v])
+            graph.nodes[v]["associated"] = json.dumps(
+                [u, *json.loads(graph.nodes[v].get("associated", "[]"))]
+            )
+    ax = draw(graph)
+    assert_tidy(ax)
+    y = {t.get_text(): t.get_transform().transform(t.get_position())[1] for t in ax.texts}
+    assert y["a"] == pytest.approx(y["e"])
+    assert y["a"] > y["b"] == pytest.approx(y["c"]) == y["d"]

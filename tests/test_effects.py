@@ -14,12 +14,12 @@ from tests.test_calibration import assert_at_most
 GRAPH = nx.DiGraph([("a", "b"), ("b", "c"), ("a", "c")])
 
 
-def triangle(seed, hidden=0.0, rows=500):
+def triangle(seed, hidden=0.0, rows=500, doses=(3, -3)):
     """a -> b -> c and a -> c, with slopes 1, 2 and -1. Experiments shift a and b."""
-    rng, env = np.random.default_rng(seed), np.repeat(range(5), rows)
+    rng, env = np.random.default_rng(seed), np.repeat(range(3 + len(doses)), rows)
     common = hidden * rng.normal(size=len(env))
-    a = rng.normal(np.array([0, 2, -2, 0, 0])[env])
-    b = rng.normal(a + common + np.array([0, 0, 0, 3, -3])[env])
+    a = rng.normal(2.0 * (env == 1) - 2 * (env == 2))
+    b = rng.normal(a + common + np.array([0, 0, 0, *doses])[env])
     return pd.DataFrame({"a": a, "b": b, "c": rng.normal(5 + 2 * b - a + common)}), env
 
 
@@ -49,10 +49,13 @@ def test_with_a_graph_and_one_environment_it_is_least_squares():
 def test_an_experiment_on_the_cause_removes_the_bias_of_a_hidden_one():
     table, env = triangle(0, hidden=1.5)
     assert smf.ols("c ~ a + b + C(env)", table).fit().params["b"] > 2.5
-    searched, told = (by_pair(effects(table, env, graph=g)).loc["b", "c"] for g in (None, GRAPH))
-    assert searched["total"] == pytest.approx(2, abs=0.15)
-    # Two experiments do not overturn the user's graph, but the interval allows that they might.
-    assert told["total_low"] < 2 < told["total_high"]
+    # Two experiments leave a doubt, and six settle it.
+    for graph in (None, GRAPH):
+        found = by_pair(effects(table, env, graph=graph)).loc["b", "c"]
+        assert found["total_low"] < 2 < found["total_high"]
+    table, env = triangle(0, hidden=1.5, doses=(3, -3, 2, -2, 4, -4))
+    found = by_pair(effects(table, env, graph=GRAPH)).loc["b", "c"]
+    assert 1.75 < found["total_low"] < 2 < found["total_high"] < 2.25
 
 
 @pytest.mark.slow

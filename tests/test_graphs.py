@@ -26,7 +26,7 @@ def test_only_certified_parents_have_edges():
         pvalues=dict.fromkeys("abcde", 0.01),
         note="Search incomplete",
     )
-    assert graph.graph == {"target": "y", "note": "Search incomplete"}
+    assert graph.graph == {"target": "y", "note": "Search incomplete", "caveat": ""}
     assert list(graph) == list("abcdey")
     roles = [role for _, role in graph.nodes(data="role")]
     assert roles == ["parent", "parent", "likely", "undecided", "other", "target"]

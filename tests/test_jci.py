@@ -300,7 +300,7 @@ def test_names_stay_text_and_graphs_survive_a_file():
     assert marks_of(graph) == marks_of(result.graph)
     ax = draw(graph)
     ax.figure.canvas.draw()
-    assert {"<b>$x^$", "env=$<i>$", "does not cause it"} <= {text.get_text() for text in ax.texts}
+    assert {"<b>$x^$", "env=$<i>$", "A causes B"} <= {text.get_text() for text in ax.texts}
     plt.close(ax.figure)
 
 

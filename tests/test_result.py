@@ -11,6 +11,7 @@ import statsmodels.api as sm
 from scipy import stats
 
 import invcausal
+from benchmarks.troubles import Design, draw_study
 from invcausal import draw, icp, invariance_test, simulate
 
 DATA = simulate.random_data(5, environments=6, rows=150, rng=2)
@@ -223,3 +224,15 @@ def test_printing_starts_no_search_and_no_figure_changes_the_answer(shift, monke
     result.diagnose()
     assert (str(result), result._repr_html_(), result.parents, result.undecided) == before
     assert (fresh.confidence_intervals, fresh.pvalues, fresh.minimal_sets) == figures[::-1]
+
+
+@pytest.mark.parametrize("trouble", ["none", "hidden pairs", "saturation", "trend", "counts"])
+def test_a_table_never_contradicts_itself(trouble):
+    for seed in range(12):
+        study = draw_study(Design(columns=6, rows=100), {trouble}, np.random.default_rng(seed))
+        result = icp(study.table.iloc[:, :-1], study.table.iloc[:, -1], study.env)
+        frame = result.to_frame()
+        claimed, sure = frame["role"].isin(["parent", "likely"]), frame["probability"] > 0.95
+        assert (claimed == sure)[frame["probability"].notna()].all()
+        assert ((frame["reason"] == "") == (frame["role"] == "parent")).all()
+        assert not (frame["probability"][frame["reason"] == "in no accepted set"] > 0.5).any()

@@ -76,8 +76,8 @@ def discover(
     Returns
     -------
     networkx.DiGraph
-        Its ``to_frame()`` lists the edges, and then the leads that are too unsure to claim. A
-        missing edge is not a missing effect.
+        Print it for a summary. Its ``to_frame()`` lists the edges, and then the leads that are too
+        unsure to claim. A missing edge is not a missing effect.
 
         An edge's ``probability`` is how often one like it was right, in simulated studies with the
         troubles of real data. It has a ``coefficient`` in the data's units, unless one end has more

@@ -131,5 +131,8 @@ def _annotated(graph: CausalGraph, of_rows: tuple[str, ...]) -> CausalGraph:
         if names := [name for name, own in graph.nodes(data="status") if own == status]:
             notes.append(f"{words} {listing(names, 12, quote=False)}")
     notes += [note.rstrip(".") for note in of_rows]
-    graph.graph.update(cycles=len(loops), note=". ".join(notes))
+    statuses = [status for _, status in graph.nodes(data="status")]
+    untold = sum(status in ("rejected", "incomplete", "skipped") for status in statuses)
+    caveat = "with a cycle" if loops else f"no answer for {untold}" if untold else ""
+    graph.graph.update(cycles=len(loops), note=". ".join(notes), caveat=caveat)
     return graph

@@ -11,8 +11,15 @@ from invcausal._data.arrays import Bools, Floats
 from invcausal._data.messages import count
 from invcausal._data.moments import compute_moments
 from invcausal._data.problem import Problem
-from invcausal._icp.row_order import doubt_of_claims
-from invcausal._report.graphs import list_as_text, listed_attribute
+from invcausal._icp.row_order import ORDER_CAVEAT, doubt_of_claims
+from invcausal._report.graphs import finding_of, list_as_text, listed_attribute
+from invcausal._report.report import (
+    Report,
+    Reported,
+    format_number,
+    format_probability,
+    format_pvalue,
+)
 from invcausal._shifts.bulk import Bulk, find_bulk
 from invcausal._shifts.fit import Shifts, fit_coefficients, fit_shifts
 from invcausal._shifts.knowledge import Knowledge
@@ -23,10 +30,16 @@ if TYPE_CHECKING:
     import pandas as pd
 
 _LEAST_LEAD = 0.05
+_MOST_EDGES_SHOWN, _MOST_LEADS_SHOWN = 40, 5
 
 
-class CausalGraph(nx.DiGraph):
-    """A networkx graph with an edge for each direct cause that `discover` claims."""
+class CausalGraph(Reported, nx.DiGraph):
+    """A networkx graph with an edge for each direct cause that `discover` claims.
+
+    Print it for a summary.
+    """
+
+    __str__ = Reported.summary
 
     def to_frame(self) -> "pd.DataFrame":
         """The claimed edges and then the leads, each with the likeliest first.
@@ -59,6 +72,24 @@ class CausalGraph(nx.DiGraph):
         figures = ["pvalue"] if "cycles" in self.graph else ["probability", "coefficient"]
         frame = pd.DataFrame(rows, columns=["cause", "effect", "claimed", *figures])
         return frame.astype({"claimed": bool} | dict.fromkeys(figures, float))
+
+    def _report(self) -> Report:
+        frame = self.to_frame()
+        formats = {
+            "probability": format_probability,
+            "pvalue": format_pvalue,
+            "coefficient": format_number,
+        }
+        columns = [column for column in frame if column in formats]
+        shown = frame.head(min(self.number_of_edges() + _MOST_LEADS_SHOWN, _MOST_EDGES_SHOWN))
+        rows = [["cause", "effect", "role", *columns]]
+        for row in shown.to_dict("records"):
+            figures = ["" if np.isnan(row[c]) else formats[c](row[c]) for c in columns]
+            role = "claimed" if row["claimed"] else "lead"
+            rows.append([str(row["cause"]), str(row["effect"]), role, *figures])
+        notes = [f"to_frame() has {len(frame) - len(shown):,} more."] * (len(frame) > len(shown))
+        notes += [f"{note}." for note in [self.graph.get("note")] if note]
+        return Report([f"{finding_of(self) or 'A graph'}."], rows if len(shown) else [], notes)
 
 
 def causal_graph(
@@ -108,21 +139,26 @@ def shift_graph(
             graph.nodes[name]["variance"] = float(variances[j])
 
     notes = doubt_of_claims(system, claimed, lambda other: fit(find_bulk(other)).claimed)
+    caveats = [ORDER_CAVEAT] * len(notes)
     if not fitted.complete:
+        caveats.append("search incomplete")
         notes.append("The budget ended the search, so edges may be wrong")
     if model.too_dense.any():
         columns = count(int(model.too_dense.sum()), "column")
+        caveats.append("too dense in places")
         notes.append(f"The graph is too dense around {columns} to direct the edges there")
     if model.any_change_pvalue > alpha:
         # Dependent rows can hide a difference that a plain test of the columns shows.
         alike = any_change_pvalue(data, compute_moments(data), data.rows) > alpha
         verdict = "look alike, so they reveal no" if alike else "differ too little to reveal a"
+        caveats.append("environments too alike")
         notes.append(f"The environments {verdict} cause")
     elif not claimed.any() and associated.any():
         pairs = count(int(associated.sum()) // 2, "dependent pair")
         notes.append(f"{pairs}, but no direction is borne out. See to_frame() for leads")
     graph.graph.update(
         complete=fitted.complete,
+        caveat=caveats[0] if caveats else "",
         set_aside=list_as_text(bulk.set_aside.tolist()),
         note=". ".join(note.rstrip(".") for note in (*notes, *fitted.notes, *data.notes)),
     )

@@ -61,7 +61,7 @@ def screen_graph(
         shifted = list_as_text(label for label, acted_on in acting if name in acted_on)
         graph.nodes[name].update(shifted=shifted, associated="[]", scale="plain")
     note = "With so few rows an experiment, each edge is a target and a column that it moved"
-    graph.graph.update(complete=True, set_aside="[]", note=note)
+    graph.graph.update(complete=True, set_aside="[]", note=note, caveat="some may be indirect")
     return graph
 
 

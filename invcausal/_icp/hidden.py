@@ -19,7 +19,7 @@ from invcausal._data.moments import Moments, compute_moments
 from invcausal._data.problem import Problem, offsets
 from invcausal._data.reading import read_problem
 from invcausal._data.validators import read_alpha, read_flag
-from invcausal._icp.row_order import AMBIGUOUS, explain_ambiguity
+from invcausal._icp.row_order import AMBIGUOUS, ORDER_CAVEAT, explain_ambiguity
 from invcausal._models.effects import list_effects
 from invcausal._models.sandwich import inflation_of
 from invcausal._report.report import Report, Reported, format_interval, format_number, format_pvalue
@@ -134,6 +134,7 @@ class HiddenICPResult(Reported):
             intervals=self.confidence_intervals,
             pvalues=self.pvalues,
             note="" if self.parents else self._headline(),
+            caveat="model rejected" if self.model_rejected else ORDER_CAVEAT * bool(self._doubt),
         )
 
     def to_frame(self) -> "pd.DataFrame":

@@ -12,8 +12,9 @@ import numpy as np
 from invcausal._data.gaps import advise_on_gaps, complete_rows
 from invcausal._data.problem import Problem
 from invcausal._data.subsets import Subset
+from invcausal._icp.row_order import AMBIGUOUS, ORDER_CAVEAT
 from invcausal._icp.search.answer import Answer
-from invcausal._icp.summary import headline, list_roles, summarise
+from invcausal._icp.summary import caveat, headline, list_reasons, list_roles, summarise
 from invcausal._icp.tiers import Tiers
 from invcausal._models.choice import Choice
 from invcausal._models.effects import by_variable, effect_counts, effect_labels, effect_name
@@ -162,7 +163,7 @@ class ICPResult(Reported):
 
         It is always empty unless the family is "gaussian" and the test is "auto".
         """
-        return {self.variables[j]: reason for j, reason in self._tiers.contested.items()}
+        return {self.variables[j]: doubt.clause for j, doubt in self._tiers.contested.items()}
 
     @property
     def probabilities(self) -> dict[Hashable, float]:
@@ -345,11 +346,13 @@ class ICPResult(Reported):
 
         intervals = self.confidence_intervals if self.parents else {}
         several = self._data.named(np.flatnonzero(effect_counts(self._data) > 1))
-        probabilities = self.probabilities
+        chances = zip(self.variables, self._tiers.chances.tolist(), strict=True)
+        probabilities = {name: chance for name, chance in chances if not np.isnan(chance)}
         model = self._answer.model
         if not model.linear_gaussian:
             # The shift model is linear, so it cannot speak for what any other model certifies.
             probabilities = {v: p for v, p in probabilities.items() if v not in self.parents}
+        finding = headline(self._data, self._tiers)
         graph = parent_graph(
             self.variables,
             self.target,
@@ -360,7 +363,8 @@ class ICPResult(Reported):
             intervals={name: ends for name, ends in intervals.items() if name not in several},
             pvalues=self.pvalues if self.parents else {},
             probabilities=probabilities,
-            note="" if self.parents and self.exact else headline(self._data, self._tiers),
+            note="" if self.parents and self.exact else finding,
+            caveat=caveat(self._tiers) or ORDER_CAVEAT * finding.startswith(AMBIGUOUS),
         )
         if not model.family.additive:
             graph.graph["effect"] = model.family.effect.lower()
@@ -470,23 +474,25 @@ class ICPResult(Reported):
         -------
         pandas.DataFrame
             The columns are ``variable``, ``role`` ("parent", "contested", "likely", "undecided"
-            or "other"), ``probability``, ``pvalue``, the interval's ``low`` and ``high``, and
-            ``conservative``. A figure that the result does not have is NaN.
+            or "other"), ``probability``, ``pvalue``, the interval's ``low`` and ``high``,
+            ``conservative``, and the ``reason`` why it is no parent. A figure that the result does
+            not have is NaN.
         """
         import pandas as pd
 
         names, roles = self.variables, list_roles(self._tiers)
-        probabilities, intervals = self.probabilities, self.confidence_intervals
+        intervals, sets = self.confidence_intervals, self._answer.detailed
         low, high = np.array([intervals.get(name, (np.nan, np.nan)) for name in names]).T
         return pd.DataFrame(
             {
                 "variable": list(names),
                 "role": [roles.get(j, "other") for j in range(len(names))],
-                "probability": [probabilities.get(name, np.nan) for name in names],
+                "probability": self._tiers.chances,
                 "pvalue": list(self.pvalues.values()),
                 "low": low,
                 "high": high,
                 "conservative": not self.model_rejected and self.conservative,
+                "reason": list_reasons(self._data, self._tiers, sets if sets.found else None),
             }
         )
 

@@ -18,6 +18,7 @@ from invcausal._icp.search.ranking import too_wide
 from invcausal._models.protocol import Model
 
 AMBIGUOUS = "Row order is ambiguous."
+ORDER_CAVEAT = "row order is ambiguous"
 
 
 def explain_ambiguity(data: Problem, otherwise: str) -> str:

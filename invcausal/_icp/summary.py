@@ -7,7 +7,7 @@ import numpy as np
 from invcausal._data.gaps import advise_on_gaps
 from invcausal._data.messages import count, listing
 from invcausal._data.problem import Problem
-from invcausal._data.subsets import Subset
+from invcausal._data.subsets import Subset, members
 from invcausal._icp.row_order import AMBIGUOUS, differs_plainly, explain_ambiguity, hangs_on_order
 from invcausal._icp.search.answer import Answer, Listed
 from invcausal._icp.search.ranking import too_wide
@@ -30,6 +30,19 @@ def headline(data: Problem, tiers: Tiers) -> str:
         return f"Nothing can be certified: {tiers.obstacle}"
     outcome = _outcome(data, tiers)
     return f"{AMBIGUOUS} {outcome}" if hangs_on_order(tiers.answer) else outcome
+
+
+def caveat(tiers: Tiers) -> str:
+    """What keeps the search from a full answer, in a few words."""
+    if tiers.obstacle:
+        return "gaps allow no test"
+    return (
+        "model rejected"
+        if tiers.answer.rejected
+        else ""
+        if tiers.answer.exact
+        else "search incomplete"
+    )
 
 
 def _outcome(data: Problem, tiers: Tiers) -> str:
@@ -94,9 +107,15 @@ def _incomplete(data: Problem, tiers: Tiers) -> str:
 
 def _from_shifts(data: Problem, tiers: Tiers) -> list[str]:
     sentences = [
-        f"Contested: {data.names[j]} is in every accepted set, but {reason}."
-        for j, reason in tiers.contested.items()
+        f"Contested: {data.names[j]} is in every accepted set, but {doubt.clause}."
+        for j, doubt in tiers.contested.items()
     ]
+    if tiers.shifts and (alone := members(np.isnan(tiers.chances))):
+        chances = [format_probability(tiers.shifts.probabilities[j]) for j in sorted(alone)]
+        sentences += [
+            f"Certified by the tests alone, which assume no hidden cause: {_names(data, alone)}. "
+            f"The shift model allows for one, and gives {listing(chances, 12, quote=False)}."
+        ] * tiers.answer.model.family.additive
     if likely := tiers.likely - tiers.parents:
         sentences.append(
             f"Likely parents{' too' if tiers.parents else ''}: {_names(data, likely, 30)}. These "
@@ -124,7 +143,7 @@ def _from_sets(data: Problem, answer: Answer, gaps: bool) -> list[str]:
     elif answer.accepts(frozenset()):
         sentences.append(
             f"The empty set is accepted: {data.target} looks the same in all environments, so "
-            "they reveal nothing of its causes."
+            "the test can certify none of its causes."
         )
     elif answer.listed and (groups := answer.groups[:3]):
         shown = "; one of ".join("{" + _names(data, group) + "}" for group in groups)
@@ -146,23 +165,52 @@ def list_roles(tiers: Tiers) -> dict[int, str]:
     return roles
 
 
+def list_reasons(data: Problem, tiers: Tiers, listed: Answer | None) -> list[str]:
+    """For each variable, in a few words, why it is no parent. `listed` has the sets, if any has."""
+    answer, shifts, chances = tiers.answer, tiers.shifts, tiers.chances
+    groups = {j: group for group in (listed.groups[::-1] if listed else ()) for j in group}
+
+    def reason(j: int) -> str:
+        if j in tiers.parents:
+            return ""
+        if j in tiers.contested:
+            return tiers.contested[j].brief
+        if shifts and not answer.found and j not in tiers.likely | answer.undecided:
+            return shifts.doubts[j].brief if j in shifts.doubts else "not probable enough"
+        if tiers.obstacle or answer.rejected or j in answer.undecided:
+            return caveat(tiers)
+        if listed and j not in listed.used and not chances[j] > 0.5:
+            return UNUSED
+        if j in groups:
+            return f"may be {listing(data.named(groups[j] - {j}), quote=False)} instead"
+        return "a set without it is accepted"
+
+    return list(map(reason, range(len(data.names))))
+
+
 def _table(data: Problem, tiers: Tiers) -> list[list[str]]:
     answer, roles, most = tiers.answer, list_roles(tiers), max(len(tiers.likely), _MOST_ROWS)
-    shifts, figures = tiers.shifts, answer.listed and not answer.rejected
-    chances = np.zeros(len(data.names)) if shifts is None else shifts.probabilities
-    pvalues = answer.pvalues[:-1] if figures else np.ones(len(chances))
+    figures, chances = answer.listed and not answer.rejected, tiers.chances
+    pvalues = answer.pvalues[:-1] if figures else np.ones(len(data.names))
     others = np.lexsort([-chances.round(2), pvalues]).tolist()
-    shown = [*roles, *(j for j in others if j not in roles and (figures or chances[j] > 0.1))][
-        :most
-    ]
-    rows = [["variable", "role", *(["probability"] if shifts else []), *_headers(answer, figures)]]
+    others = [j for j in others if j not in roles and (figures or chances[j] > 0.1)]
+    shown, reasons = (
+        [*roles, *others][:most],
+        list_reasons(data, tiers, answer if figures else None),
+    )
+    header = ["variable", "role", *["probability"] * bool(tiers.shifts), *_headers(answer, figures)]
+    rows = [[*header, "why not certified"]]
     for j in shown:
         name, levels = data.names[j], data.levels[j]
         label = f"{name} = {levels[1]}" if len(levels) == 2 and figures else str(name)
-        start = [label, roles.get(j, ""), *([format_probability(chances[j])] if shifts else [])]
-        rows += _rows_with_figures(data, answer, j, start) if figures else [start]
+        chance = "" if np.isnan(chances[j]) else format_probability(chances[j])
+        start = [label, roles.get(j, ""), *[chance] * bool(tiers.shifts)]
+        first, *rest = _rows_with_figures(data, answer, j, start) if figures else [start]
+        rows += [[*first, reasons[j]], *([*row, ""] for row in rest)]
     if hidden := len(data.names) - len(shown):
-        rows.append([f"({hidden:,} more)", *[""] * (len(rows[0]) - 1)])
+        rows.append([f"({hidden:,} more)", *[""] * len(header)])
+    if not any(row[-1] for row in rows[1:]):
+        rows = [row[:-1] for row in rows]
     return rows if shown else []
 
 
@@ -177,7 +225,7 @@ def _rows_with_figures(data: Problem, answer: Answer, j: int, start: list[str]) 
     if not answer.model.linear:
         return [row]
     if j not in answer.used:
-        return [[*row, UNUSED]]
+        return [[*row, ""]]
     ends = by_variable(data, answer.intervals)[j].tolist()
     if len(ends) == 1:
         return [[*row, format_interval(*ends[0])]]

@@ -18,14 +18,14 @@ from invcausal._data.gaps import complete_rows, names_of
 from invcausal._data.messages import listing
 from invcausal._data.moments import Moments, compute_moments
 from invcausal._data.problem import Problem
-from invcausal._data.subsets import Subset, members
+from invcausal._data.subsets import Subset, mask_of, members
 from invcausal._icp.search.answer import Answer, Partial
 from invcausal._icp.search.ranking import MOST_COLUMNS, narrowed
 from invcausal._icp.search.solver import check_and_narrow, search_all
 from invcausal._models.choice import Choice
 from invcausal._models.protocol import Model
 from invcausal._shifts.bulk import find_bulk
-from invcausal._shifts.target import MOST_VARIABLES, TargetShifts, explain_target
+from invcausal._shifts.target import MOST_VARIABLES, Doubt, TargetShifts, explain_target
 
 ScreenOption = Sequence[int] | Literal["auto"] | None
 
@@ -36,7 +36,7 @@ class Tiers(NamedTuple):
     """The search over all sets, and the shift model's view if there is a second tier."""
 
     answer: Answer
-    contested: dict[int, str]  # in every accepted set, but kept out of the parents; and why
+    contested: dict[int, Doubt]  # in every accepted set, but kept out of the parents; and why
     shifts: TargetShifts | None
     whole: Model | None = None  # on all the rows, if some have gaps; `shifts` is then of these
     obstacle: str = ""  # why the gaps let nothing be certified
@@ -44,6 +44,14 @@ class Tiers(NamedTuple):
     @property
     def parents(self) -> Subset:
         return self.answer.certified.difference(self.contested)
+
+    @property
+    def chances(self) -> Floats:
+        """The probabilities for a table. A parent that the tests alone certify has none."""
+        if self.shifts is None:
+            return np.full(len(self.answer.model.given.names), np.nan)
+        chances, sure = self.shifts.probabilities, 1 - self.answer.options.alpha
+        return np.where(mask_of(self.parents, len(chances)) & (chances <= sure), np.nan, chances)
 
     @property
     def likely(self) -> Subset:
@@ -144,10 +152,9 @@ def _reconciled(model: Model, answer: Answer, shifts: TargetShifts, checked: boo
     if answer.found and (shifts.claimed or shifts.shifted):
         invariant = answer.accepts(members(shifts.probabilities > 0.5))
         if invariant or not model.linear_gaussian:
-            shifts = shifts._replace(
-                claimed=shifts.claimed if invariant else frozenset(),
-                shifted=[e for e in shifts.shifted if e in shifts.undisturbed],
-            )
+            shifts = shifts._replace(shifted=[e for e in shifts.shifted if e in shifts.undisturbed])
+        if not (invariant or model.linear_gaussian):
+            shifts = shifts.without_claims(but=answer.certified.difference(contested))
     return Tiers(answer, contested, shifts)
 
 

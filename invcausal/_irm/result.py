@@ -126,8 +126,14 @@ class IRMResult(Reported):
         from invcausal._report.graphs import parent_graph
 
         note = "IRM: these parents lack ICP's guarantee" if self.parents else self._headline()
+        caveat = "no guarantee" if self.parents else "" if self.invariant else "not invariant"
         return parent_graph(
-            self.variables, self.target, parents=self.parents, note=note, tier="selected"
+            self.variables,
+            self.target,
+            parents=self.parents,
+            note=note,
+            caveat=caveat,
+            tier="selected",
         )
 
     def to_frame(self) -> "pd.DataFrame":
@@ -165,8 +171,17 @@ class IRMResult(Reported):
         moments, (penalties, coef, _) = self._loss.basis.moments, self.path
         spread = np.sqrt(np.diag(moments.grams[POOLED])) / moments.scale
         marked = [name in self.selected for name in self._encoding.owners]
+        title = (
+            f"IRM selects {listing(self.selected, 4, quote=False) or 'nothing'} for {self.target}"
+        )
         return plot_path(
-            penalties, coef * spread[:-1] / spread[-1], self._labels, marked, self.penalty, ax
+            penalties,
+            coef * spread[:-1] / spread[-1],
+            self._labels,
+            marked,
+            self.penalty,
+            title,
+            ax,
         )
 
     @property

@@ -14,7 +14,7 @@ from invcausal._data.messages import count, listing
 from invcausal._data.problem import Problem
 from invcausal._data.subsets import closure
 from invcausal._data.validators import read_count, read_jobs
-from invcausal._icp.row_order import doubt_of_claims
+from invcausal._icp.row_order import ORDER_CAVEAT, doubt_of_claims
 from invcausal._jci.contexts import System
 from invcausal._jci.fci.guided import fit_system
 from invcausal._jci.fci.learning import Learnt, Stability, resampled
@@ -149,7 +149,9 @@ class JCIResult(Reported):
             return own
 
         note = " ".join(self._doubt_of_order + self._warnings(named=False))
-        return pag_graph(self.variables, self.contexts, pag.marks, attributes, note)
+        caveat = ORDER_CAVEAT if self._doubt_of_order else "" if self.exact else "search incomplete"
+        caveat = "plain FCI" if self._test.guided and self._learnt.proposal is None else caveat
+        return pag_graph(self.variables, self.contexts, pag.marks, attributes, note, caveat)
 
     @property
     def ancestors(self) -> nx.DiGraph:

@@ -9,7 +9,17 @@ from matplotlib.lines import Line2D
 
 from invcausal._data.arrays import Floats
 from invcausal._plotting.sketch import new_figure
-from invcausal._plotting.style import BLUE, FAINT, INK, MUTED, VERMILION, Label, typeset, wrap
+from invcausal._plotting.style import (
+    BLUE,
+    FAINT,
+    INK,
+    MUTED,
+    VERMILION,
+    Label,
+    shortened,
+    typeset,
+    wrap,
+)
 from invcausal._report.report import format_estimate
 
 _PLAIN: dict[str, Any] = {"parse_math": False, "usetex": False}
@@ -94,9 +104,9 @@ def _grid(
     heights = [max(max(len(panel.bars) for panel in line), 1) + 0.4 for line in lines]
     widths = [
         max((Label(text, 8.5, INK).width for text in texts), default=0)
-        for texts in ([wrap(bar.label, 44, 1) for bar in bars], [bar.text for bar in bars])
+        for texts in ([shortened(bar.label, 44) for bar in bars], [bar.text for bar in bars])
     ]
-    heading = Label(wrap(title, 110, 1), 11, INK, bold=True)
+    heading = Label(shortened(title, 90), 11, INK, bold=True)
     width = max(columns * (_PANEL_WIDTH + sum(widths) + 30), heading.width + 20, 420)
     figure = new_figure(width, 75 + sum(_ROW * height + 38 for height in heights))
     figure.set_layout_engine("constrained")
@@ -109,11 +119,11 @@ def _grid(
         ax.axvline(0, color=FAINT, lw=0.8, zorder=0)
         ax.set_ylim(heights[place // columns] - 0.7, -0.7)
         ax.set_yticks(
-            range(len(rows)), [wrap(bar.label, 44, 1) for bar in rows], color=INK, **_PLAIN
+            range(len(rows)), [shortened(bar.label, 44) for bar in rows], color=INK, **_PLAIN
         )
         ax.tick_params(labelsize=8.5, labelbottom=True, left=False)
         ax.spines[["top", "right", "left"]].set_visible(False)
-        ax.set_title(wrap(name, 50, 1), fontsize=9, color=MUTED, loc="left", **_PLAIN)
+        ax.set_title(shortened(name, 50), fontsize=9, color=MUTED, loc="left", **_PLAIN)
         if place >= len(panels) - columns:
             ax.set_xlabel(wrap(axis, 48, 2), fontsize=8.5, color=INK, **_PLAIN)
     figure.suptitle(heading.text, fontsize=heading.size, weight="bold", color=INK, **_PLAIN)

@@ -12,7 +12,9 @@ from numpy.typing import NDArray
 from scipy.optimize import isotonic_regression
 
 from invcausal._plotting.sketch import new_figure
-from invcausal._plotting.style import BLUE, DASHED, FAINT, INK, MUTED, VERMILION, wrap
+from invcausal._plotting.style import BLUE, DASHED, FAINT, INK, MUTED, VERMILION, shortened, wrap
+
+_PLAIN: dict[str, Any] = {"parse_math": False, "usetex": False, "color": INK}
 
 # --------------------------------------------------------------------------------------------------
 # Coefficients along a path of penalties.
@@ -27,6 +29,7 @@ def plot_path(
     names: Sequence[Hashable],
     selected: Sequence[bool],
     chosen: float,
+    title: str,
     ax: Axes | None,
 ) -> Figure:
     """Draw a line for each column of `sizes`, and name the most important at their right ends."""
@@ -72,6 +75,7 @@ def plot_path(
         ncols=3,
         frameon=False,
     )
+    ax.set_title(shortened(title, 56), fontsize=10, weight="bold", pad=32, **_PLAIN)
     figure = ax.figure.figure
     assert isinstance(figure, Figure)
     return figure
@@ -84,7 +88,6 @@ def plot_path(
 MAX_ROWS = 25
 MAX_POINTS = 1500
 MAX_BINS, ROWS_A_BIN = 8, 25
-_PLAIN: dict[str, Any] = {"parse_math": False, "usetex": False, "color": INK}
 
 
 def plot_residuals(
@@ -93,6 +96,7 @@ def plot_residuals(
     environments: Sequence[Hashable],
     *,
     title: str,
+    subtitle: str,
     flagged: Sequence[bool],
     worst: int | None,
     against: tuple[Hashable, NDArray] | None,
@@ -108,7 +112,7 @@ def plot_residuals(
     shown = sorted(list(dict.fromkeys(chosen))[:MAX_ROWS])
     labels = [wrap(environments[e], 32, 1) for e in shown]
     width = 380 + 5.5 * max(map(len, labels))
-    figure = new_figure(width + 300 * (against is not None), max(115 + 17 * len(shown), 230))
+    figure = new_figure(width + 300 * (against is not None), max(130 + 17 * len(shown), 230))
     figure.set_layout_engine("constrained")
     ax, *rest = figure.subplots(1, 1 + (against is not None), squeeze=False)[0]
 
@@ -135,7 +139,8 @@ def plot_residuals(
     figure.legend(
         handles.values(), handles, loc="outside lower center", ncols=2, fontsize=8.5, frameon=False
     )
-    figure.suptitle(wrap(f"Residuals of {title}", 64, 3), fontsize=10, **_PLAIN)
+    figure.suptitle(shortened(title, 56), fontsize=10, weight="bold", **_PLAIN)
+    ax.set_title(wrap(f"Residuals of {subtitle}", 60, 2), fontsize=8.5, **_PLAIN)
     return figure
 
 

@@ -93,6 +93,11 @@ def end_marks(graph: nx.DiGraph, edge: Edge) -> tuple[str, str]:
     return attributes.get("arrowtail", "none"), attributes.get("arrowhead", "normal")
 
 
+def is_symmetric(graph: nx.DiGraph, edge: Edge) -> bool:
+    """Tell whether an edge has the same mark at both ends, and so no direction."""
+    return len(set(end_marks(graph, edge))) == 1
+
+
 def _readings(graph: nx.DiGraph, edge: Edge) -> set[Edge]:
     """Return the directed edges that an edge's marks allow."""
     tail, head = end_marks(graph, edge)
@@ -143,7 +148,7 @@ def edge_labels(graph: nx.DiGraph) -> dict[Edge, str]:
         size, probability = own.get("coefficient", own.get("weight")), own.get("probability")
         lines = [] if size is None else [typeset(format_number(size))]
         lines += [] if probability is None else [percent(probability)]
-        if lines and u != v:
+        if lines and u != v and not is_symmetric(graph, (u, v)):
             labels[u, v] = "\n".join(lines)
     return labels
 
@@ -174,10 +179,12 @@ def associated_pairs(graph: nx.DiGraph) -> list[Edge]:
 
 def keys(graph: nx.DiGraph, labels: Mapping[Edge, str], columns: int) -> list[Label]:
     """Return sentences that explain the labels, or stand in for those left out."""
-    chances = [p for *_, p in graph.edges(data="probability") if p is not None]
+    claims = nx.get_edge_attributes(graph, "probability").items()
+    chances = [p for edge, p in claims if labels or end_marks(graph, edge)[0] == "none"]
     sentences = []
     if chances and labels:
-        sentences.append(("On an edge: its coefficient, and its probability in %", MUTED))
+        sizes = "its coefficient, and " * any("\n" in label for label in labels.values())
+        sentences.append((f"On an edge: {sizes}the probability that it is a direct cause", MUTED))
     elif chances:
         sentences.append((f"Lowest probability of an edge: {percent(min(chances))}", MUTED))
     if any(listed_attribute(graph, "shifted").values()):

@@ -16,6 +16,7 @@ from invcausal._plotting.marks import (
     associated_pairs,
     edge_labels,
     end_marks,
+    is_symmetric,
     keys,
     shift_labels,
 )
@@ -37,7 +38,7 @@ from invcausal._plotting.sketch import (
     stack,
 )
 from invcausal._plotting.style import EDGES, INK, MUTED, NODES, Label, NodeStyle
-from invcausal._report.graphs import target_of
+from invcausal._report.graphs import finding_of, target_of
 
 MAX_EDGES = 1000
 MAX_ASSOCIATED = 30
@@ -49,7 +50,8 @@ PORT_GAP = 7.5
 STUB = HEAD + 0.5
 WEIGHT = NodeStyle("white", "white", INK, 7.5, 0.5)
 
-# A route is the vertices that an edge visits, from its upper end to its lower one.
+# A route is the vertices that an edge visits, from its upper end to its lower one. Within a layer
+# it is an arch, by way of a vertex in the layer above.
 Routes = dict[Edge, list[int]]
 
 
@@ -75,13 +77,14 @@ def sketch_network(graph: nx.DiGraph, kinds: Mapping[Edge, str]) -> Sketch:
     drawn.add_edges_from(kinds)
     diagram = _diagram(graph, drawn, kinds, labels, shifts) if drawn else Sketch()
     width = max(diagram.width, 380 if contexts or shifts else 260)
+    marked = nx.get_edge_attributes(graph, "dir")
     remarks = keys(graph, labels, int(width / (8 * CHARACTER)))
     if undrawn:
         remarks.append(Label(f"Not shown: {count(undrawn, 'dependent pair')}", 8, MUTED))
     parts = [
-        headline(graph.graph.get("note", ""), width),
+        headline(finding_of(graph)),
         diagram,
-        mark_legend(width) if any(both for *_, both in graph.edges(data="dir")) else Sketch(),
+        mark_legend({end_marks(graph, edge) for edge in kinds if edge in marked}),
         stack([legend(set(kinds.values()), width), *map(caption, remarks)], 4),
         neighbours(
             {c: [v for v in nx.all_neighbors(graph, c) if v not in listed] for c in listed}, width
@@ -107,11 +110,7 @@ def _with_associated(graph: nx.DiGraph, kinds: Mapping[Edge, str]) -> tuple[dict
         loose += [] if edges else [pair]
     if not loose or len(loose) > MAX_ASSOCIATED:
         return every, len(loose)
-    # The layout needs a direction. One that agrees with the layers keeps causes above effects.
-    rank = rank_nodes(nx.DiGraph(list(kinds)))
-    for u, v in loose:
-        every[(u, v) if rank.get(u, 0) <= rank.get(v, 0) else (v, u)] = "associated"
-    return every, 0
+    return every | dict.fromkeys(loose, "associated"), 0
 
 
 def _diagram(
@@ -124,7 +123,10 @@ def _diagram(
     """Give nodes, weights and passing edges each a place in a layer, so that none collide."""
     weights = {edge: text for edge, text in labels.items() if edge in kinds}
     # With weights to show, every second layer is kept for them.
-    ranks, routes = _route(drawn, stride=2 if weights else 1)
+    undirected = [
+        edge for edge in kinds if kinds[edge] == "associated" or is_symmetric(graph, edge)
+    ]
+    ranks, routes, arches = _route(drawn, undirected, stride=2 if weights else 1)
     boxes = dict(enumerate(_node(graph, drawn, node, shifts.get(node)) for node in drawn))
     for edge, weight in weights.items():
         inner = routes[edge][1:-1:2]
@@ -137,16 +139,21 @@ def _diagram(
         widths[v] = part.width + (NODE_GAP if v < len(drawn) else 6) + 30 * (v in loops)
         heights[v] = part.height
     links = [link for route in routes.values() for link in pairwise(route)]
+    links += [(apex, end) for left, apex, right in arches.values() for end in (left, right)]
     layers = order_layers(ranks, links)
     # Long edges are the stiffest, because a bend in one is what misleads the eye.
     stiffness = [(1, 2, 8)[(u >= len(drawn)) + (v >= len(drawn))] for u, v in links]
     x = space_layers(layers, links, widths, stiffness)
-    y, bands = _levels(layers, links, x, heights, least_gap=24 if weights else 38)
+    spans = {edge: abs(x[u] - x[v]) for edge, (u, _, v) in arches.items()}
+    least_gaps = np.full(len(layers), 24.0 if weights else 38.0)
+    for edge, (_, apex, _) in arches.items():
+        least_gaps[ranks[apex]] = max(least_gaps[ranks[apex]], _rise(spans[edge]) + STUB + 6)
+    y, bands = _levels(layers, links, x, heights, least_gaps)
 
     sketch = Sketch((x + widths / 2).max(), (y + bands / 2).max())
     for v, part in boxes.items():
         sketch.paste(part, x[v] - part.width / 2, y[v] - part.height / 2)
-    ports = _ports(routes, x, boxes)
+    ports = _ports(routes, arches, x, boxes)
     nodes = list(drawn)
     for edge, route in routes.items():
         marks = end_marks(graph, edge) if graph.has_edge(*edge) else ()
@@ -154,6 +161,12 @@ def _diagram(
         across = np.array([ports.get((edge, v), x[v]) for v in route])
         path = _path(across, y[route], bands[route], heights[route], step)
         sketch.connect(path, EDGES[kinds[edge]], marks)
+    for edge, (u, _, v) in arches.items():
+        ends = [(ports[edge, end], y[end] - heights[end] / 2) for end in (u, v)]
+        path = _arch(ends, y[u] - bands[u] / 2 - STUB, _rise(spans[edge]))
+        sketch.connect(
+            path, EDGES[kinds[edge]], end_marks(graph, edge) if graph.has_edge(*edge) else ()
+        )
     for v, edge in loops.items():
         sketch.connect(_loop((x[v] + boxes[v].width / 2, y[v])), EDGES[kinds[edge]])
     return sketch
@@ -169,44 +182,67 @@ def _node(graph: nx.DiGraph, drawn: nx.DiGraph, node: Hashable, shifts: Label | 
     return node_box(node_label(node, style, 20), shifts, style, PORT_GAP * ends + 8)
 
 
-def _route(drawn: nx.DiGraph, stride: int) -> tuple[list[int], Routes]:
+def _route(
+    drawn: nx.DiGraph, undirected: Sequence[Edge], stride: int
+) -> tuple[list[int], Routes, Routes]:
     """Rank the nodes, which are the first vertices, and add a vertex wherever an edge passes."""
-    rank = rank_nodes(drawn)
+    rank = _rank_side_by_side(drawn, undirected)
+    level = [(u, v) for u, v in drawn.edges if u != v and rank[u] == rank[v]]
+    headroom = any(rank[u] == 0 for u, _ in level)
     vertex = {node: i for i, node in enumerate(drawn)}
-    ranks = [stride * rank[node] for node in drawn]
-    routes = {}
+    ranks = [stride * rank[node] + headroom for node in drawn]
+    routes, arches = {}, {}
     for u, v in drawn.edges:
-        if u != v:
-            top, bottom = sorted((vertex[u], vertex[v]), key=ranks.__getitem__)
+        top, bottom = sorted((vertex[u], vertex[v]), key=ranks.__getitem__)
+        if ranks[top] < ranks[bottom]:
             passed = range(ranks[top] + 1, ranks[bottom])
             routes[u, v] = [top, *range(len(ranks), len(ranks) + len(passed)), bottom]
             ranks += passed
-    return ranks, routes
+        elif u != v:
+            arches[u, v] = [top, len(ranks), bottom]
+            ranks.append(ranks[top] - 1)
+    return ranks, routes, arches
+
+
+def _rank_side_by_side(drawn: nx.DiGraph, undirected: Sequence[Edge]) -> dict[Hashable, int]:
+    """The ends of an edge with no direction share a layer, unless other edges put one above."""
+    merged, group = nx.DiGraph(nx.restricted_view(drawn, [], undirected)), nx.utils.UnionFind(drawn)
+    for u, v in undirected:
+        pair = group[u], group[v]
+        if not (nx.has_path(merged, *pair) or nx.has_path(merged, *pair[::-1])):
+            group.union(u, v)
+            nx.relabel_nodes(merged, {old: group[u] for old in pair if old != group[u]}, copy=False)
+    rank = rank_nodes(merged)
+    return {node: rank[group[node]] for node in drawn}
 
 
 def _levels(
-    layers: Layers, links: list[tuple[int, int]], x: NDArray, heights: NDArray, least_gap: float
+    layers: Layers, links: list[tuple[int, int]], x: NDArray, heights: NDArray, least_gaps: NDArray
 ) -> tuple[NDArray, NDArray]:
     """Return the middle and the height of each vertex's layer. Long runs get a taller gap."""
     run, y, bands = np.zeros((3, len(x)))
     for upper, lower in links:
         run[upper] = max(run[upper], abs(x[upper] - x[lower]))
     top = 0.0
-    for layer in layers:
+    for layer, least_gap in zip(layers, least_gaps, strict=True):
         bands[layer] = band = heights[layer].max()
         y[layer] = top + band / 2
-        top += band + np.clip(0.3 * run[layer].max(), least_gap, 80)
+        top += band + max(min(0.3 * run[layer].max(), 80), least_gap)
     return y, bands
 
 
 def _ports(
-    routes: Routes, x: NDArray, boxes: Mapping[int, Sketch]
+    routes: Routes, arches: Routes, x: NDArray, boxes: Mapping[int, Sketch]
 ) -> dict[tuple[Edge, int], float]:
     """Spread the edges along the top and bottom of each node, in the order that they leave it."""
     sides = defaultdict(list)
     for edge, route in routes.items():
         sides[route[0], "bottom"].append((x[route[1]], edge))
         sides[route[-1], "top"].append((x[route[-2]], edge))
+    for edge, (u, _, v) in arches.items():
+        for here, there in ((u, v), (v, u)):
+            # Arches lie outside the other edges, and the shortest furthest out, so that they nest.
+            sides[here, "top"].append((x[here] + 1e8 / (x[there] - x[here]), edge))
     ports = {}
     for (v, _), ends in sides.items():
         pitch = min((boxes[v].width - 8) / len(ends), 2 * PORT_GAP)
@@ -230,6 +266,19 @@ def _path(x: NDArray, y: NDArray, bands: NDArray, heights: NDArray, step: int) -
         stops += [(x[i] + slope * dy, y[i] + dy, slope) for dy in (-bands[i] / 2, bands[i] / 2)]
     stops += [(x[-1], y[-1] - bands[-1] / 2 - STUB, 0), (x[-1], y[-1] - heights[-1] / 2, 0)]
     return curve([stop[:2] for stop in stops[::step]], "y", [stop[2] for stop in stops[::step]])
+
+
+def _rise(span: float) -> float:
+    """Return an arch's height. It grows with the span, so that arches nest."""
+    return 1.2 * span**0.65
+
+
+def _arch(ends: Sequence[Point], spring: float, rise: float) -> Path:
+    """Return the path between the tops of two nodes of one layer, which bends from `spring` up."""
+    (left, _), (right, _) = ends
+    top = spring - 4 / 3 * rise
+    vertices = [ends[0], (left, spring), (left, top), (right, top), (right, spring), ends[1]]
+    return Path(vertices, [Path.MOVETO, Path.LINETO, *[Path.CURVE4] * 3, Path.LINETO])
 
 
 def _loop(side: Point) -> Path:

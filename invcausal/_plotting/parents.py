@@ -31,7 +31,7 @@ from invcausal._plotting.sketch import (
     text_options,
 )
 from invcausal._plotting.style import EDGES, FAINT, GUIDE, INK, MUTED, NODES, Label, typeset, wrap
-from invcausal._report.graphs import ROLES, find_node, target_of
+from invcausal._report.graphs import ROLES, find_node, finding_of, target_of
 from invcausal._report.report import UNUSED, format_interval
 
 # The shape that decides between one column of parents and two when the room is unlimited.
@@ -84,7 +84,7 @@ def _page(graph: nx.DiGraph, kinds: Mapping[Hashable, str], detail: Detail, room
     remarks = []
     if len(kinds) > len(names):
         remarks.append(f"and {len(kinds) - len(names):,} more edges")
-    if not graph.number_of_edges():
+    if not graph.number_of_edges() and "caveat" not in graph.graph:  # or the title says so
         likely = any(role == "likely" for _, role in graph.nodes(data="role"))
         remarks.append("No certified parents" if likely else "No parents found")
     captions = [Label(remark, 9, INK) for remark in remarks]
@@ -101,7 +101,7 @@ def _page(graph: nx.DiGraph, kinds: Mapping[Hashable, str], detail: Detail, room
     wanted = np.clip(15 * sum(len(str(name)) + 3 for name in listed) ** 0.5, 310, PAGE[0])
     width = max(fan.width, min(wanted, room[0] / LEGIBLE - 20), 150)
     parts = [
-        headline(graph.graph.get("note", ""), width),
+        headline(finding_of(graph)),
         diagram,
         legend({kinds[name] for name in names}, width),
         listing("Groups that each hold a parent", _groups(graph), "parent", width, detail.listed),

@@ -25,6 +25,7 @@ from invcausal._plotting.style import (
     EdgeStyle,
     Label,
     NodeStyle,
+    shortened,
     wrap,
 )
 
@@ -232,11 +233,9 @@ SAMPLE = 34.0
 CHARACTER = 0.56
 
 
-def headline(note: str, width: float) -> Sketch:
-    """Sketch a graph's note."""
-    if not note:
-        return Sketch()
-    return caption(Label(wrap(note, int(width / (11 * CHARACTER)), 8), 10, INK, bold=True))
+def headline(finding: str) -> Sketch:
+    """Sketch a graph's finding, in one line."""
+    return caption(Label(shortened(finding, 80), 10, INK, bold=True)) if finding else Sketch()
 
 
 def legend(kinds: Collection[str], width: float) -> Sketch:
@@ -254,17 +253,18 @@ def legend(kinds: Collection[str], width: float) -> Sketch:
     return flow(entries, width, 12)
 
 
-def mark_legend(width: float) -> Sketch:
-    """Sketch each mark of a partial ancestral graph, at a node."""
-    entries = []
-    for mark, meaning in MARKS.items():
-        label, node = Label(meaning, 8, INK), box(Label(" ", 6, INK), NODES["parent"], (11, 11))
-        entry = Sketch(38 + label.width, node.height)
-        entry.connect(curve([(0, 5.5), (22, 5.5)], "x"), EDGES["plain"], ("none", mark))
-        entry.paste(node, 22, 0)
-        entry.write(label, 38, 5.5, "left")
-        entries.append(entry)
-    return flow(entries, width, 12)
+def mark_legend(marks: Collection[tuple[str, str]]) -> Sketch:
+    """Sketch each of these edges of a partial ancestral graph, between two nodes."""
+    key, size = Sketch(), 13.0
+    for ends, meaning in MARKS.items():
+        if ends in marks or ends[::-1] in marks:
+            label, middle = Label(meaning, 8, INK), key.height + size / 2
+            for name, x in (("A", 0), ("B", size + SAMPLE)):
+                key.paste(box(Label(name, 7.5, INK), NODES["parent"], (size, size)), x, key.height)
+            key.connect(curve([(size, middle), (size + SAMPLE, middle)], "x"), EDGES["plain"], ends)
+            key.write(label, left := 2 * size + SAMPLE + 7, middle, "left")
+            key.width, key.height = max(key.width, left + label.width), key.height + size + 3
+    return key
 
 
 def listing(

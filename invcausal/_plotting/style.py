@@ -79,11 +79,12 @@ EDGES = {
     "hidden": EdgeStyle("edge of a hidden variable", FAINT, DASHED, 1.0),
 }
 
-# What the mark at an edge's end says of the node there, in a partial ancestral graph.
+# What an edge from A to B says in a partial ancestral graph, by the marks at its tail and head.
 MARKS = {
-    "none": "causes the other end",
-    "normal": "does not cause it",
-    "odot": "unknown",
+    ("none", "normal"): "A causes B",
+    ("odot", "normal"): "A causes B, or they share a hidden cause",
+    ("normal", "normal"): "They share a hidden cause",
+    ("odot", "odot"): "Either causes the other, or they share a hidden cause",
 }
 
 # A colour and a marker for each of several series.
@@ -147,6 +148,12 @@ def wrap(name: object, columns: int, max_lines: int = 4) -> str:
         kept = min(len(rest), columns - 1)
         lines[max_lines - 1 :] = ["…" + text[-kept:].lstrip()]
     return "\n".join(lines)
+
+
+def shortened(text: object, columns: int) -> str:
+    """One line of at most `columns` characters, which loses its middle if it must."""
+    line = wrap(text, len(str(text)) + 1)
+    return line if len(line) <= columns else f"{line[: columns // 2]}…{line[1 - columns // 2 :]}"
 
 
 def typeset(number: str) -> str:

@@ -8,6 +8,8 @@ from typing import Any
 import networkx as nx
 import numpy as np
 
+from invcausal._data.messages import count, listing
+
 # --------------------------------------------------------------------------------------------------
 # The graph that a search for a target's parents returns.
 # --------------------------------------------------------------------------------------------------
@@ -27,6 +29,7 @@ def parent_graph(
     pvalues: Mapping[Hashable, float] | None = None,
     probabilities: Mapping[Hashable, float] | None = None,
     note: str = "",
+    caveat: str = "",
     tier: str = "certified",
 ) -> nx.DiGraph:
     """Build a graph of every variable, with an edge from each parent to the target.
@@ -45,6 +48,8 @@ def parent_graph(
         Copied to the edge of a parent, and to the node of a likely or contested variable.
     note : str
         A one-line statement about the result, such as that the model was rejected.
+    caveat : str
+        A few words that qualify the finding, for a figure's title.
     tier : str
         Every edge's ``tier``: "selected" where a method gives no guarantee.
 
@@ -73,7 +78,7 @@ def parent_graph(
                 raise ValueError(f"{name!r} has the role {role!r} but is not among the variables.")
             roles[name] = role
 
-    graph = nx.DiGraph(target=target, note=str(note))
+    graph = nx.DiGraph(target=target, note=str(note), caveat=caveat)
     graph.add_nodes_from((name, {"role": role}) for name, role in roles.items())
     graph.add_node(target, role="target")
     for name in (name for name, role in roles.items() if role == "parent"):
@@ -161,9 +166,11 @@ def pag_graph(
     marks: Sequence[Mapping[int, str]],
     attributes: Callable[[int, int], dict[str, Any]],
     note: str,
+    caveat: str,
 ) -> nx.DiGraph:
     """Build the graph. Nodes are numbered variables first, and ``marks[a][b]`` is the mark at b."""
-    names, graph = [plain_name(name) for name in (*variables, *contexts)], nx.DiGraph(note=note)
+    names = [plain_name(name) for name in (*variables, *contexts)]
+    graph = nx.DiGraph(note=note, caveat=caveat)
     graph.add_nodes_from(names[: len(variables)], kind="variable")
     graph.add_nodes_from(names[len(variables) :], kind="context")
     for a, row in enumerate(marks):
@@ -183,3 +190,47 @@ def describe_edge(a: Hashable, b: Hashable, edge: Mapping[str, Any], direct: boo
     words = meaning.format(a=a, b=b) + " directly" * direct
     doubts = [word for word in ("contradicted", "unsettled") if edge[word]]
     return [f"{a} {symbol} {b}", "; ".join([words, *doubts])]
+
+
+# --------------------------------------------------------------------------------------------------
+# A graph's finding in one line. It is read from the edges, so that it also fits a part of a graph.
+# --------------------------------------------------------------------------------------------------
+
+_LONGEST_NAMES = 40  # characters: more are counted instead
+
+
+def finding_of(graph: nx.DiGraph) -> str:
+    """The user's `title`, or else what one of our graphs shows, or else the start of a `note`."""
+    if "title" in graph.graph or "caveat" not in graph.graph:
+        return str(graph.graph.get("title", str(graph.graph.get("note", "")).split(". ")[0]))
+    finding = _of_parents(graph) if is_parent_graph(graph) else _of_causes(graph)
+    return f"{finding} ({caveat})" if (caveat := graph.graph["caveat"]) else finding
+
+
+def _of_parents(graph: nx.DiGraph) -> str:
+    target = target_of(graph)
+    selected = any(tier == "selected" for *_, tier in graph.edges(data="tier"))
+    for role, noun in (
+        ("parent", "selected variable" if selected else "parent"),
+        ("likely", "likely parent"),
+    ):
+        if names := [name for name, its_role in graph.nodes(data="role") if its_role == role]:
+            of = f"{'for' if selected else 'of'} {target}"
+            if len(listed := listing(names, len(names), quote=False)) > _LONGEST_NAMES:
+                return f"{count(len(names), noun)} {of}"
+            return f"{noun.capitalize()}{'s' * (len(names) > 1)} {of}: {listed}"
+    return f"No parent of {target} is identified"
+
+
+def _of_causes(graph: nx.DiGraph) -> str:
+    variables = {node for node, kind in graph.nodes(data="kind") if kind != "context"}
+    edges = graph.subgraph(variables).edges(data="arrowtail", default="none")
+    causes = [f"{a} causes {b}" for a, b, tail in edges if tail == "none"]
+    if len(causes) == 1 and len(causes[0]) <= _LONGEST_NAMES:
+        return causes[0]
+    among = f"among {count(len(variables), 'variable')}"
+    return (
+        f"{count(len(causes), 'causal link')} {among}"
+        if causes
+        else f"No cause is identified {among}"
+    )

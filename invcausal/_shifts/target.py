@@ -23,18 +23,41 @@ _UNLIKELY = 0.25  # above this probability, the model does not speak against a c
 _NEAR = 0.1  # of `Shifts.parents_moved`: a third of a standard deviation
 
 
+class Doubt(NamedTuple):
+    """Why a variable may be no parent."""
+
+    clause: str
+    brief: str  # for a table
+
+
+_CONFOUNDED_TARGET = Doubt(
+    "the target has a hidden cause, which may explain this link too",
+    "the target has a hidden cause",
+)
+_EFFECT = Doubt("it may well be an effect of the target", "may be an effect")
+_CONFOUNDED = Doubt("a hidden common cause explains its link better", "may share a hidden cause")
+_NEEDLESS = Doubt(
+    "it is not needed once environments may change the target's mechanism", "not needed"
+)
+
+
 class TargetShifts(NamedTuple):
     """What the model says of the target's mechanism."""
 
     considered: Subset  # the variables that could be parents
     probabilities: Floats  # by variable
     claimed: Subset  # those above 1 - alpha
-    doubts: dict[int, str]  # for each variable that the model speaks against, the reason
+    doubts: dict[int, Doubt]  # for each variable that the model speaks against
     shifted: list[int]  # the environments that seem to act on the target
     undisturbed: list[int]  # those that leave its parents about where they are
     set_aside: Ints  # the rest is as in `Bulk`
     transformed: dict[Hashable, str]
     notes: list[str]
+
+    def without_claims(self, but: Subset = frozenset()) -> "TargetShifts":
+        """What other evidence rules out is left as a lead, as in `fit_shifts`."""
+        limits = np.where(mask_of(but, len(self.probabilities)), 1, 0.5)
+        return self._replace(claimed=frozenset(), probabilities=self.probabilities.clip(max=limits))
 
     def renumbered(self, kept: list[int], variables: int) -> "TargetShifts":
         """The same for a problem of so many variables, of which these were `kept`."""
@@ -85,7 +108,7 @@ def explain_target(
     found = TargetShifts(
         considered=members(knowledge.allowed[:-1, -1]),
         probabilities=fitted.probabilities[:-1, -1],
-        claimed=claimed if len(claimed) <= options.largest(variables) else frozenset(),
+        claimed=claimed,
         doubts={j: why for j in range(len(kept)) if (why := _doubt(fitted, j))},
         shifted=np.flatnonzero(fitted.shifted[-1]).tolist(),
         undisturbed=np.flatnonzero(fitted.model.parents_moved[-1] < _NEAR).tolist(),
@@ -93,26 +116,28 @@ def explain_target(
         transformed=bulk.transformed(),
         notes=fitted.notes,
     )
+    if len(claimed) > options.largest(variables):
+        found = found.without_claims()
     return found.renumbered(kept, variables)
 
 
-def _doubt(fitted: Shifts, j: int) -> str:
-    """Why variable j may be no parent; empty unless the model speaks against it."""
+def _doubt(fitted: Shifts, j: int) -> Doubt | None:
+    """Why variable j may be no parent; None unless the model speaks against it."""
     model = fitted.model
     if model.too_dense[[j, -1]].any() or fitted.claimed[j, -1]:
-        return ""
+        return None
     # With a hidden cause of the target, ICP has no guarantee, and so no benefit of the doubt.
     # A parent that loses to its rival shows one, unless the target's mechanism mostly misfits.
     lost = (model.posterior[:, -1] > 0.5) & (model.odds[:, -1] < 0)
     if lost.any() and model.changed[-1].mean() < 0.5:
-        return "the target has a hidden cause, which may explain this link too"
+        return _CONFOUNDED_TARGET
     if fitted.probabilities[j, -1] > _UNLIKELY:
-        return ""
+        return None
     if model.posterior[-1, j] > 0.5:
-        return "it may well be an effect of the target"
+        return _EFFECT
     if model.posterior[j, -1] + model.posterior[-1, j] > 0.5:
-        return "a hidden common cause explains its link better"
-    return "it is not needed once environments may change the target's mechanism"
+        return _CONFOUNDED
+    return _NEEDLESS
 
 
 def _nearness(data: Problem, moments: Moments) -> Floats:

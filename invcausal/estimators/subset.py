@@ -212,6 +212,7 @@ class _InvariantSubset(SelectorMixin, LinearEstimator):
             data.target,
             parents=self.subset_,
             note=f"{note}: not all need be causes",
+            caveat="not all need be causes",
             tier="selected",
         )
 

@@ -192,18 +192,26 @@ class Diagnosis(Reported):
         data, subset = self._data, next(iter(self._closest.sets))
         residuals, variance = self._model.residuals(sorted(subset))
         residuals = self._model.family.comparable(residuals, variance)
-        against = None
+        against, found = None, self._closest.comparisons[0]
         if self.variable is not None and not data.levels[j := data.names.index(self.variable)]:
             against = self.variable, data.values[data.starts[j]]
         return plot_residuals(
             residuals / (residuals.std() or 1),
             data.edges,
             data.environments,
-            title=f"{self._closest.comparisons[0].subject} given {_set_text(data.named(subset))}",
-            flagged=[bool(kind) for kind in self._closest.comparisons[0].kind],
+            title=self._finding(),
+            subtitle=f"{found.subject} given {_set_text(data.named(subset))}",
+            flagged=[bool(kind) for kind in found.kind],
             worst=self._worst,
             against=against,
         )
+
+    def _finding(self) -> str:
+        """What the residuals show, in one line."""
+        if differing := sum(map(bool, self._closest.comparisons[0].kind)):
+            most = "" if differing == 1 else " most"
+            return f"Environment {self.environment} differs{most}, in its {self.kind or 'law'}"
+        return "No environment stands out"
 
     def _report(self) -> Report:
         lead = [f"{finding.what} {finding.advice}".strip() for finding in self._findings]
