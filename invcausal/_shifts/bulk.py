@@ -4,7 +4,7 @@ The shift model reads means and covariances, which one wild row can decide. And 
 steady noise, which amounts that multiply have only as logarithms.
 """
 
-from collections.abc import Hashable, Iterator
+from collections.abc import Hashable
 from dataclasses import replace
 from typing import NamedTuple
 
@@ -24,6 +24,7 @@ _TAIL, _TAIL_DEVIATE = 0.05, 1.645  # the share on each side that the bulk lacks
 _FEWEST_ROWS = 20  # in fewer, nothing tells a wild row from the rest
 _LEAST_GAIN = 0.03  # in log likelihood for each row: a column is left alone for less
 _MOST_SCALE_CELLS = 500_000
+_MOST_QUANTILE_ROWS = 20_011  # of an environment; a prime, so that no period of the rows fits it
 
 
 class Bulk(NamedTuple):
@@ -77,7 +78,7 @@ def find_bulk(data: Problem) -> Bulk:
     Both go by the observed cells. The gaps are then drawn on that scale.
     """
     quantities = _quantities(data)
-    cells = _gross_cells(data, data.values[quantities], quantities)
+    cells = _gross_cells(data, data.values, quantities)
     gross = _gross_rows(data, cells)
     kept = data.take(np.flatnonzero(~gross)) if gross.any() else data
     scales = np.zeros(len(data.values), np.int64)
@@ -88,7 +89,7 @@ def find_bulk(data: Problem) -> Bulk:
         scaled = replace(data, values=data.values.copy())
         for column, offset in offsets.items():
             scaled.values[column] = _on_scale(data.values[column], scales[column], offset)
-        cells = _gross_cells(data, scaled.values[quantities], quantities)
+        cells = _gross_cells(data, scaled.values, quantities)
         gross = _gross_rows(data, cells)
         gross |= ((data.values < 0) & ~data.gaps_by_column())[scales > 0].any(axis=0)
     lost = 0
@@ -100,12 +101,8 @@ def find_bulk(data: Problem) -> Bulk:
     drawn, information = _drawn(scaled, gross)
     if len(quantities) > 1 and 10 * len(data.values) < data.rows:
         # Of a column that is mostly one value, such as a sparse count, little can be foretold.
-        values = scaled.values[quantities]
-        at_an_end = [
-            (values == end(axis=1)[:, None]).sum(axis=1) for end in (values.min, values.max)
-        ]
-        spread = quantities[np.maximum(*at_an_end) <= data.rows // 2]
-        residuals = _given_the_rest(drawn, ~gross)[spread]
+        spread = quantities[_count_at_ends(scaled.values).max(axis=0)[quantities] <= data.rows // 2]
+        residuals = _given_the_rest(drawn, gross)
         if (unforeseen := _gross_rows(data, _gross_cells(data, residuals, spread)) & ~gross).any():
             gross |= unforeseen
             drawn, information = _drawn(scaled, gross)
@@ -149,10 +146,22 @@ def _in_own_units(
     return replace(data, values=np.where(data.gaps_by_column(), values, data.values))
 
 
+def _count_at_ends(values: Floats) -> Ints:
+    """How many of each column's values are its lowest, and how many its highest."""
+    counts = [
+        [np.count_nonzero(column == end) for end in (column.min(), column.max())]
+        for column in values
+    ]
+    return np.array(counts).reshape(-1, 2).T
+
+
 def two_valued(values: Floats) -> Bools:
     """The columns that hold at most two values."""
-    low, high = values.min(axis=1)[:, None], values.max(axis=1)[:, None]
-    return ((values == low) | (values == high)).all(axis=1)
+    found = _count_at_ends(values[:, :_FEWEST_ROWS]).sum(axis=0) >= min(
+        values.shape[1], _FEWEST_ROWS
+    )
+    found[found] = _count_at_ends(values[found]).sum(axis=0) >= values.shape[1]
+    return found
 
 
 def _quantities(data: Problem) -> Ints:
@@ -160,26 +169,31 @@ def _quantities(data: Problem) -> Ints:
 
 
 def _gross_cells(data: Problem, values: Floats, columns: Ints) -> Bools:
-    """The observed values far outside the bulk of their column in their environment.
+    """Of these columns, the observed values far outside the bulk in their environment.
 
     Each side has its own spread, so a skewed law keeps its tail. An environment is not taken to be
     tighter than most are, and a column that is nearly constant has no bulk to be outside of.
     """
-    if data.rows < _FEWEST_ROWS or not len(values):
-        return np.zeros(values.shape, bool)
-    low, middle, high = _quantiles(data, values)
+    gross = np.zeros((len(columns), data.rows), bool)
+    if data.rows < _FEWEST_ROWS or not len(columns):
+        return gross
+    low, middle, high = _quantiles(data, values)[:, columns]
     usual = np.median(high - low, axis=1, keepdims=True)
     if (small := data.sizes < _FEWEST_ROWS).any():
-        centred = values - np.repeat(middle, data.sizes, axis=1)
+        centred = values[columns] - np.repeat(middle, data.sizes, axis=1)
         usual = np.ptp(np.quantile(centred, [_TAIL, 1 - _TAIL], axis=1), axis=0)[:, None]
         low[:, small] = high[:, small] = middle[:, small]
     least = np.where(usual > 0, np.maximum(usual / 2, (high - low) / 4), np.inf)
     below, above = (
         _GROSS / _TAIL_DEVIATE * np.maximum(side, least) for side in (middle - low, high - middle)
     )
-    gross = np.empty(values.shape, bool)
-    for own, column, floor, top in zip(gross, values, middle - below, middle + above, strict=True):
-        own[:] = (column < floor.repeat(data.sizes)) | (column > top.repeat(data.sizes))
+    floors, tops, starts = middle - below, middle + above, data.edges[:-1]
+    beyond = np.minimum.reduceat(values, starts, axis=1)[columns] < floors
+    beyond |= np.maximum.reduceat(values, starts, axis=1)[columns] > tops
+    for place in np.flatnonzero(beyond.any(axis=1)):
+        column = values[columns[place]]
+        gross[place] = column < floors[place].repeat(data.sizes)
+        gross[place] |= column > tops[place].repeat(data.sizes)
     return gross if data.gaps is None else gross & ~data.gaps_by_column()[columns]
 
 
@@ -192,7 +206,9 @@ def _gross_rows(data: Problem, cells: Bools) -> Bools:
 def _quantiles(data: Problem, values: Floats) -> Floats:
     """The lower end, middle and upper end of the bulk, as (3, columns, environments)."""
     quantiles = np.empty((3, len(values), len(data.sizes)))
-    for size, alike, stack in _by_size(data, values):
+    for rows in np.unique(data.sizes).tolist():
+        alike, size = np.flatnonzero(data.sizes == rows), min(rows, _MOST_QUANTILE_ROWS)
+        stack = values.take(data.edges[alike, None] + np.arange(size) * rows // size, axis=1)
         stack.sort(axis=2)
         tail, last = int(_TAIL * size), size - 1
         middle = stack[..., size // 2] / 2 + stack[..., last // 2] / 2
@@ -200,26 +216,26 @@ def _quantiles(data: Problem, values: Floats) -> Floats:
     return quantiles
 
 
-def _by_size(data: Problem, values: Floats) -> Iterator[tuple[int, Ints, Floats]]:
-    """Copies of the environments of each size, as (columns, environments, rows)."""
-    for size in np.unique(data.sizes).tolist():
-        alike = np.flatnonzero(data.sizes == size)
-        yield size, alike, values.take(data.edges[alike, None] + np.arange(size), axis=1)
-
-
 def _unit_range(values: Floats) -> Floats:
     """In units whose squares cannot overflow."""
     return values / (np.abs(values).max(axis=1, keepdims=True) + 1e-300)
 
 
-def _given_the_rest(data: Problem, kept: Bools) -> Floats:
-    """Each column's residual on all the others, as fitted within environments to the kept rows."""
-    values = np.where(kept, data.values, 0.0)
-    counts = np.add.reduceat(kept, data.edges[:-1]).clip(1)
-    values = _unit_range(values)
-    values -= np.repeat(np.add.reduceat(values, data.edges[:-1], axis=1) / counts, data.sizes, 1)
-    values *= kept & (np.abs(values) > 1e-12)  # less is only rounding
-    return inverse_gram(values @ values.T) @ values
+def _given_the_rest(data: Problem, gross: Bools) -> Floats:
+    """Each column's residual on all the others, as fitted within environments to the bulk."""
+    values, starts = data.values.copy(), data.edges[:-1]
+    left_out, counts = np.flatnonzero(gross), np.add.reduceat(~gross, starts).clip(1)
+    for column in values:
+        column[left_out] = 0
+        column /= max(column.max(), -column.min()) + 1e-300
+        column -= np.repeat(np.add.reduceat(column, starts) / counts, data.sizes)
+        column[left_out] = 0
+        column *= max(column.max(), -column.min()) > 1e-12  # less is only rounding
+    weights = inverse_gram(values @ values.T)
+    for start in range(0, data.rows, _MOST_QUANTILE_ROWS):  # in place, a block at a time
+        block = values[:, start : start + _MOST_QUANTILE_ROWS]
+        block[:] = weights @ block
+    return values
 
 
 def _offset(column: Floats) -> float:

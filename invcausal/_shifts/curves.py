@@ -20,6 +20,7 @@ from invcausal._shifts.score import Evidence, Findings
 _MOST_ROWS = 40_000  # of more, an even sample is fitted
 _BLOCK_ROWS = 1024
 _MOST_TERMS, _ROWS_A_TERM = 100, 10
+_MOST_GRAM_CELLS = 10_000_000  # of the terms, in all blocks
 _RIDGE = 1e-4
 
 
@@ -121,7 +122,8 @@ def _terms(
     """
     lines, quantity = rows.values[columns], evidence.has_spread[columns]
     terms, uses = [lines], [members]
-    room = min(_MOST_TERMS, evidence.sizes.sum() / _ROWS_A_TERM) - len(columns)
+    most = min(_MOST_TERMS, (_MOST_GRAM_CELLS / len(rows.owners)) ** 0.5)
+    room = min(most, evidence.sizes.sum() / _ROWS_A_TERM) - len(columns)
     bounded = lines / np.sqrt(1 + lines * lines)
     if (room := room - 3 * quantity.sum()) >= 0:
         first = bounded[quantity]
@@ -151,7 +153,10 @@ class _Regression:
         weighted[-1] = rows.roots
         np.multiply(table, rows.roots, out=weighted[:-1])
         blocks = weighted.swapaxes(0, 1)
-        products = np.add.reduceat(blocks @ blocks.mT, rows.firsts)
+        products = blocks @ blocks.mT
+        for block in np.flatnonzero(np.diff(rows.owners) == 0)[::-1].tolist():
+            products[block] += products[block + 1]
+        products = products[rows.firsts] if len(rows.firsts) < len(products) else products
         self.sizes, sums = products[:, -1, -1], products[:, -1, :-1]
         self.means = sums.T / self.sizes
         self.grams = products[:, :-1, :-1] - sums[:, None] * self.means.T[..., None]

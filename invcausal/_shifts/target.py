@@ -19,6 +19,8 @@ from invcausal._shifts.fit import Shifts, fit_shifts
 from invcausal._shifts.knowledge import no_knowledge
 
 MOST_VARIABLES = 24
+_MOST_ENVIRONMENTS = 1000
+_GOLDEN = (np.sqrt(5) - 1) / 2  # its multiples spread evenly over the unit interval
 _UNLIKELY = 0.25  # above this probability, the model does not speak against a certified parent
 _NEAR = 0.1  # of `Shifts.parents_moved`: a third of a standard deviation
 
@@ -93,6 +95,12 @@ def explain_target(
     if variables > MOST_VARIABLES:
         kept = sorted({*keep, *np.argsort(-_nearness(data, moments))[:MOST_VARIABLES].tolist()})
         data = data.select(kept)
+    sample = _sample_environments(moments)
+    notes = [
+        f"The shift model saw {len(sample):,} of the environments: those that plainly stand "
+        "out, and the largest of the rest."
+    ] * (len(sample) < len(data.sizes))
+    data = data.keep_environments(sample.tolist())
     if len(classes := data.values[data.starts[-1] :]) > 1:
         data = replace(data, values=np.vstack([data.values, 1 - classes.sum(axis=0)]))
     bulk = find_bulk(data)
@@ -110,15 +118,28 @@ def explain_target(
         probabilities=fitted.probabilities[:-1, -1],
         claimed=claimed,
         doubts={j: why for j in range(len(kept)) if (why := _doubt(fitted, j))},
-        shifted=np.flatnonzero(fitted.shifted[-1]).tolist(),
-        undisturbed=np.flatnonzero(fitted.model.parents_moved[-1] < _NEAR).tolist(),
+        shifted=sample[fitted.shifted[-1]].tolist(),
+        undisturbed=sample[fitted.model.parents_moved[-1] < _NEAR].tolist(),
         set_aside=bulk.set_aside,
         transformed=bulk.transformed(),
-        notes=fitted.notes,
+        notes=notes + fitted.notes,
     )
     if len(claimed) > options.largest(variables):
         found = found.without_claims()
     return found.renumbered(kept, variables)
+
+
+def _sample_environments(moments: Moments) -> Ints:
+    """All, or else the largest and those whose means lie beyond what chance gives any of them."""
+    everything = np.arange(len(moments.rows))
+    if len(everything) <= _MOST_ENVIRONMENTS:
+        return everything
+    variances = moments.grams[WITHIN].diagonal() / max(moments.freedom[WITHIN], 1) + 1e-100
+    squares = moments.rows * (moments.means**2 / variances).max(axis=1)
+    outlying = np.argsort(-squares)[: _MOST_ENVIRONMENTS // 4]
+    outlying = outlying[squares[outlying] > 2 * np.log(100 * moments.means.size)]
+    largest = np.lexsort([everything * _GOLDEN % 1, -moments.rows])[: _MOST_ENVIRONMENTS // 4]
+    return np.union1d(outlying, largest)
 
 
 def _doubt(fitted: Shifts, j: int) -> Doubt | None:
@@ -163,7 +184,6 @@ def _nearness(data: Problem, moments: Moments) -> Floats:
 # --------------------------------------------------------------------------------------------------
 
 _STEPS = 50
-_GOLDEN = (np.sqrt(5) - 1) / 2  # its multiples spread evenly over the unit interval
 
 
 def with_completed_times(bulk: Bulk) -> Bulk:
