@@ -13,6 +13,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from invcausal._budget import SECOND
 from invcausal._data.arrays import Bools, Floats, Ints
 from invcausal._data.subsets import padded_sets
 from invcausal._shifts.knowledge import Knowledge
@@ -23,6 +24,9 @@ from invcausal._shifts.tasks import Workers, highest, set_work
 
 _LOG_ODDS = math.log(0.15)  # of a hidden common cause against an edge, before the data
 _MOST_PASSES = 10
+_PASSES_WORK = (
+    SECOND / 2
+)  # a dense graph never settles, and passes beyond two then alter few claims
 _MOST_STAND_INS = 5
 _MOST_RIVALS = 3  # that may take over one variable's explanation in turn
 _SURE = 0.95
@@ -55,7 +59,7 @@ def weigh_rivals(
     direct = likely = searched.probabilities > 0.5
     allowed, required = knowledge.allowed.copy(), knowledge.required
     variables = np.flatnonzero(~searched.too_dense)
-    for _ in range(_MOST_PASSES):
+    for passes in range(1, _MOST_PASSES + 1):
         paths = direct.astype(np.float32) @ likely.astype(np.float32)
         stand_ins = highest(paths * (allowed & ~likely), _MOST_STAND_INS)
         members = required, likely & allowed & ~required, likely, stand_ins
@@ -72,7 +76,8 @@ def weigh_rivals(
         refuted = direct & _refuted(evidence, mechanisms, moved, hidden)
         allowed &= ~refuted
         odds[refuted], odds[required] = -np.inf, np.inf
-        if np.array_equal(odds > 0, direct) or workers.budget.spent:
+        dear = passes > 1 and passes * works.sum() > _PASSES_WORK
+        if np.array_equal(odds > 0, direct) or dear or workers.budget.spent:
             break
         direct = odds > 0
         mechanisms = describe_mechanisms(evidence, direct)
