@@ -79,6 +79,8 @@ CALLS: dict[str, Callable[[Inputs], Callable[[], Any]]] = {
     "discover": lambda d: partial(ic.discover, d.system, d.env, progress=False),
     "jci": lambda d: partial(ic.jci, d.system, d.env, progress=False),
     "lcd": lambda d: partial(ic.lcd, d.system, d.env),
+    "changes": lambda d: partial(ic.changes, d.system, d.env, progress=False),
+    "effects": lambda d: partial(ic.effects, d.system, d.env, progress=False),
     "context_variables": lambda d: partial(ic.context_variables, d.env),
     **{name: lambda d, name=name: partial(_fit, name, d) for name in estimators.__all__[:-1]},
     "predict": lambda d: partial(_fit("IRMRegressor", d).predict, d.X),

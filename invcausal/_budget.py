@@ -1,12 +1,13 @@
 """How much a search may do, and how it runs."""
 
 import math
+import os
 import sys
 import threading
 import time
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import ExitStack, contextmanager
+from contextlib import AbstractContextManager, ExitStack, contextmanager, nullcontext
 from contextvars import copy_context
 from dataclasses import dataclass
 from functools import cache, cached_property, partial
@@ -190,13 +191,30 @@ def side_by_side(
     settings belong to one thread, and a backend serves one call at a time, so under
     `joblib.parallel_config` the two run in turn.
     """
-    nested = threading.current_thread() is not threading.main_thread()
-    if nested or options.jobs() == 1 or _joblib_is_configured():
+    if not _threads_are_ours(options):
         return first(), second()
-    # After each product, BLAS's own threads would spin on the core that the second one needs.
-    with _libraries().limit(limits=1, user_api="blas"), ThreadPoolExecutor(1) as pool:
+    with quiet_blas(options), ThreadPoolExecutor(1) as pool:
         later = pool.submit(copy_context().run, second)  # with the caller's numpy.errstate
         return first(), later.result()
+
+
+def _threads_are_ours(options: Options) -> bool:
+    nested = threading.current_thread() is not threading.main_thread()
+    return not (nested or options.jobs() == 1 or _joblib_is_configured())
+
+
+def quiet_blas(options: Options) -> AbstractContextManager[Any]:
+    """After each product, BLAS's own threads would spin on the cores that our workers need.
+
+    So for the length of a call it keeps at most half of them.
+    """
+    if not _threads_are_ours(options):
+        return nullcontext()
+    blas = _libraries().select(user_api="blas")
+    threads = min(
+        [(os.cpu_count() or 1) // 2, *(library["num_threads"] for library in blas.info())]
+    )
+    return blas.limit(limits=max(threads, 1))
 
 
 @cache

@@ -10,6 +10,7 @@ from scipy import stats
 from invcausal import invariance_test
 from invcausal._jci.contexts import read_with_contexts
 from invcausal._jci.independence.linear import LinearIndependence
+from invcausal._jci.independence.typed import mantel_haenszel_log_p
 from invcausal.simulate import random_data
 from invcausal.simulate.interventions import LAWS
 from tests import reference
@@ -120,3 +121,28 @@ def test_a_categorical_variable_is_tested_whatever_its_first_level():
         assert_at_most(events, 0.05)
     renamed = X.assign(kind=pd.Categorical(3 - kind))
     assert pvalue(renamed, env, [0, 2, 1]) == pytest.approx(pvalue(X, env, [0, 2, 1]))
+
+
+def test_the_table_test_is_mantel_and_haenszels():
+    from statsmodels.stats.contingency_tables import StratifiedTable
+
+    rng = np.random.default_rng(0)
+    cells, first = rng.integers(30, size=400), rng.integers(2, size=400)
+    second = 1 * (rng.random(400) < 0.2 + 0.1 * first + cells / 60)
+    tables = np.zeros((2, 2, 30))
+    np.add.at(tables, (first, second, cells), 1)
+    expected = StratifiedTable(tables).test_null_odds().pvalue
+    assert np.exp(mantel_haenszel_log_p(first, second, cells)) == pytest.approx(expected)
+
+
+@pytest.mark.parametrize("cells", [3, 150])
+def test_the_table_tests_size_and_power_with_three_labels(cells):
+    def rejects(seed, copied):
+        rng = np.random.default_rng(seed)
+        cell = rng.integers(cells, size=600)
+        first, second = (cell + rng.binomial(2, 0.3, (2, 600))) % 3
+        second = np.where(rng.random(600) < copied, first, second)
+        return mantel_haenszel_log_p(first, second, cell) < np.log(0.05)
+
+    assert 0.03 < np.mean([rejects(seed, 0) for seed in range(1000)]) < 0.07
+    assert np.mean([rejects(seed, 0.2) for seed in range(100)]) > 0.8

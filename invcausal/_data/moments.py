@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
+from weakref import WeakKeyDictionary
 
 import numpy as np
 
@@ -70,8 +71,18 @@ def gram_cells(data: Problem) -> int:
     return (len(data.sizes) + SEPARATE) * len(data.values) ** 2
 
 
+_KNOWN: WeakKeyDictionary[Problem, Moments] = WeakKeyDictionary()
+
+
 def compute_moments(data: Problem) -> Moments:
-    """Take the weighted moments in one pass over the rows, a block at a time."""
+    """The weighted moments. They are taken once for each problem, so no one may alter them."""
+    if data not in _KNOWN:
+        _KNOWN[data] = _take_moments(data)
+    return _KNOWN[data]
+
+
+def _take_moments(data: Problem) -> Moments:
+    """In one pass over the rows, a block at a time."""
     values, sizes = data.values, data.totals
     if gram_cells(data) > MOST_GRAM_CELLS:
         raise ValueError(

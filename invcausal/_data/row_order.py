@@ -184,7 +184,8 @@ def _find_counts(ranks: Floats, environments: Ints, most_runs: int) -> tuple[Boo
     def total(by_run: Floats | Bools) -> Floats:
         return np.bincount(environments[firsts], by_run).astype(float)
 
-    kinds = np.unique(table[:, firsts], axis=1, return_inverse=True)[1].ravel()
+    order, kinds = np.lexsort(table[:, firsts]), np.empty(len(firsts), np.int64)
+    kinds[order] = np.cumsum(np.append(False, np.diff(table[:, firsts[order]]).any(axis=0)))
     runs, rows = np.bincount(kinds)[kinds], np.bincount(kinds, lengths)[kinds]
     # A row is a count if its runs are longer than they are many. A series keeps coming back to it.
     counts = (rows > runs**2) & ((runs < FEW_PARTS) | (rows > 2 * runs**2)) & (runs < most_runs)

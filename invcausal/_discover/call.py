@@ -4,7 +4,7 @@ from collections.abc import Hashable, Iterable, Mapping
 from dataclasses import replace
 from typing import Any, Literal
 
-from invcausal._budget import read_options
+from invcausal._budget import quiet_blas, read_options
 from invcausal._data.reading import read_system
 from invcausal._data.validators import is_auto, read_choice
 from invcausal._discover.graph import CausalGraph, shift_graph
@@ -124,14 +124,17 @@ def discover(
         if is_screen(X, env, targets):
             known = tiers, forbidden, required, randomized
             return screen_graph(X, env, targets, known, options, baseline=baseline, **about_rows)
-    system = read_system(X, env, **about_rows)
-    if len(system.names) < 2:
-        raise ValueError(f"discover needs at least 2 columns; X has {len(system.names)}.")
-    knowledge = read_knowledge(system, targets, baseline, tiers, forbidden, required, randomized)
-    if evidence != "certified":
-        require_fittable(system, "discover")
-        options = replace(options, default_work=WHOLE_GRAPH_WORK)
-        return shift_graph(system, knowledge, options, nothing_hidden=evidence == "all")
+    with quiet_blas(options):
+        system = read_system(X, env, **about_rows)
+        if len(system.names) < 2:
+            raise ValueError(f"discover needs at least 2 columns; X has {len(system.names)}.")
+        knowledge = read_knowledge(
+            system, targets, baseline, tiers, forbidden, required, randomized
+        )
+        if evidence != "certified":
+            require_fittable(system, "discover")
+            options = replace(options, default_work=WHOLE_GRAPH_WORK)
+            return shift_graph(system, knowledge, options, nothing_hidden=evidence == "all")
     if any(option is not None for option in (tiers, forbidden, required, randomized)):
         raise ValueError("evidence='certified' takes no tiers, forbidden, required or randomized.")
     from invcausal._discover.certified import certified_graph

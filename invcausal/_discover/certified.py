@@ -128,7 +128,9 @@ def _annotated(graph: CausalGraph, of_rows: tuple[str, ...]) -> CausalGraph:
         ("incomplete", "Search incomplete for"),
         ("skipped", "Skipped"),
     ]:
-        if names := [name for name, own in graph.nodes(data="status") if own == status]:
+        if names := [
+            name for name, its_status in graph.nodes(data="status") if its_status == status
+        ]:
             notes.append(f"{words} {listing(names, 12, quote=False)}")
     notes += [note.rstrip(".") for note in of_rows]
     statuses = [status for _, status in graph.nodes(data="status")]

@@ -3,7 +3,7 @@
 from collections.abc import Hashable, Iterable
 from typing import Any, Literal
 
-from invcausal._budget import read_options
+from invcausal._budget import quiet_blas, read_options
 from invcausal._data.gaps import EVERY_CELL_AND_ROWS
 from invcausal._data.reading import read_problem
 from invcausal._data.validators import is_auto
@@ -161,17 +161,20 @@ def icp(
     """
     options = read_options(alpha, test, max_size, max_nodes, timeout, n_jobs, progress)
     about_rows = {"controls": controls, "cluster": cluster, "time": time, "weights": weights}
-    data = read_problem(X, y, env, family=family, use=EVERY_CELL_AND_ROWS, **about_rows)
-    if not data.names:
-        raise ValueError("X has no columns, so there are no candidate causes.")
-    choice = across_resolutions(choose_model(data, test, family, rng))
-    columns: ScreenOption = None
-    if is_auto(screen):
-        columns = "auto"
-    elif isinstance(screen, Iterable):
-        columns = data.positions(screen, "screen")
-    elif screen is not None:
-        raise ValueError(f"screen must be 'auto', None or a list of X's columns; got {screen!r}.")
-    if data.gaps is not None:
-        return ICPResult(*find_tiers_with_gaps(choice, options, columns, checked=is_auto(test)))
-    return ICPResult(find_tiers(choice, options, columns, checked=is_auto(test)), choice)
+    with quiet_blas(options):
+        data = read_problem(X, y, env, family=family, use=EVERY_CELL_AND_ROWS, **about_rows)
+        if not data.names:
+            raise ValueError("X has no columns, so there are no candidate causes.")
+        choice = across_resolutions(choose_model(data, test, family, rng))
+        columns: ScreenOption = None
+        if is_auto(screen):
+            columns = "auto"
+        elif isinstance(screen, Iterable):
+            columns = data.positions(screen, "screen")
+        elif screen is not None:
+            raise ValueError(
+                f"screen must be 'auto', None or a list of X's columns; got {screen!r}."
+            )
+        if data.gaps is not None:
+            return ICPResult(*find_tiers_with_gaps(choice, options, columns, checked=is_auto(test)))
+        return ICPResult(find_tiers(choice, options, columns, checked=is_auto(test)), choice)

@@ -6,7 +6,7 @@ from typing import Any, Literal
 
 import networkx as nx
 
-from invcausal._budget import read_options
+from invcausal._budget import quiet_blas, read_options
 from invcausal._data.arguments import listed_targets
 from invcausal._jci.contexts import read_with_contexts
 from invcausal._jci.fci.learning import learn
@@ -125,7 +125,8 @@ def jci(
     assumed = read_assumptions(assumptions)
     acting = [context for context, columns in listed_targets(targets, ()).items() if columns]
     about_rows = {"controls": controls, "cluster": cluster, "time": time, "weights": weights}
-    system = read_with_contexts(X, env, baseline, acting, isinstance(test, str), **about_rows)
-    knowledge = read_knowledge(system, assumed, targets, forbidden, tiers, required, randomized)
-    independence = choose_independence(system, assumed == "123", test)
-    return JCIResult(assumed, independence, options, learn(independence, knowledge, options))
+    with quiet_blas(options):
+        system = read_with_contexts(X, env, baseline, acting, isinstance(test, str), **about_rows)
+        knowledge = read_knowledge(system, assumed, targets, forbidden, tiers, required, randomized)
+        independence = choose_independence(system, assumed == "123", test)
+        return JCIResult(assumed, independence, options, learn(independence, knowledge, options))

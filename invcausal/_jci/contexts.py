@@ -50,7 +50,7 @@ class Contexts(NamedTuple):
         """For each context, the environments that differ from another in it alone."""
         everyone = set(range(len(self.names)))
         return [
-            [e for own in self.strata(everyone - {c}) if len(own) > 1 for e in own]
+            [e for stratum in self.strata(everyone - {c}) if len(stratum) > 1 for e in stratum]
             for c in range(len(self.names))
         ]
 
@@ -135,8 +135,8 @@ def read_with_contexts(
         if baseline is None:
             unlikely = np.array([label in acting or name in acting for label, name in names])
             # As the rows are, so that their order does not choose the baseline.
-            own = moments if worth is None else compute_moments(data)
-            base = default_baseline(data.sizes, mechanisms(own, data.owners), unlikely)
+            uncounted = moments if worth is None else compute_moments(data)
+            base = default_baseline(data.sizes, mechanisms(uncounted, data.owners), unlikely)
         else:
             base = environment_position(data.environments, baseline, "baseline")
         contexts = indicator_contexts(prefix, data.environments, base)
@@ -196,7 +196,9 @@ def design_contexts(table: Table, labels: tuple[Any, ...], baseline: Hashable | 
         raise ValueError(f"env has {len(table.names):,} contexts; the limit is {MOST_CONTEXTS}.")
     names = tuple(table.names if table.named else (f"env{j}" for j in table.names))
     columns = zip(*labels, strict=True) if len(names) > 1 else [labels]
-    encoded = [encode(Column(0, np.fromiter(own, object, len(labels))), "env") for own in columns]
+    encoded = [
+        encode(Column(0, np.fromiter(column, object, len(labels))), "env") for column in columns
+    ]
     contexts = Contexts(
         names, tuple(c.levels for c in encoded), np.column_stack([c.codes for c in encoded])
     )

@@ -137,16 +137,16 @@ class JCIResult(Reported):
         pag, disputed, shifts = self._learnt.pag, self._learnt.disputed, self._learnt.shifts
 
         def attributes(a: int, b: int) -> dict[str, Any]:
-            own: dict[str, Any] = {
+            evidence: dict[str, Any] = {
                 "contradicted": (a, b) in disputed or (b, a) in disputed,
                 "unsettled": bool(pag.unsettled[a, b]),
             }
             if shifts is not None and max(a, b) < len(self.variables):
-                own["probability"] = float(shifts.probabilities[a, b])
+                evidence["probability"] = float(shifts.probabilities[a, b])
             if self._stability is not None:
-                own["stability"] = float(self._stability.adjacent[a, b])
-                own["mark_stability"] = float(self._stability.same_marks[a, b])
-            return own
+                evidence["stability"] = float(self._stability.adjacent[a, b])
+                evidence["mark_stability"] = float(self._stability.same_marks[a, b])
+            return evidence
 
         note = " ".join(self._doubt_of_order + self._warnings(named=False))
         caveat = ORDER_CAVEAT if self._doubt_of_order else "" if self.exact else "search incomplete"
@@ -224,8 +224,8 @@ class JCIResult(Reported):
         for u, v, edge in graph.edges(data=True):
             if min(a := nodes[u], b := nodes[v]) < p:
                 symbol, meaning = MEANINGS[edge["arrowtail"], edge["arrowhead"]]
-                own = [u, symbol, v, meaning.format(a=u, b=v), self._definite[a, b], max(a, b) >= p]
-                rows.append(own + [edge[flag] for flag in flags])
+                row = [u, symbol, v, meaning.format(a=u, b=v), self._definite[a, b], max(a, b) >= p]
+                rows.append(row + [edge[flag] for flag in flags])
         columns = ["source", "edge", "target", "meaning", "direct", "context", *flags]
         return pd.DataFrame(rows, columns=columns).astype(dict.fromkeys(columns[4:8], bool))
 

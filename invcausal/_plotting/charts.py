@@ -42,8 +42,8 @@ def plot_path(
         True: {"color": BLUE, "lw": 1.5},
         False: {"color": MUTED, "lw": 1.0, "ls": (0, DASHED)},
     }
-    for column, own in zip(sizes.T, selected, strict=True):
-        ax.plot(penalties, column, marker="." * (len(penalties) == 1), **looks[own])
+    for column, is_selected in zip(sizes.T, selected, strict=True):
+        ax.plot(penalties, column, marker="." * (len(penalties) == 1), **looks[is_selected])
     ax.axvline(chosen, color=INK, lw=1, ls=":")
     ax.set(xlim=(0, max(penalties[-1], least)), xlabel="penalty", ylabel="standardised coefficient")
     ax.spines[["top", "right"]].set_visible(False)
@@ -66,7 +66,7 @@ def plot_path(
             parse_math=False,
             arrowprops={"arrowstyle": "-", "color": FAINT, "lw": 0.6, "relpos": (0, 0.5)},
         )
-    keys = [Line2D([], [], **looks[own]) for own in (True, False)]
+    keys = [Line2D([], [], **looks[is_selected]) for is_selected in (True, False)]
     ax.legend(
         [*keys, Line2D([], [], color=INK, lw=1, ls=":")],
         ["selected", "not selected", f"penalty used: {chosen:.3g}"],
@@ -158,7 +158,9 @@ def _scatter(
         # The points of a discrete target lie on a few curves, and only their means show a slope.
         order = np.argsort(values[rows], kind="stable")
         bins = np.array_split(order, np.clip(len(order) // ROWS_A_BIN, 1, MAX_BINS))
-        means = np.array([(values[rows][own].mean(), residuals[rows][own].mean()) for own in bins])
+        means = np.array(
+            [(values[rows][part].mean(), residuals[rows][part].mean()) for part in bins]
+        )
         ax.plot(*means.T, color=MUTED if color == FAINT else color, marker=marker, mfc="white")
     ax.axhline(0, color=INK, lw=0.8)
     ax.set_xlabel(wrap(name, 40, 2), fontsize=9, **_PLAIN)

@@ -56,10 +56,15 @@ def edge_kinds(graph: nx.DiGraph, truth: Any) -> dict[Edge, str]:
     """Return the kind of every edge of a general graph, and of each true edge it misses."""
     hidden, kinds = hidden_nodes(graph), {}
     contexts = {node for node, kind in graph.nodes(data="kind") if kind == "context"}
-    for u, v, own in graph.edges(data=True):
+    for u, v, attributes in graph.edges(data=True):
         # That contexts go together is the design of the study, and would only clutter the picture.
-        if not ({u, v} <= contexts and own.get("arrowtail") == "normal"):
-            flags = {"hidden": hidden & {u, v}, **own, "context": contexts & {u, v}, "plain": True}
+        if not ({u, v} <= contexts and attributes.get("arrowtail") == "normal"):
+            flags = {
+                "hidden": hidden & {u, v},
+                **attributes,
+                "context": contexts & {u, v},
+                "plain": True,
+            }
             kinds[u, v] = next(kind for kind in _KINDS if flags.get(kind))
     if truth is None:
         return kinds
@@ -76,12 +81,14 @@ def edge_kinds(graph: nx.DiGraph, truth: Any) -> dict[Edge, str]:
         node = dict(zip(observed, _nodes_called(graph, observed), strict=True))
         true = [(node[u], node[v]) for u, v in true_graph.edges if {u, v} <= node.keys() - contexts]
         effects = (true_graph.succ[v] for v in hidden_nodes(true_graph))
-        confounded = [{node[v] for v in own if v in node} for own in effects]
+        confounded = [{node[v] for v in siblings if v in node} for siblings in effects]
 
     matched: set[Edge] = set()
     for edge in judged:
         matches = _readings(graph, edge).intersection(true)
-        joined = "none" not in end_marks(graph, edge) and any({*edge} <= own for own in confounded)
+        joined = "none" not in end_marks(graph, edge) and any(
+            {*edge} <= siblings for siblings in confounded
+        )
         kinds[edge] = "found" if matches or joined else "false"
         matched |= matches
     return kinds | {edge: "missed" for edge in true if edge not in matched and edge not in kinds}
@@ -144,8 +151,8 @@ def edge_labels(graph: nx.DiGraph) -> dict[Edge, str]:
     if graph.number_of_edges() > MAX_LABELLED_EDGES:
         return {}
     labels = {}
-    for u, v, own in graph.edges(data=True):
-        size, probability = own.get("coefficient", own.get("weight")), own.get("probability")
+    for u, v, edge in graph.edges(data=True):
+        size, probability = edge.get("coefficient", edge.get("weight")), edge.get("probability")
         lines = [] if size is None else [typeset(format_number(size))]
         lines += [] if probability is None else [percent(probability)]
         if lines and u != v and not is_symmetric(graph, (u, v)):

@@ -88,7 +88,7 @@ def _page(graph: nx.DiGraph, kinds: Mapping[Hashable, str], detail: Detail, room
         likely = any(role == "likely" for _, role in graph.nodes(data="role"))
         remarks.append("No certified parents" if likely else "No parents found")
     captions = [Label(remark, 9, INK) for remark in remarks]
-    if graph.graph.get("effect") and any("low" in own for *_, own in graph.edges(data=True)):
+    if graph.graph.get("effect") and any("low" in edge for *_, edge in graph.edges(data=True)):
         captions.append(Label(wrap(f"On an edge: {graph.graph['effect']}", 52), 8, MUTED))
     diagram = stack([fan, *map(caption, captions)], 6)
 
@@ -115,7 +115,8 @@ def _groups(graph: nx.DiGraph) -> list[str]:
     """Return each of the graph's `parent_groups` in words. Other text counts as no groups."""
     with suppress(TypeError, ValueError):
         return [
-            " or ".join(map(str, own)) for own in json.loads(graph.graph.get("parent_groups", ""))
+            " or ".join(map(str, group))
+            for group in json.loads(graph.graph.get("parent_groups", ""))
         ]
     return []
 

@@ -108,7 +108,8 @@ def find_bulk(data: Problem) -> Bulk:
             drawn, information = _drawn(scaled, gross)
     plain = _in_own_units(data, drawn, scales, offsets)
     if gross.any():
-        drawn, plain = (own.take(np.flatnonzero(~gross)) for own in (drawn, plain))
+        tables = {table: table.take(np.flatnonzero(~gross)) for table in {drawn, plain}}
+        drawn, plain = tables[drawn], tables[plain]
     return Bulk(drawn, plain, np.sort(data.source_rows[gross]), scales, information, lost)
 
 
@@ -137,10 +138,10 @@ def _in_own_units(
         return data
     values = drawn.values.copy()
     for column, offset in offsets.items():
-        own = values[column]
-        own = (own.clip(0) ** 2 / 4 if scales[column] == 1 else np.exp(own)) - offset
+        draws = values[column]
+        draws = (draws.clip(0) ** 2 / 4 if scales[column] == 1 else np.exp(draws)) - offset
         # A normal draw of a logarithm can be far beyond all that was seen.
-        values[column] = own.clip(max=data.values[column].max())
+        values[column] = draws.clip(max=data.values[column].max())
     if data.outcome.survival is not None:
         values[-1] = values[-1].round()
     return replace(data, values=np.where(data.gaps_by_column(), values, data.values))

@@ -133,9 +133,9 @@ def any_change_pvalue(data: Problem, moments: Moments, rows: int) -> float:
     for column in np.flatnonzero(spreads).tolist():
         scores = moments.standardise(data, [column])[0]
         scores /= spreads[column] + np.abs(scores)
-        for own in (scores, scores * scores):
-            own = own - own.mean()
-            between = (np.add.reduceat(own, data.edges[:-1]) ** 2 / data.sizes).sum()
-            largest = max(largest, (rows - 1) * between / (own @ own + 1e-9))
+        for bounded in (scores, scores * scores):
+            bounded = bounded - bounded.mean()
+            between = (np.add.reduceat(bounded, data.edges[:-1]) ** 2 / data.sizes).sum()
+            largest = max(largest, (rows - 1) * between / (bounded @ bounded + 1e-9))
     smallest = math.exp(log_tails(largest, len(data.sizes) - 1, CHI_SQUARED))
     return min(2 * len(spreads) * smallest, 1.0)

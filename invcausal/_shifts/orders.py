@@ -160,18 +160,18 @@ def _weigh_subsets(tables: Tables, visits: Floats, edges: Floats) -> None:
     """
     for j in range(len(tables.counts)):
         count, start = tables.counts[j], tables.offsets[j]
-        scores, totals, own = tables.scores[start:], tables.totals[start:], visits[start:]
+        scores, totals, weights = tables.scores[start:], tables.totals[start:], visits[start:]
         for s in range(1 << count):
-            own[s] = math.log(own[s]) - totals[s] if own[s] > 0 else -1e300
+            weights[s] = math.log(weights[s]) - totals[s] if weights[s] > 0 else -1e300
         for bit in range(count):
             for s in range(1 << count):
                 if not s >> bit & 1:
-                    own[s] = _add_logs(own[s], own[s | 1 << bit])
+                    weights[s] = _add_logs(weights[s], weights[s | 1 << bit])
         for s in range(1 << count):
-            if scores[s] + own[s] > -30:
+            if scores[s] + weights[s] > -30:
                 for bit in range(count):
                     edges[tables.candidates[j, bit], j] += (s >> bit & 1) * math.exp(
-                        scores[s] + own[s]
+                        scores[s] + weights[s]
                     )
 
 
@@ -253,10 +253,10 @@ def _link(tables: Tables) -> Links:
     effect, bit = np.nonzero(np.arange(tables.candidates.shape[1]) < tables.counts[:, None])
     bits = np.zeros((variables, variables), np.int64)
     bits[effect, tables.candidates[effect, bit]] = 1 << bit
-    own, others = np.nonzero(bits | bits.T | tables.given | tables.given.T)
-    starts = offsets(np.bincount(own, minlength=variables))
-    sides = tables.given[others, own].astype(np.int64) - tables.given[own, others]
-    return Links(starts, others.copy(), bits[own, others], bits[others, own], sides)
+    selves, others = np.nonzero(bits | bits.T | tables.given | tables.given.T)
+    starts = offsets(np.bincount(selves, minlength=variables))
+    sides = tables.given[others, selves].astype(np.int64) - tables.given[selves, others]
+    return Links(starts, others.copy(), bits[selves, others], bits[others, selves], sides)
 
 
 @kernel

@@ -167,8 +167,8 @@ def _nearness(data: Problem, moments: Moments) -> Floats:
     partial = partial_correlations(correlation, data.rows)
     # A link counts as far as it stands out from chance.
     links = partial**2 / (partial**2 + 25 / data.rows) - np.eye(len(factor))
-    own = links[data.starts[-1] :].max(axis=0)
-    nearness = np.maximum(own, 0.9 * (links * own).max(axis=1))
+    direct = links[data.starts[-1] :].max(axis=0)
+    nearness = np.maximum(direct, 0.9 * (links * direct).max(axis=1))
     # A column that varies only between environments has no links, and may yet be a parent.
     nearness[(factor == 0) & moments.means.any(axis=0)] = 0.5
     return np.maximum.reduceat(nearness[: data.starts[-1]], data.starts[:-1])

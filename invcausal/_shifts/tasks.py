@@ -33,8 +33,8 @@ class Workers(NamedTuple):
         cuts = np.unique(np.searchsorted(np.cumsum(works), starts))
         shares, outcomes = np.split(np.arange(len(numbers)), cuts[1:]), list[Outcome]()
         while round_ := shares[len(outcomes) : len(outcomes) + width]:
-            own = np.concatenate(round_)
-            work, scored = float(works[own].sum()), int(sets[own].sum())
+            places = np.concatenate(round_)
+            work, scored = float(works[places].sum()), int(sets[places].sum())
             tasks = [partial(_call, task.func, numbers[share]) for share in round_]
             outcomes += self.runner.run(tasks, work, *task.args)
             self.runner.advance(scored)
