@@ -21,7 +21,7 @@ if TYPE_CHECKING:
     from invcausal._jci.result import JCIResult
     from invcausal._plotting.draw import draw
 
-__version__ = "0.2.0"
+__version__ = "0.4.0"
 __all__ = [
     "ChangesResult",
     "DataWarning",
