@@ -89,7 +89,7 @@ def test_a_cycle_is_reported_drawn_and_saved(tmp_path):
     }
     nx.write_graphml(graph, tmp_path / "graph.graphml")
     assert any(
-        "A cycle" in text.get_text()
+        "(with a cycle)" in text.get_text()
         for text in draw(nx.read_graphml(tmp_path / "graph.graphml")).texts
     )
     plt.close("all")

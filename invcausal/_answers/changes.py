@@ -1,18 +1,16 @@
 """What changed, by how much, and what that did to a target."""
 
 from collections.abc import Hashable, Iterable, Iterator
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from functools import cached_property
-from typing import TYPE_CHECKING, Any, Literal, NamedTuple
+from typing import TYPE_CHECKING, Any, Literal
 
 import numpy as np
-from scipy.special import bdtrc, expit
 
-from invcausal._answers.origins import weigh_origins
-from invcausal._answers.system import DRAWS, System, fit_system, noise_draws
+from invcausal._answers.attribution import Measured, measure_changes
+from invcausal._answers.system import System, fit_system
 from invcausal._budget import read_options
-from invcausal._data.absorption import without_controls
-from invcausal._data.arrays import Bools, Floats, Ints
+from invcausal._data.arrays import Floats
 from invcausal._data.messages import count, listing
 from invcausal._data.problem import Problem, environment_position
 from invcausal._data.reading import read_system
@@ -30,8 +28,6 @@ if TYPE_CHECKING:
     import pandas as pd
     from matplotlib.figure import Figure
 
-_RULE_ROWS = 10  # the shift model's rule was not measured on fewer independent ones
-_MOST_PARTS = 8  # of a waterfall
 _MOST_SHOWN = 24  # rows of the summary, after which no further environment starts
 
 
@@ -118,7 +114,7 @@ def changes(
         baseline = data.environments[int(data.sizes.argmax())]
     knowledge = read_knowledge(data, None, baseline, tiers, forbidden, required, randomized, graph)
     system = fit_system(data, knowledge, options)
-    return ChangesResult(system, _measure(system, column, independent=cluster is False))
+    return ChangesResult(system, measure_changes(system, column, independent=cluster is False))
 
 
 def _target_column(data: Problem, target: Hashable) -> int:
@@ -129,172 +125,6 @@ def _target_column(data: Problem, target: Hashable) -> int:
             "that says whether it is one of them."
         )
     return int(data.starts[j])
-
-
-class Measured(NamedTuple):
-    """By environment and variable, in the data's units. Intervals have three entries first: the
-    estimate and its two ends."""
-
-    probabilities: Floats
-    ranks: Ints  # each environment's variables, the likeliest origin first
-    sizes: Floats
-    spreads: Floats  # the noise's standard deviation, over the baseline's
-    target: int | None  # as a variable; the rest is empty without one
-    contributions: Floats
-    differences: Floats  # (3, environments): in the target's mean
-    named: Bools  # the parts that stand out, or come from a change that is more likely than not
-    remainders: Floats  # like the differences: the sum of the other parts
-
-
-def _measure(system: System, target: int | None, independent: bool) -> Measured:
-    everything, counted = _all_rows(system)
-    data = everything.take(np.flatnonzero(counted))
-    means = _observed_means(data)
-    probabilities, ranks = _rank_origins(system, everything, counted, independent)
-    sizes, spreads = _sizes(system, data, means)
-    if target is None:
-        return Measured(probabilities, ranks, sizes, spreads, None, *np.empty((4, 0)))
-    parts, differences, named, rest = _contributions(
-        system, everything, counted, target, probabilities
-    )
-    # The origin of the target's change is what is expected to push it furthest in that direction.
-    pushes = probabilities * parts[0] * np.sign(differences[0, :, None])
-    ranks = np.lexsort([ranks.argsort(axis=1), -pushes])
-    return Measured(
-        probabilities,
-        ranks,
-        sizes,
-        spreads,
-        int(data.owners[target]),
-        parts,
-        differences,
-        named,
-        rest,
-    )
-
-
-def _rank_origins(
-    system: System, everything: Problem, counted: Bools, independent: bool
-) -> tuple[Floats, Ints]:
-    """`Measured.probabilities` and `ranks`, from the shift model's rule and from the rows."""
-    baseline, in_baseline = system.baseline, everything.codes == system.baseline
-    # Gross rows that recur in the baseline are part of what is normal.
-    recur = (in_baseline & ~counted).sum() > 2 + in_baseline.sum() / 100
-    data = everything.take(np.flatnonzero(counted | in_baseline & recur))
-    graphs = system.sampled, system.knowledge.required
-    log_odds, worth = weigh_origins(data, _observed_means(data), baseline, *graphs, independent)
-    # Up to a half, the rule's figure may only be its cap on what it cannot decide.
-    by_rule = system.shifts.change_probabilities.T
-    by_rule = by_rule * ((by_rule > 0.5) & (worth >= _RULE_ROWS))
-    probabilities = np.maximum(expit(log_odds), by_rule)
-    return probabilities, np.lexsort([-log_odds.round(6), -probabilities.clip(0.01, 0.99).round(2)])
-
-
-def _all_rows(system: System) -> tuple[Problem, Bools]:
-    """Every row, with draws in its gaps and without the controls; and which of them count.
-
-    Gross rows may be the fault itself. They count where an environment has plainly more of them
-    than the baseline.
-    """
-    given = system.given
-    gross, values = np.isin(given.source_rows, system.set_aside), given.values.copy()
-    values[:, ~gross] = system.completed
-    found, baseline = np.add.reduceat(gross, given.edges[:-1], dtype=np.int64), system.baseline
-    shares = given.sizes / (given.sizes + given.sizes[baseline])
-    faulty = bdtrc(found - 1, found + found[baseline], shares) < system.alpha / len(found)
-    return without_controls(replace(given, values=values)), ~gross | faulty[given.codes]
-
-
-def _observed_means(data: Problem) -> Floats:
-    """By environment and column. The draws count only where a column has nothing else."""
-    weights = np.where(data.gaps_by_column(), 1e-12, 1.0) * (
-        1 if data.weights is None else data.weights
-    )
-    sums, totals = np.add.reduceat([data.values * weights, weights], data.edges[:-1], axis=2)
-    return (sums / totals).T
-
-
-def _draw_changes(
-    system: System, data: Problem, means: Floats
-) -> Iterator[tuple[int, Floats, Floats, Floats]]:
-    """For each environment, on the scale of the moments and as (draws, columns): what the parents
-    do not explain of the shift in each mean, and its sampling error. Then each noise's spread."""
-    scale, baseline, rng = system.moments.scale, system.baseline, np.random.default_rng(1)
-    slopes = np.zeros((len(scale), len(scale)))
-    slopes[system.effects, system.causes] = system.slopes[0]
-    values = data.centred(data.values * scale[:, None])
-    residuals, weights = (
-        values - slopes @ values,
-        np.ones(data.rows) if data.weights is None else data.weights,
-    )
-    variances = (
-        np.add.reduceat(residuals**2 * weights, data.edges[:-1], axis=1).T / data.totals[:, None]
-    )
-    # A few rows say little of their own noise, so the baseline's is mixed in.
-    steadied = (data.sizes[:, None] * variances + 2 * variances[baseline]) / (
-        data.sizes[:, None] + 1
-    )
-    seen = np.add.reduceat(~data.gaps_by_column(), data.edges[:-1], axis=1).T
-    errors = steadied * system.level_errors * (system.data.sizes / data.sizes)[:, None]
-    errors = np.maximum(errors, steadied / seen.clip(1))
-    normal = noise_draws(rng, len(scale))
-    for e in range(len(means)):
-        shifts = np.broadcast_to((means[e] - means[baseline]) * scale, normal.shape)
-        noise = normal * np.sqrt(errors[e] + errors[baseline])
-        with np.errstate(invalid="ignore", divide="ignore"):
-            ratios = (
-                np.sqrt(variances[e] / variances[baseline]) if data.sizes[e] > 1 else np.nan * scale
-            )
-        yield e, shifts - system.pass_on(shifts), noise, ratios
-
-
-def _sizes(system: System, data: Problem, means: Floats) -> tuple[Floats, Floats]:
-    """Of a variable with several columns, the one whose share changed most stands for it."""
-    sizes, spreads = (
-        np.empty((3, len(means), len(data.names))),
-        np.empty((len(means), len(data.names))),
-    )
-    for e, draws, noise, ratios in _draw_changes(system, data, means):
-        summary = system.summarise(draws + noise) / system.moments.scale
-        shown = np.lexsort([-np.abs(summary[0]), data.owners])[data.starts[:-1]]
-        sizes[:, e], spreads[e] = summary[:, shown], ratios[shown]
-    return sizes, spreads
-
-
-def _contributions(
-    system: System, everything: Problem, counted: Bools, target: int, probabilities: Floats
-) -> tuple[Floats, Floats, Bools, Floats]:
-    """The last four fields of `Measured`.
-
-    They are among the rows that have the target, so that they add up to what the user sees. What
-    the gross rows that do not count add to that goes to the target's own part, and to its interval.
-    """
-    has_target, baseline = ~everything.gaps_by_column()[target], system.baseline
-    if lacking := np.flatnonzero(
-        ~np.logical_or.reduceat(has_target & counted, everything.edges[:-1])
-    ).tolist():
-        labels = listing([everything.environments[e] for e in lacking])
-        raise ValueError(f"The target has no value in {labels}. Drop those rows.")
-    data = everything.take(np.flatnonzero(has_target & counted))
-    means = _observed_means(replace(data, gaps=None))
-    observed = _observed_means(everything)[:, target] - means[:, target]
-    from_gross = (observed - observed[baseline]) * system.moments.scale[target]
-    unit = np.broadcast_to(np.eye(1, len(data.values), target), (DRAWS, len(data.values)))
-    totals, j = system.propagate(unit, backward=True), data.owners[target]
-    parts, named = np.empty((3, *probabilities.shape)), np.empty(probabilities.shape, bool)
-    differences, remainders = np.empty((2, 3, len(named)))
-    for e, draws, noise, _ in _draw_changes(system, data, means):
-        draws = np.add.reduceat((draws + noise) * totals, data.starts[:-1], axis=1)
-        draws[::2, j] += from_gross[e]
-        parts[:, e], differences[:, e] = map(system.summarise, (draws, draws.sum(axis=1)))
-        estimate, low, high = parts[:, e]
-        large = np.abs(estimate) > np.abs(differences[0, e]) / 4
-        named[e] = (low * high > 0) | (probabilities[e] > 0.5) & (estimate != 0)
-        named[e] |= large & (differences[1:, e].prod() > 0)
-        named[e, np.argsort(-np.abs(estimate) * named[e])[_MOST_PARTS:]] = False
-        remainders[:, e] = system.summarise(draws @ ~named[e])
-    scale = system.moments.scale[target]
-    return parts / scale, differences / scale, named, remainders / scale
 
 
 @dataclass(frozen=True, repr=False, eq=False)
@@ -437,10 +267,8 @@ class ChangesResult(Reported):
     def _deviations(self) -> Floats:
         """Each variable's in the baseline; over all rows if it is constant there."""
         data, system = self._system.given, self._system
-        inside = data.values[data.starts[:-1], slice(*data.edges[system.baseline :][:2])].std(
-            axis=1
-        )
-        overall = data.values[data.starts[:-1]].std(axis=1)
+        values = data.values[data.starts[:-1]]
+        inside, overall = values[:, data.codes == system.baseline].std(axis=1), values.std(axis=1)
         return np.where(inside > 1e-9 * overall, inside, overall + 1e-300)
 
     def _label(self, e: int, j: int) -> str:
@@ -455,8 +283,7 @@ class ChangesResult(Reported):
 
     def _part_name(self, e: int, j: int) -> str:
         name = f"{self._system.given.names[j]}{' itself' * (j == self._measured.target)}"
-        chance = format_probability(self._measured.probabilities[e, j])
-        return name if j in self._claimed(e) else f"{name} (probability {chance})"
+        return name if j in self._claimed(e) else f"{name} (not claimed)"
 
     def _sums(self, e: int) -> list[tuple[str, Floats]]:
         """What follows the named parts of a target's difference."""
@@ -500,20 +327,14 @@ class ChangesResult(Reported):
         measured, names = self._measured, self._system.given.names
         difference, low, high = measured.differences[:, e]
         if low <= 0 <= high:
-            return (
-                f"{self.target} does not clearly differ from {self._where(self._system.baseline)}"
-            )
+            baseline = self._where(self._system.baseline)
+            return f"{self.target} does not clearly differ from {baseline}"
         size, way = format_number(abs(difference)), "higher" if difference > 0 else "lower"
         finding = f"{self.target} is {size} {way} in {self._where(e)}"
         for j in self._shown(e)[:1]:
             if (share := measured.contributions[0, e, j] / difference) > 0:
-                how = (
-                    "perhaps"
-                    if j not in self._claimed(e)
-                    else "mostly"
-                    if share > 0.5
-                    else "partly"
-                )
+                extent = "mostly" if share > 0.5 else "partly"
+                how = extent if j in self._claimed(e) else "perhaps"
                 source = "its own mechanism" if j == measured.target else names[j]
                 return f"{finding}, {how} through {source}"
         return f"{finding}, for no clear reason"
@@ -543,10 +364,8 @@ class ChangesResult(Reported):
             "The probability is that a variable's own mechanism changed. Its size is the move from "
             "the baseline that its causes do not explain, in its own units. The spread is that of "
             "its noise, over the baseline's.",
+            "Unlike an interval, the probability allows for drift and for the number of variables.",
         ]
-        lead.append(
-            "Unlike an interval, the probability allows for drift and for the number of variables."
-        )
         if explains and system.given.controls is not None:
             lead.append(f"The differences in {self.target} are adjusted for the controls.")
         more = f", and {count(len(left_out), 'more environment')}" if left_out else ""

@@ -93,15 +93,9 @@ def _standardise(data: Problem, means: Floats, baseline: int, independent: bool)
     kurtosis = np.mean((centred[:, inside] / units[:, None]) ** 4, axis=1).clip(3)
     shifts = (means - means[baseline]) * moments.scale / units
     parts = data.rows if data.dependence is None else data.dependence.freedom
+    has_spread = data.sizes > 1
     return Standardised(
-        shifts,
-        covariances,
-        correlation,
-        worth,
-        kurtosis,
-        parts,
-        data.sizes > 1,
-        baseline,
+        shifts, covariances, correlation, worth, kurtosis, parts, has_spread, baseline
     )
 
 
@@ -152,9 +146,8 @@ def _log_densities(moments: Standardised, parents: Ints, column: int) -> tuple[F
     chance = 1 / worth + 1 / worth[baseline]
 
     # A mean of many rows is nearly normal. Satterthwaite's formula joins its tails to the others.
-    sampling = chance + np.vecdot(shifts[:, :-1] @ precision, shifts[:, :-1]) / worth[
-        baseline
-    ].clip(1)
+    leverage = np.vecdot(shifts[:, :-1] @ precision, shifts[:, :-1])
+    sampling = chance + leverage / worth[baseline].clip(1)
     allowed = (_DRIFTS * gain) ** 2 + (_MISFIT * (gain * shifts[:, -1] - levels)) ** 2
     freedom = _TAILS + np.minimum(worth, min(worth[baseline], moments.parts))
     freedom = (sampling + allowed) ** 2 / (sampling**2 / freedom + allowed**2 / _TAILS)

@@ -161,7 +161,7 @@ class _Regression:
         self.means = sums.T / self.sizes
         self.grams = products[:, :-1, :-1] - sums[:, None] * self.means.T[..., None]
         self.level_sizes = self.sizes * evidence.level_sizes / evidence.sizes
-        self.freedom = max(trust @ (self.sizes - 1), 1.0)
+        self.freedom = max(float(trust @ (self.sizes - 1)), 1.0)
         self._weigh(variances)
 
     def reweight(self, kept: Bools) -> None:
