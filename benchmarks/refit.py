@@ -26,6 +26,7 @@ from benchmarks.troubles import (
     random_design,
     random_troubles,
     screen_design,
+    sites_design,
     small_design,
     subtle_design,
 )
@@ -37,7 +38,8 @@ from invcausal._shifts.fit import examine
 from invcausal._shifts.knowledge import read_knowledge
 from invcausal._shifts.rule import CHANGES, EDGES, NOTHING_HIDDEN, RULES, Features, Rule
 
-_DESIGNS = {random_design: 32_000, small_design: 16_000, screen_design: 4_000, subtle_design: 5_000}
+_FOR_CHANGES = {subtle_design: 5_000, sites_design: 4_000}  # these teach only that rule
+_DESIGNS = {random_design: 32_000, small_design: 16_000, screen_design: 4_000} | _FOR_CHANGES
 STUDIES = sum(_DESIGNS.values())
 _SEED = 77  # no table of benchmarks uses it
 _THRESHOLDS = {EDGES: 24, NOTHING_HIDDEN: 10, CHANGES: 16}
@@ -97,7 +99,7 @@ def _simulate(number: int) -> tuple[set[str], dict[str, tuple[list[str], np.ndar
         return troubles, {}  # a selection has left next to nothing
     with warnings.catch_warnings(action="ignore", category=DataWarning):
         labelled = label_study(study, rng)
-    if draw is subtle_design:  # these are there for their kinds of change
+    if draw in _FOR_CHANGES:
         labelled = {CHANGES: labelled[CHANGES]}
     return troubles, {
         kind: (list(features), np.array([*features.values()], np.float32).T, real)

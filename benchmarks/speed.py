@@ -6,7 +6,7 @@ import subprocess
 import sys
 import tempfile
 from functools import cache
-from itertools import combinations
+from itertools import combinations, product
 
 import numpy as np
 from scipy import stats
@@ -51,8 +51,7 @@ def enumeration(settings: Settings) -> Jobs:
             for name, call in calls.items()
         }
 
-    def measure(p: int, test: str, n_jobs: int | None) -> Row:
-        options = {"test": test, "n_jobs": n_jobs}
+    def measure(p: int, options: Row) -> Row:
         times = [
             median_time(9 if p == small else 1, run_with_figures, *d, **options)
             for d in problems(p)
@@ -65,11 +64,10 @@ def enumeration(settings: Settings) -> Jobs:
         }
 
     yield job({"peers at p": small}, peers)
-    for p, n_jobs in [(small, None), (large, None), (large, 1)]:
-        for test in ("auto", "linear", "classic"):
-            yield job(
-                {"p": p, "test": test, "n_jobs": n_jobs or "default"}, measure, p, test, n_jobs
-            )
+    classic = {"test": "classic", "screen": None}
+    for p, options in [*product([small, large], [{}, classic]), (small, {"test": "linear"})]:
+        named = ", ".join(f"{name}={value!r}" for name, value in options.items())
+        yield job({"p": p, "options": named or "none"}, measure, p, options)
     script = (
         f"import invcausal as i; d = i.simulate.Scenario({large}, rows=1000)({settings.seed});"
         "i.icp(d.X, d.y, d.env, progress=False).summary()"

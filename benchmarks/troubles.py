@@ -68,6 +68,7 @@ class Design(NamedTuple):
     dosed: bool = False  # every environment sets the first column, almost exactly
     bent: bool = False  # the mechanisms are neural networks, whatever else the troubles are
     levels: int = 0  # if given, the first column is a category of so many
+    idle: int = 0  # further environments, in which no experiment is made
 
 
 class Study(NamedTuple):
@@ -147,6 +148,14 @@ def subtle_design(rng: np.random.Generator) -> Design:
     return design._replace(kind=rng.choice(["slopes", "calm"]))
 
 
+def sites_design(rng: np.random.Generator) -> Design:
+    """Many small environments, such as shops or days, of which a few stand out."""
+    design = random_design(rng)._replace(columns=rng.choice([2, 3, 3, 4, 6, 10]), dosed=False)
+    design = design._replace(degree=min(design.degree, 3), targets=1, control=1)
+    idle, rows = round(np.exp(rng.uniform(2, 5.7))), rng.choice([4, 8, 8, 15, 30, 60])
+    return design._replace(experiments=rng.integers(1, 9), idle=idle, rows=rows)
+
+
 def screen_design(rng: np.random.Generator) -> Design:
     """An experiment for each of many columns, in a precise device or in a network."""
     design, columns = random_design(rng), rng.choice([10, 10, 14, 20])
@@ -192,6 +201,7 @@ def draw_study(design: Design, troubles: Collection[str], rng: np.random.Generat
     weights = np.abs(weights) if "amounts" in troubles else weights
     sizes = [round(design.rows * design.control)] + [design.rows] * design.experiments
     sizes = sizes if design.control else [design.rows] * max(design.experiments, 2)
+    sizes += [design.rows] * design.idle
     env = np.repeat(range(len(sizes)), sizes)
     aimed = _draw_targets(design, troubles, weights, len(sizes), rng)
     loadings = _hidden_loadings(design, troubles, len(weights), rng)
@@ -265,7 +275,7 @@ def _draw_targets(
     aimed, turns = np.zeros((size, count), bool), rng.permutation(size)
     if design.shape == "tree" and rng.random() < 0.6:  # the first experiment is on the root
         turns = np.roll(turns, first - turns.argmin())
-    for e in range(first, count):
+    for e in range(first, count - design.idle):
         several = rng.permutation(size)[: design.targets]
         aimed[turns[e % size] if design.targets == 1 else several, e] = True
     if "cell types" in troubles:
