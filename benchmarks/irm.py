@@ -192,10 +192,8 @@ def group_dro(settings: Settings) -> Jobs:
 
     def general(table: np.ndarray, env: np.ndarray) -> float:
         cvxpy, parts = peer("cvxpy"), (table[env == e] for e in np.unique(env))
-        v, factors = (
-            cvxpy.Variable(table.shape[1] - 1),
-            [np.linalg.qr(p / np.sqrt(len(p)), "r") for p in parts],
-        )
+        v = cvxpy.Variable(table.shape[1] - 1)
+        factors = [np.linalg.qr(p / np.sqrt(len(p)), "r") for p in parts]
         errors = cvxpy.hstack([cvxpy.norm(r[:, :-1] @ v - r[:, -1]) for r in factors])
         return cvxpy.Problem(cvxpy.Minimize(cvxpy.max(errors))).solve() ** 2
 

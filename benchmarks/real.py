@@ -127,10 +127,8 @@ def bike(settings: Settings) -> Jobs:
     ivmodels is given the days' indicators ready made; we are given their text."""
 
     def measure(columns: list[str]) -> Row:
-        hours, other = (
-            pd.read_csv(settings.data / "bike_hour.csv"),
-            settings.size(peer("ivmodels"), None),
-        )
+        hours = pd.read_csv(settings.data / "bike_hour.csv")
+        other = settings.size(peer("ivmodels"), None)
         X, y, model = hours[columns], np.sqrt(hours["cnt"]), AnchorRegressor(5)
         ours = median_time(25, model.fit, X, y, hours["env"])
         tracemalloc.start()
@@ -138,10 +136,8 @@ def bike(settings: Settings) -> Jobs:
         peak, theirs, difference = tracemalloc.get_traced_memory()[1], SKIPPED, SKIPPED
         tracemalloc.stop()
         if other:
-            days, rival = (
-                pd.get_dummies(hours["env"], drop_first=True).to_numpy(float),
-                other.AnchorRegression(gamma=5),
-            )
+            days = pd.get_dummies(hours["env"], drop_first=True).to_numpy(float)
+            rival = other.AnchorRegression(gamma=5)
             theirs = median_time(3, rival.fit, X.to_numpy(float), y.to_numpy(), days)
             difference = np.abs(
                 np.append(rival.coef_ - model.coef_, rival.intercept_ - model.intercept_)

@@ -134,10 +134,8 @@ def _from_sempler(
     while not weights.any():
         weights = generators.dag_avg_deg(7, 3, 0.5, 1, random_state=next(states))
     target = int(rng.choice(np.flatnonzero(weights.any(axis=0))))
-    model, others = (
-        import_module("sempler").LGANM(weights, (0, 1), (0.5, 1.5), random_state=next(states)),
-        np.delete(range(7), target),
-    )
+    model = import_module("sempler").LGANM(weights, (0, 1), (0.5, 1.5), random_state=next(states))
+    others = np.delete(range(7), target)
     changes = [
         {},
         *(

@@ -164,10 +164,8 @@ def graphs(settings: Settings) -> Jobs:
     probability, and the share of them that are true."""
 
     def measure(variables: int, hidden: int, runs: int) -> Row:
-        seeds, scenario = (
-            settings.seeds(runs, variables, hidden),
-            Scenario(variables - 1, hidden=hidden),
-        )
+        seeds = settings.seeds(runs, variables, hidden)
+        scenario = Scenario(variables - 1, hidden=hidden)
         shifts, every, (band, true, expected) = in_parallel(_graph_counts, seeds, scenario).sum(0)
         return {
             "runs": len(seeds),

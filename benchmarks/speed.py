@@ -93,10 +93,8 @@ def residual_tests(settings: Settings) -> Jobs:
                 loops[test](residuals[env == e], residuals[env != e])
 
     def measure(test: str) -> Row:
-        ours, theirs = (
-            median_time(5, run_with_figures, X, y, env, test=test, n_jobs=1),
-            timed(looped, test)[0],
-        )
+        ours = median_time(5, run_with_figures, X, y, env, test=test, n_jobs=1)
+        theirs = timed(looped, test)[0]
         return {"ms": 1e3 * ours, "scipy ms": 1e3 * theirs, "ratio": theirs / ours}
 
     for test in loops:
@@ -125,10 +123,8 @@ def startup(settings: Settings) -> Jobs:
                 ]
                 return timed(subprocess.run, command, check=True, env=variables)[0]
 
-            first, theirs = (
-                settings.size(lambda: seconds(script), lambda: SKIPPED)(),
-                "import causalicp; causalicp.fit(d, 6)",
-            )
+            first = settings.size(lambda: seconds(script), lambda: SKIPPED)()
+            theirs = "import causalicp; causalicp.fit(d, 6)"
             both = [
                 (seconds(script), seconds(theirs) if installed("causalicp") else SKIPPED)
                 for _ in settings.seeds(7)

@@ -137,10 +137,8 @@ def _estimate(system: System) -> Estimates:
     data, moments = system.data, system.moments
     pairs, size = np.ix_(data.owners, data.owners), len(data.values)
     graphs, which = distinct_rows(system.graphs)
-    edges, paths = (
-        system.graphs.mean(axis=0),
-        np.array(list(map(closure, graphs)))[which].mean(axis=0),
-    )
+    edges = system.graphs.mean(axis=0)
+    paths = np.array(list(map(closure, graphs)))[which].mean(axis=0)
     # An edge that a graph lacks may still be there, if it is too weak to be seen.
     spreads = np.sqrt(moments.rows @ system.noises)
     unseen = spreads / (spreads[:, None] + 1e-100) / math.sqrt(system.shifts.model.rows.sum())

@@ -126,10 +126,8 @@ def _hypotheses(within: Within, suspects: Suspects) -> tuple[Floats, Floats, Flo
     biases = np.einsum(
         "hk,sik,sjk->shij", suspects.columns, plain / (variances[:, None] + 1e-300), plain
     )
-    states, covariances = (
-        np.zeros((sets, 1 + len(suspects.chances), size + 1)),
-        np.zeros((sets, 1 + len(suspects.chances), size + 1, size + 1)),
-    )
+    states = np.zeros((sets, 1 + len(suspects.chances), size + 1))
+    covariances = np.zeros((sets, 1 + len(suspects.chances), size + 1, size + 1))
     states[..., :-1], covariances[..., :-1, :-1] = within.slopes[:, None], plain[:, None]
     covariances[:, 1:, :-1, :-1] += _BIAS**2 * within.rows * biases
     priors = np.where((variances > 0) @ suspects.columns.T, np.log(suspects.chances), -np.inf)

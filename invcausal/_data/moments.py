@@ -57,10 +57,8 @@ class Moments:
 
     def residuals(self, data: Problem, variables: Iterable[int]) -> Floats:
         """The pooled least-squares residuals on these variables."""
-        weights, residuals = (
-            regress(self.grams[POOLED], data.columns(variables))[0],
-            np.zeros(data.rows),
-        )
+        weights = regress(self.grams[POOLED], data.columns(variables))[0]
+        residuals = np.zeros(data.rows)
         for column in np.flatnonzero(weights).tolist():
             residuals += weights[column] * self.standardise(data, [column])[0]
         return residuals

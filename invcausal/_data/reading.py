@@ -272,10 +272,8 @@ def _assemble(
     """Copy the variables and the outcome's columns, with the rows in this order."""
     predictors = given["X"]
     tables = {role: given[role] for role in ("X", "anchors") if role in given}
-    roles, names = (
-        [role for role, t in tables.items() for _ in t.names],
-        [n for t in tables.values() for n in t.names],
-    )
+    roles = [role for role, t in tables.items() for _ in t.names]
+    names = [n for t in tables.values() for n in t.names]
     variables = [
         interpret(c, role, f" in column {c.name!r}")
         for role, t in tables.items()

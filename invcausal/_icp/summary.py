@@ -194,10 +194,8 @@ def _table(data: Problem, tiers: Tiers) -> list[list[str]]:
     pvalues = answer.pvalues[:-1] if figures else np.ones(len(data.names))
     others = np.lexsort([-chances.round(2), pvalues]).tolist()
     others = [j for j in others if j not in roles and (figures or chances[j] > 0.1)]
-    shown, reasons = (
-        [*roles, *others][:most],
-        list_reasons(data, tiers, answer if figures else None),
-    )
+    shown = [*roles, *others][:most]
+    reasons = list_reasons(data, tiers, answer if figures else None)
     header = ["variable", "role", *["probability"] * bool(tiers.shifts), *_headers(answer, figures)]
     rows = [[*header, "why not certified"]]
     for j in shown:

@@ -72,10 +72,8 @@ def adapt(data: Problem, unlabelled: int, baseline: int | None, options: Options
     def doubted(given: list[int]) -> list[int]:
         """The changed members with no edge to y that depend on it even so: an edge was missed."""
         moved = [j for j in given if changes[j] <= floor and not learnt.pag.causes(j, y)]
-        apart, rest = (
-            [j for j in moved if j not in learnt.pag.marks[y]],
-            [j for j in given if j not in moved],
-        )
+        apart = [j for j in moved if j not in learnt.pag.marks[y]]
+        rest = [j for j in given if j not in moved]
         questions = np.array([[j, y, *rest] for j in apart], np.int64).reshape(-1, 2 + len(rest))
         return np.compress(test.log_ps(questions, floor) <= floor, apart).tolist()
 
@@ -150,10 +148,8 @@ class UnlabelledIndependence(LinearIndependence):
         self.source = LinearIndependence(source, True)
 
     def log_ps(self, questions: Ints, floor: float) -> Floats:
-        labelled, log_ps = (
-            (questions == self.system.variables - 1).any(axis=1),
-            np.empty(len(questions)),
-        )
+        labelled = (questions == self.system.variables - 1).any(axis=1)
+        log_ps = np.empty(len(questions))
         log_ps[labelled] = self.source.log_ps(questions[labelled], floor)
         log_ps[~labelled] = super().log_ps(questions[~labelled], floor)
         return log_ps

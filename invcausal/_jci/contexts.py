@@ -174,10 +174,8 @@ def _prepare(given: Problem, bulk: Bulk | None) -> tuple[Problem, Moments, Worth
 
 def indicator_contexts(prefix: Hashable, labels: tuple[Hashable, ...], baseline: int) -> Contexts:
     """One context for each environment but the baseline, named as in "site=Oslo"."""
-    others, names = (
-        [e for e in range(len(labels)) if e != baseline],
-        indicator_names(prefix, labels),
-    )
+    others = [e for e in range(len(labels)) if e != baseline]
+    names = indicator_names(prefix, labels)
     codes = np.eye(len(labels), dtype=np.int64)[:, others]
     return Contexts(tuple(names[e] for e in others), ((0, 1),) * len(others), codes, baseline)
 

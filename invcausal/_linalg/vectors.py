@@ -42,18 +42,14 @@ def add_products(block: Floats, count: int, length: int, out: Floats) -> None:
             r, s = block[min(j + 2, last)], block[min(j + 3, last)]
             ap = aq = ar = as_ = bp = bq = br = bs = 0.0
             for n in range(len(a)):
-                ap, aq, ar, as_ = (
-                    ap + a[n] * p[n],
-                    aq + a[n] * q[n],
-                    ar + a[n] * r[n],
-                    as_ + a[n] * s[n],
-                )
-                bp, bq, br, bs = (
-                    bp + b[n] * p[n],
-                    bq + b[n] * q[n],
-                    br + b[n] * r[n],
-                    bs + b[n] * s[n],
-                )
+                ap = ap + a[n] * p[n]
+                aq = aq + a[n] * q[n]
+                ar = ar + a[n] * r[n]
+                as_ = as_ + a[n] * s[n]
+                bp = bp + b[n] * p[n]
+                bq = bq + b[n] * q[n]
+                br = br + b[n] * r[n]
+                bs = bs + b[n] * s[n]
             with_a, with_b = (ap, aq, ar, as_), (bp, bq, br, bs)
             for k in range(min(4, count - j)):
                 out[i, j + k] += with_a[k]

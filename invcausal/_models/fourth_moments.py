@@ -94,10 +94,8 @@ def take_fourth_moments(data: Problem, spaces: Spaces) -> FourthMoments:
     """Two matrix products for each block of rows."""
     rows, (environments, columns) = spaces.rows, spaces.rows.centers.shape
     pairs, most = count_pairs(columns), stretch(spaces, HIGHEST_POWER)
-    sums, levels = (
-        np.zeros((1 + environments, pairs, pairs)),
-        np.zeros((environments, columns, pairs)),
-    )
+    sums = np.zeros((1 + environments, pairs, pairs))
+    levels = np.zeros((environments, columns, pairs))
     for e, block in data.blocks(_BLOCK_ROWS):
         roots = rows.roots[block]
         values = (data.values[:, block] - rows.centers[e, :, None]) * rows.scale[:, None] * roots

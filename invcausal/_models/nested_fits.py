@@ -79,11 +79,9 @@ def compare_spreads(statistics: Statistics, freedom: Ints, least_variance: float
             df = freedom[fit] - statistics.ranks[fit, s]
             if df > 0:  # an environment that is fitted exactly says nothing of the spread
                 variance = max(statistics.rss[fit, s] / df, least_variance)
-                contrasts, total_df, reciprocals = (
-                    contrasts + 1,
-                    total_df + df,
-                    reciprocals + 1 / df,
-                )
+                contrasts = contrasts + 1
+                total_df = total_df + df
+                reciprocals = reciprocals + 1 / df
                 squares, logs = squares + df * variance, logs + df * log(variance)
         correction = 1 + (reciprocals - 1 / total_df) / (3 * contrasts)
         statistics.value[SPREAD, s] = (total_df * log(squares / total_df) - logs) / correction

@@ -304,8 +304,6 @@ def neighbours(adjacent: Mapping[Hashable, Sequence[Hashable]], width: float) ->
         middle = table.height + max(chip.height, label.height) / 2
         table.paste(chip, indent - 6 - chip.width, middle - chip.height / 2)
         table.write(label, indent, middle, "left")
-        table.width, table.height = (
-            max(table.width, indent + label.width),
-            2 * middle - table.height + 3,
-        )
+        table.width = max(table.width, indent + label.width)
+        table.height = 2 * middle - table.height + 3
     return stack([caption(Label("The contexts' edges", 8, MUTED, bold=True)), table], 4)

@@ -38,12 +38,10 @@ class EdgeStyle(NamedTuple):
     head: str = "normal"
 
 
-DASHED, DOTTED, DASH_DOT, DASH_DOT_DOT = (
-    (4, 2.5),
-    (1, 1.8),
-    (7, 1.5, 1, 1.5),
-    (3, 1.5, 1, 1, 1, 1.5),
-)
+DASHED = (4, 2.5)
+DOTTED = (1, 1.8)
+DASH_DOT = (7, 1.5, 1, 1.5)
+DASH_DOT_DOT = (3, 1.5, 1, 1, 1, 1.5)
 
 NODES = {
     "target": NodeStyle(INK, INK, "white", 12, 8, bold=True),

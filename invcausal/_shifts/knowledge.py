@@ -62,10 +62,8 @@ def read_edge_knowledge(
     """The edges that are allowed, and those that are required."""
     barred = _backwards(columns, tiers) | _edges(columns, forbidden, "forbidden")
     barred[:, _listed(columns, randomized)] = True
-    allowed, needed = (
-        ~barred & ~np.eye(len(columns), dtype=bool),
-        _edges(columns, required, "required"),
-    )
+    allowed = ~barred & ~np.eye(len(columns), dtype=bool)
+    needed = _edges(columns, required, "required")
     if clash := np.argwhere(needed & ~allowed).tolist():
         cause, effect = (columns[j] for j in clash[0])
         raise ValueError(

@@ -204,10 +204,8 @@ class Orders(NamedTuple):
         entries = self.entries[np.arange(draws) * len(self.entries) // draws] - tables.offsets[:-1]
         graphs = np.tile(tables.given.T, (draws, 1, 1))
         for j, count in enumerate(tables.counts.tolist()):
-            scores, subsets = (
-                tables.scores[tables.offsets[j] : tables.offsets[j + 1]],
-                np.arange(1 << count),
-            )
+            scores = tables.scores[tables.offsets[j] : tables.offsets[j + 1]]
+            subsets = np.arange(1 << count)
             before, which = np.unique(entries[:, j], return_inverse=True)
             scores = np.where(subsets & ~before[:, None], -np.inf, scores)
             shares = np.exp(scores - scores.max(axis=1, keepdims=True)).cumsum(axis=1)[which]

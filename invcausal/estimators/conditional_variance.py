@@ -42,10 +42,8 @@ class _CoRe(LinearEstimator):
         -------
         self
         """
-        penalty, data = (
-            read_penalty("penalty", self.penalty),
-            self._read(X, y, None, sample_weight, needs_env=False),
-        )
+        penalty = read_penalty("penalty", self.penalty)
+        data = self._read(X, y, None, sample_weight, needs_env=False)
         groups = np.arange(data.rows)
         if ids is not None:
             table = environment_table(ids, "ids")

@@ -78,10 +78,8 @@ def benchmark(
     >>> table.loc[table.method == "all", ["false_parent_rate", "recall"]].to_numpy()
     array([[1., 1.]])
     """
-    named, draws = (
-        _named("methods", methods),
-        _named("scenarios", SCENARIOS if scenarios is None else scenarios),
-    )
+    named = _named("methods", methods)
+    draws = _named("scenarios", SCENARIOS if scenarios is None else scenarios)
     seed = int(np.random.default_rng(rng).integers(2**63))
     jobs = [
         delayed(_run)(named, name, draw, seed, run)

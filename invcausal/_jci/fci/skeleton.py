@@ -114,10 +114,8 @@ class Skeleton:
         degrees = self.adjacent.sum(axis=1)
         if not self.stopped:
             return degrees < 0
-        most, ordered = (
-            min(_MOST_TRIPLES, _TRIPLES_WORK / self.test.work(1, 2, 0)),
-            np.sort(degrees),
-        )
+        most = min(_MOST_TRIPLES, _TRIPLES_WORK / self.test.work(1, 2, 0))
+        ordered = np.sort(degrees)
         return degrees >= ordered[np.cumsum(ordered**2 / 2) > most].min(initial=len(degrees))
 
     def neighbour_tasks(self) -> list[Task]:

@@ -54,11 +54,9 @@ class TypedIndependence(LinearIndependence):
         return super().work(tests, size, contexts) + share * tests * fits
 
     def log_ps(self, questions: Ints, floor: float) -> Floats:
-        p, log_ps, families = (
-            self.system.variables,
-            super().log_ps(questions, floor),
-            self._families,
-        )
+        p = self.system.variables
+        log_ps = super().log_ps(questions, floor)
+        families = self._families
         if not any(families):
             return log_ps
         alike: dict[tuple[int, ...], list[int]] = defaultdict(list)
@@ -131,10 +129,8 @@ class TypedIndependence(LinearIndependence):
         used = np.unique(sets[sets >= 0])
         sets = np.where(sets >= 0, used.searchsorted(sets), -1)
         strata = self._telling_strata(target, other, contexts)
-        predictors, log_ps = (
-            self.system.given.select(used.tolist()),
-            np.zeros((len(strata), len(sets))),
-        )
+        predictors = self.system.given.select(used.tolist())
+        log_ps = np.zeros((len(strata), len(sets)))
         columns, open_ = np.append(predictors.widths, 0)[sets].sum(axis=1), np.ones(len(sets), bool)
         for place, (rows, groups) in enumerate(strata):
             log_ps[place, columns + 3 >= len(rows)] = np.nan

@@ -339,8 +339,6 @@ def bound_intervals(model: NestedModel, cells: list[Ints], alpha: float) -> Floa
         reach = np.sqrt(widening * max(rss_a - rss_b, 1e-300)) / 2
         noise = max(rss_a, model.most_noise(cell == IN, cell != OUT), 1e-300)
         reach += quantiles[rank] * np.sqrt(variance_b * noise / df) if df > 0 else np.inf
-        low, high = (
-            np.minimum(low, (at_a + at_b) / 2 - reach),
-            np.maximum(high, (at_a + at_b) / 2 + reach),
-        )
+        low = np.minimum(low, (at_a + at_b) / 2 - reach)
+        high = np.maximum(high, (at_a + at_b) / 2 + reach)
     return np.column_stack([low, high]) * effects.units[:, None]

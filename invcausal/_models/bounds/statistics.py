@@ -349,10 +349,8 @@ def _bound_slopes(node: Node) -> None:
         any_regular |= node.regular[fit]
     # If one environment takes every column, no column lowers the number of contrasts.
     shared_at_a, shared_at_b = ranks_at_ends(node, within)
-    df1, df2 = (
-        slopes - (shared_at_b if any_regular else shared_at_a),
-        forward.freedom[WITHIN] - slopes,
-    )
+    df1 = slopes - (shared_at_b if any_regular else shared_at_a)
+    df2 = forward.freedom[WITHIN] - slopes
     excess = -backward.cross[backward.depth[0], WITHIN, -1] - rss
     node.rss[SLOPES], node.product[SLOPES] = rss + node.least_rss, 0.0
     # No bound exceeds the value at A, and that is seldom above even the statistic's mean.
