@@ -102,6 +102,44 @@ def test_a_setting_cuts_a_variable_from_its_causes():
         assert (found["high"] - found["low"]).max() < 0.8
 
 
+def saturating(seed, rows=600):
+    """A randomised dose saturates, and its product with the soil counts too. A field adds to it."""
+    rng = np.random.default_rng(seed)
+    dose, soil, field = rng.uniform(0, 4, rows), rng.normal(1, 1, rows), rng.integers(6, size=rows)
+    uptake = rng.normal(4 * np.tanh(dose) + dose * soil / 2 + field, 0.5)
+    table = {"dose": dose, "soil": soil, "uptake": uptake, "crop": rng.normal(2 * uptake)}
+    graph = nx.DiGraph([("dose", "uptake"), ("soil", "uptake"), ("uptake", "crop")])
+    return effects(table, graph=graph, controls=field.astype(str), randomized=["dose", "soil"])
+
+
+@pytest.mark.parametrize(("dose", "soil"), [(0.2, 1), (1.5, 1), (3.8, 1), (3.8, -1), (4.5, 1)])
+@pytest.mark.filterwarnings("ignore:'dose' = 4.5 lies outside")
+def test_a_prediction_follows_curves_and_products(dose, soil):
+    found = saturating(0).predict(do={"dose": dose, "soil": soil})["mean"][2:]
+    uptake = 4 * np.tanh(dose) + dose * soil / 2 + 2.5
+    np.testing.assert_allclose(found / [1, 2], uptake, atol=0.35)
+
+
+def test_a_square_has_no_average_slope_but_is_predicted():
+    covered, errors = [], []
+    for seed in range(100):
+        rng = np.random.default_rng(seed)
+        dose = rng.choice([-2.0, -1, 0, 1, 2], 300)
+        result = effects({"dose": dose, "y": rng.normal(dose**2)}, randomized=["dose"])
+        mean, low, high = result.predict(do={"dose": 2}).loc[1, ["mean", "low", "high"]]
+        covered.append(low < 4 < high)
+        errors.append(abs(mean - 4))
+    assert_at_most(~np.array(covered), 0.05)
+    assert np.mean(errors) < 0.25
+
+
+def test_a_hidden_cause_does_not_pass_for_a_bend():
+    for seed in range(10):
+        table, env = triangle(seed, hidden=1.5, doses=(3, -3, 5, -5, 2, -2))
+        result = effects(table, env, graph=GRAPH, baseline=0)
+        assert result.predict(do={"b": 5})["mean"][2] == pytest.approx(15, abs=0.5)
+
+
 def test_a_setting_beyond_the_data_is_said_to_be():
     with pytest.warns(DataWarning, match="'b' = 100 lies outside what was seen"):
         effects(*triangle(0)).predict(do={"b": 100})

@@ -153,7 +153,7 @@ def test_columns_by_name_and_a_control(kind):
     result = jci(table, "arm", baseline="rest", controls="batch")
     assert (result.variables, result.targets) == (("a", "m", "z"), {"arm=drug": ("a",)})
     assert set(result.ancestors.edges) == CHAIN
-    assert "controls for batch" in result.summary()
+    assert "Adjusted for batch" in result.summary()
     assert ("m", "z") in lcd(table, "arm", baseline="rest", controls="batch").edges
 
 

@@ -83,7 +83,7 @@ def _all_rows(system: System) -> tuple[Problem, Bools]:
     """
     given = system.given
     gross, values = np.isin(given.source_rows, system.set_aside), given.values.copy()
-    values[:, ~gross] = system.completed
+    values[:, ~gross] = system.completed.values
     found, baseline = np.add.reduceat(gross, given.edges[:-1], dtype=np.int64), system.baseline
     shares = given.sizes / (given.sizes + given.sizes[baseline])
     faulty = bdtrc(found - 1, found + found[baseline], shares) < system.alpha / len(found)
@@ -104,10 +104,9 @@ def _draw_changes(
     """For each environment, on the scale of the moments and as (draws, columns): what the parents
     do not explain of the shift in each mean, and its sampling error. Then each noise's spread."""
     scale, baseline, rng = system.moments.scale, system.baseline, np.random.default_rng(1)
-    slopes = np.zeros((len(scale), len(scale)))
-    slopes[system.effects, system.causes] = system.slopes[0]
     values = data.centred(data.values * scale[:, None])
-    squares = (values - slopes @ values) ** 2 * (1 if data.weights is None else data.weights)
+    squares = (values - system.central_slopes @ values) ** 2
+    squares *= 1 if data.weights is None else data.weights
     variances = np.add.reduceat(squares, data.edges[:-1], axis=1).T / data.totals[:, None]
     # A few rows say little of their own noise, so the baseline's is mixed in.
     rows = data.sizes[:, None]

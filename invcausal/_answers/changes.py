@@ -287,10 +287,8 @@ class ChangesResult(Reported):
 
     def _sums(self, e: int) -> list[tuple[str, Floats]]:
         """What follows the named parts of a target's difference."""
-        return [
-            ("unexplained", self._measured.remainders[:, e]),
-            ("observed difference", self._measured.differences[:, e]),
-        ]
+        rest, difference = self._measured.remainders[:, e], self._measured.differences[:, e]
+        return [("unexplained", rest)] * bool(rest.any()) + [("observed difference", difference)]
 
     def _by_interest(self) -> list[int]:
         """The other environments, those with the plainest change first."""

@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, Any, Literal, NamedTuple
 
 import numpy as np
 
+from invcausal._answers.bends import shifts_from_bends
 from invcausal._answers.system import DRAWS, System, fit_system, noise_draws
 from invcausal._budget import read_options
 from invcausal._data.arrays import Bools, Floats, Ints
@@ -60,7 +61,7 @@ def effects(
 
     An effect is the change in a mean for one unit more of the cause. The intervals allow for not
     knowing the graph. Where an environment moves a cause it serves as an instrument, so that a
-    hidden common cause does not bias the estimate. The mechanisms are taken as linear.
+    hidden common cause does not bias the estimate. Where a mechanism bends, it is an average slope.
 
     Parameters
     ----------
@@ -218,7 +219,8 @@ class EffectsResult(Reported):
     def predict(self, do: Mapping[Hashable, Any]) -> "pd.DataFrame":
         """Each variable's mean in the baseline environment, if some were set to these values.
 
-        A `DataWarning` says if a setting lies outside the values that were seen.
+        Mechanisms bend where the data show that they do, so this need not be the effect times the
+        move. A `DataWarning` says if a setting lies outside the values that were seen.
 
         Parameters
         ----------
@@ -239,7 +241,9 @@ class EffectsResult(Reported):
         errors = np.sqrt(system.noises[baseline] * system.level_errors[baseline])
         shifts = errors * noise_draws(np.random.default_rng(2), len(errors))
         now = moments.center + moments.means[baseline] / moments.scale
-        shifts[:, held] = (np.array([*settings.values()]) - now[held]) * moments.scale[held]
+        scaled = (np.array([*settings.values()]) - moments.center[held]) * moments.scale[held]
+        shifts += shifts_from_bends(system, dict(zip(held, scaled, strict=True)))
+        shifts[:, held] = scaled - moments.means[baseline, held]
         draws = now + system.propagate(shifts, held=held) / moments.scale
         draws[:, held] = [*settings.values()]
         identified = self._identified[held].all(axis=0) | np.isin(range(len(now)), held)
@@ -263,7 +267,7 @@ class EffectsResult(Reported):
                     for c, level in zip(data.columns([j]), levels[1:], strict=True)
                 }
                 continue
-            seen = self._system.completed[column := int(data.starts[j])]
+            seen = self._system.completed.values[column := int(data.starts[j])]
             settings[column] = number = read_number(f"do[{name!r}]", value)
             if not seen.min() <= number <= seen.max():
                 warn(

@@ -57,11 +57,18 @@ class System:
     noises: Floats  # (environments, columns): each mechanism's variance
     level_errors: Floats  # likewise: the variance of its mean, for each unit of that
     set_aside: Ints  # the gross rows, as in `Bulk`
-    completed: Floats  # the values of `data`, before the controls went
+    completed: Problem  # `data`, before the controls went
 
     @property
     def baseline(self) -> int:
         return self.shifts.model.baseline
+
+    @property
+    def central_slopes(self) -> Floats:
+        """By the effect's and the cause's column."""
+        slopes = np.zeros((len(self.data.values),) * 2)
+        slopes[self.effects, self.causes] = self.slopes[0]
+        return slopes
 
     def pass_on(self, shifts: Floats, backward: bool = False, held: Sequence[int] = ()) -> Floats:
         """What each column's parents add to it, given their shifts as (draws, columns).
@@ -132,7 +139,7 @@ def fit_system(data: Problem, knowledge: Knowledge, options: Options) -> System:
         noises=np.column_stack(noises),
         level_errors=np.column_stack(level_errors),
         set_aside=bulk.set_aside,
-        completed=bulk.untransformed.values,
+        completed=bulk.untransformed,
     )
 
 

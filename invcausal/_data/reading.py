@@ -244,7 +244,7 @@ def _with_controls(
     if "controls" not in tables or not (table := tables["controls"]).columns:
         return data
     what = listing(table.names, quote=False) if table.named else count(len(table.names), "column")
-    note, codes = f"Every set controls for {what}.", []
+    note, codes = f"Adjusted for {what}.", []
     if as_labels is None:
         labels = [c for role in ("env", "cluster") if role in tables for c in tables[role].columns]
         same = [
