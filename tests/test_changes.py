@@ -10,6 +10,7 @@ import pytest
 import statsmodels.formula.api as smf
 from hypothesis import given, settings
 from hypothesis import strategies as st
+from scipy import signal
 
 from benchmarks.answers import UNCHANGED, claims_a_change, recorded_faults, tunnel_faults
 from invcausal import DataWarning, changes
@@ -226,3 +227,14 @@ def test_a_models_error(shared_data):
     model = smf.ols(f"NOX ~ {' + '.join(inputs)}", table[table["year"] == 2013]).fit()
     table = table[[*inputs, "year"]].assign(error=table["NOX"] - model.predict(table))
     assert "error" in changes(table, "year", baseline=2013, target="error").changed[2015]
+
+
+@pytest.mark.parametrize(("memory", "rows"), [(0.9, 5), (0.9, 20), (0.97, 48)])
+def test_the_sizes_of_a_short_stretch_of_a_series_cover_zero(memory, rows):
+    def misses(seed):
+        noise = np.random.default_rng(seed).normal(size=(1200 + rows, 2))
+        series = signal.lfilter([1], [1, -memory], noise, axis=0)[200:]
+        found = changes(series, np.repeat([0, 1], [1000, rows])).to_frame().set_index("variable")
+        return found["low"].loc[0] * found["high"].loc[0] > 0
+
+    assert_at_most([misses(seed) for seed in range(80)])

@@ -72,8 +72,8 @@ def _fit_bend(
     """
     lines, inside = data.values[parents], data.codes == system.baseline
     kept = system.shifts.model.same_slopes[data.owners[column]]
-    worth = max(kept @ np.minimum(system.shifts.model.rows, data.sizes), 1)
-    terms = _terms(np.hstack([lines, lines[:, inside] + moves]), lines, data.owners[parents], worth)
+    rows = max(kept @ data.sizes, 1)
+    terms = _terms(np.hstack([lines, lines[:, inside] + moves]), lines, data.owners[parents], rows)
     terms, moved = np.hsplit(terms, [data.rows])
     moved -= terms[:, inside]
 
@@ -83,8 +83,8 @@ def _fit_bend(
     table = (table - means[:, data.codes]) * np.sqrt(weights * kept[data.codes])
     gram = table @ table.T
     (line, few), (curve, many) = (regress(gram, range(size)) for size in (len(lines), len(terms)))
-    misfit, noise = (np.sum((fit @ table) ** 2) + 1e-12 * worth for fit in (line, curve))
-    if many == few or worth * np.log(misfit / noise) <= (many - few) * np.log(worth):
+    misfit, noise = (np.sum((fit @ table) ** 2) + 1e-12 * rows for fit in (line, curve))
+    if many == few or rows * np.log(misfit / noise) <= (many - few) * np.log(rows):
         return None
     leverages = np.average(moved, axis=1, weights=weights[inside]) @ inverse_gram(gram[:-1, :-1])
     scores = (leverages @ table[:-1]) * (curve @ table)
@@ -92,15 +92,15 @@ def _fit_bend(
     return Bend(-curve[:-1] @ moved, float(error))
 
 
-def _terms(points: Floats, seen: Floats, owners: Ints, worth: float) -> Floats:
+def _terms(points: Floats, seen: Floats, owners: Ints, rows: float) -> Floats:
     """At these points: the parents, their linear splines, and their products, as far as there is
     room. Beyond the values that were `seen`, a spline goes on straight and a product stays level.
     """
-    count = round(worth**0.2)
+    count = round(rows**0.2)
     knots = [np.quantile(np.unique(values), (np.arange(count) + 0.5) / count) for values in seen]
     bounded = points.clip(seen.min(axis=1, keepdims=True), seen.max(axis=1, keepdims=True))
     one, other = np.nonzero(owners[:, None] < owners)
-    terms, room = [points], min(_MOST_TERMS, worth / _ROWS_A_TERM) - len(points)
+    terms, room = [points], min(_MOST_TERMS, rows / _ROWS_A_TERM) - len(points)
     if (room := room - count * len(points)) >= 0:
         terms += list(np.maximum(points, np.transpose(knots)[..., None]))
     if len(one) <= room:

@@ -26,7 +26,7 @@ from invcausal._budget import Options
 from invcausal._data.absorption import without_controls
 from invcausal._data.arrays import Bools, Floats, Ints
 from invcausal._data.dependence import independent_sums
-from invcausal._data.design_effect import Noise, design_effects, independent_moments
+from invcausal._data.design_effect import Noise, design_effects, independent_moments, shared_effects
 from invcausal._data.messages import count
 from invcausal._data.moments import Moments, counted_as
 from invcausal._data.problem import Problem
@@ -221,6 +221,8 @@ def _errors_from_rows(
     squares = np.add.reduceat([(weights * residuals) ** 2, weights**2], data.edges[:-1], axis=1)
     errors = np.maximum(squares[0] / within.noises[0], squares[1]) / data.totals**2
     errors *= design_effects(data, Noise(residuals[None], residuals[None]))[0]
+    usual = np.average(within.noises[0], weights=data.totals) / within.noises[0]
+    errors = np.maximum(errors, (1 + usual * (shared_effects(data, residuals) - 1)) / data.totals)
     # Each parent's slope is judged in the first set that has it.
     variances, parents = np.einsum("sii->si", within.covariances), np.arange(len(columns) - 1)
     sets = (variances > 0).argmax(axis=0)

@@ -128,6 +128,26 @@ def design_effects(data: Problem, noise: "Noise | None" = None) -> Floats:
     return effects
 
 
+def shared_effects(data: Problem, residuals: Floats) -> Floats:
+    """By environment: the design effect of its mean less the overall one, as all rows show it.
+
+    An environment that lies within a few groups, such as a short incident, cannot show what its
+    rows share, since that went with its mean. So it gets the design effect of the whole table, but
+    no more than if the rows of each group were copies.
+    """
+    if data.dependence is None:
+        return np.ones(len(data.sizes))
+    cells, scores = GroupCells.of(data, data.dependence.stretches), _scores(data, residuals)
+    groups, shares = np.bincount(cells.groups, cells.sizes), data.totals / data.rows
+    effect = np.sum(independent_sums(data.dependence, scores[None]) ** 2)
+    effect /= scores @ scores + 1e-300
+    # The sum over the groups of (cell - share * group)**2, expanded as in `_of_differences`.
+    crossed = np.bincount(cells.environments, cells.sizes * groups[cells.groups])
+    squares = np.bincount(cells.environments, cells.sizes**2) - 2 * shares * crossed
+    squares += shares**2 * (groups @ groups)
+    return np.minimum(squares / (data.totals * (1 - shares)).clip(1), effect).clip(1)
+
+
 def _of_differences(data: Problem, cells: GroupCells, columns: Floats) -> list[float]:
     """For each column, the design effect of the environments' means less the overall one.
 
