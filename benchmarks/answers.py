@@ -37,9 +37,11 @@ class Fault(NamedTuple):
         env = np.repeat(["normal", "fault"], [len(self.normal), len(self.faulty)])
         return pd.concat([self.normal, self.faulty], ignore_index=True), env
 
+    def table(self, **options: Any) -> pd.DataFrame:
+        return changes(*self.stacked(), baseline="normal", progress=False, **options).to_frame()
+
     def ranking(self, **options: Any) -> list[str]:
-        result = changes(*self.stacked(), baseline="normal", progress=False, **options)
-        return result.to_frame()["variable"].tolist()
+        return self.table(**options)["variable"].tolist()
 
     def z_scores(self) -> list[str]:
         """The columns by how far their means moved, in the normal rows' standard deviations."""
@@ -73,17 +75,22 @@ def tunnel_faults(data: Path, single_rows: bool = False) -> Iterator[Fault]:
 
 def origins(settings: Settings) -> Jobs:
     """The share of faults whose origin is ranked first, and among the first three. Each fault is
-    compared with the normal rows alone. z-scores rank the columns by how far their means moved."""
+    compared with the normal rows alone. z-scores rank the columns by how far their means moved.
+    Last come the shares in which the origin is claimed, and in which any other column is."""
 
     def measure(faults: Iterator[Fault], told: bool = False) -> Row:
-        places = []
+        places, claims = [], []
         for fault in list(faults)[: settings.size(None, 2)]:
             options = {"graph": fault.graph, "target": "PetSite"} if told else {}
-            rankings = fault.ranking(**options), fault.z_scores()
+            table = fault.table(**options)
+            rankings = table["variable"].tolist(), fault.z_scores()
+            right = table["variable"][table["probability"] > 0.95].isin(fault.origins)
+            claims.append([right.any(), not right.all()])
             places.append([np.isin(names, fault.origins).argmax() for names in rankings])
         first, three = (np.mean(np.array(places) < place, axis=0) for place in (1, 3))
-        pairs = map("{:.2f} / {:.2f}".format, first, three)
-        return {"faults": len(places)} | dict(zip(("changes", "z-scores"), pairs, strict=True))
+        pairs = [*zip(first, three, strict=True), np.mean(claims, axis=0)]
+        figures = zip(("changes", "z-scores", "claimed"), pairs, strict=True)
+        return {"faults": len(places)} | {name: f"{a:.2f} / {b:.2f}" for name, (a, b) in figures}
 
     if not (data := settings.data):
         yield from without_data()

@@ -35,7 +35,6 @@ class Standardised(NamedTuple):
 
     shifts: Floats  # (environments, columns): the means, less the baseline's
     covariances: Floats  # (environments, columns, columns)
-    correlation: Floats  # the baseline's, shrunk where its rows are worth little
     worth: Floats  # (environments, columns): in independent rows
     kurtosis: Floats  # by column, in the baseline
     parts: float  # how many independent ones tell how the rows depend on each other
@@ -87,16 +86,11 @@ def _standardise(data: Problem, means: Floats, baseline: int, independent: bool)
     )
     units = np.sqrt(covariances[baseline].diagonal() + unseen) + 1e-100
     covariances = covariances / units / units[:, None]
-    trusted = 0.9999 / np.sqrt(1 + (len(units) / worth[baseline]) ** 2)
-    correlation = covariances[baseline] * trusted * trusted[:, None]
-    np.fill_diagonal(correlation, 1.0)
     kurtosis = np.mean((centred[:, inside] / units[:, None]) ** 4, axis=1).clip(3)
     shifts = (means - means[baseline]) * moments.scale / units
     parts = data.rows if data.dependence is None else data.dependence.freedom
     has_spread = data.sizes > 1
-    return Standardised(
-        shifts, covariances, correlation, worth, kurtosis, parts, has_spread, baseline
-    )
+    return Standardised(shifts, covariances, worth, kurtosis, parts, has_spread, baseline)
 
 
 def _unseen_variances(values: Floats, seen: Ints, worth: Floats) -> Floats:
@@ -136,12 +130,17 @@ def _independent_rows(
 def _log_densities(moments: Standardised, parents: Ints, column: int) -> tuple[Floats, Floats]:
     """By drift and environment: of a column's residual if its mechanism is kept, and if not."""
     columns, baseline = np.append(parents, column), moments.baseline
-    correlation, worth = moments.correlation[np.ix_(columns, columns)], moments.worth[:, column]
+    covariances, worth = moments.covariances[:, columns[:, None], columns], moments.worth[:, column]
+    # Correlations are shrunk where the rows are worth little beside the cost of choosing k parents
+    # from p columns, which is k log p (Foster and George 1994).
+    cost = len(parents) * math.log(len(moments.kurtosis))
+    trusted = 0.9999 / np.sqrt(1 + (cost / moments.worth[baseline, columns]) ** 2)
+    correlation = covariances[baseline] * trusted * trusted[:, None]
+    np.fill_diagonal(correlation, 1.0)
     precision = np.linalg.inv(correlation[:-1, :-1])
     weights = np.append(-precision @ correlation[-1, :-1], 1.0)
     weights /= np.sqrt(weights @ correlation[-1])  # for a residual of unit variance
     shifts, gain = moments.shifts[:, columns], weights[-1]
-    covariances = moments.covariances[:, columns[:, None], columns]
     levels, spreads = shifts @ weights, np.sqrt((covariances @ weights @ weights).clip(0))
     chance = 1 / worth + 1 / worth[baseline]
 
