@@ -238,3 +238,26 @@ def test_the_sizes_of_a_short_stretch_of_a_series_cover_zero(memory, rows):
         return found["low"].loc[0] * found["high"].loc[0] > 0
 
     assert_at_most([misses(seed) for seed in range(80)])
+
+
+@pytest.mark.parametrize("tails", [3, 100])
+def test_randomised_arms_do_not_drift(tails):
+    def claims(seed, effect, **options):
+        rng, arm = np.random.default_rng(seed), np.repeat([0, 1], 1500)
+        noise = rng.standard_t(tails, (2, 3000))
+        mediator = noise[0] / noise[0].std() + effect * arm
+        table = {"arm": arm, "a": mediator, "b": mediator + noise[1]}
+        return changes(table, "arm", baseline=0, tiers=[["a"], ["b"]], **options).changed[1]
+
+    assert_at_most([bool(claims(seed, 0, randomized=["arm"])) for seed in range(100)])
+    told, untold = (
+        np.mean([claims(seed, 0.2, randomized=names) == ("a",) for seed in range(30)])
+        for names in (["arm"], None)
+    )
+    assert told > max(untold, 0.8)
+
+
+def test_one_row_of_a_series_is_no_less_sure_than_any_other():
+    series = signal.lfilter([1], [1, -0.9], np.random.default_rng(0).normal(size=(2001, 2)), axis=0)
+    found = changes(series, np.repeat([0, 1], [2000, 1])).to_frame()
+    np.testing.assert_allclose(found["high"] - found["low"], 2 * 1.96 * series.std(), rtol=0.2)

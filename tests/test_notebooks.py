@@ -40,6 +40,17 @@ assert not table.failed.any() and false.ICP.max() < 0.1 and false.IRM.iloc[1] > 
 assert recall.iloc[0].min() > 0.8 and recall.ICP.iloc[2:5].max() < 0.1
 assert recall.JCI.iloc[3] > 0.9 and recall.JCI.iloc[4] > 0.4 and recall.JCI.iloc[5] < 0.1
 """,
+    "trial_to_mediation": """
+assert result.changed == {"small": ("kindergarten",)}
+mediated, direct = result.to_frame()["contribution"]
+assert 0.55 < mediated / (mediated + direct) < 0.75
+assert trial.to_frame().query("identified and total_low > 0")["cause"].tolist() == ["class"] * 2
+""",
+    "fault_to_origin": """
+assert result.changed == cost.changed == {"incident": ("stock",)}
+first = cost.to_frame().iloc[0]
+assert first["contribution_low"] < 60 < first["contribution_high"]
+""",
     "prediction_under_shift": """
 assert models["invariant subset"].subset_ == ("dose", "symptom")
 assert adapted.subset_ == ("dose", "marker")

@@ -13,7 +13,7 @@ from typing import NamedTuple
 import numpy as np
 from scipy.special import bdtrc, expit
 
-from invcausal._answers.origins import weigh_origins
+from invcausal._answers.origins import Design, weigh_origins
 from invcausal._answers.system import DRAWS, System, noise_draws
 from invcausal._data.absorption import without_controls
 from invcausal._data.arrays import Bools, Floats, Ints
@@ -39,12 +39,12 @@ class Measured(NamedTuple):
     remainders: Floats  # like the differences: the sum of the other parts
 
 
-def measure_changes(system: System, target: int | None, independent: bool) -> Measured:
-    """`target` is a column. `independent` says that the order of the rows means nothing."""
+def measure_changes(system: System, target: int | None, design: Design) -> Measured:
+    """`target` is a column."""
     everything, counted = _all_rows(system)
     data = everything.take(np.flatnonzero(counted))
     means = _observed_means(data)
-    probabilities, ranks = _rank_origins(system, everything, counted, independent)
+    probabilities, ranks = _rank_origins(system, everything, counted, design)
     sizes, spreads = _sizes(system, data, means)
     if target is None:
         return Measured(probabilities, ranks, sizes, spreads, None, *np.empty((4, 0)))
@@ -59,7 +59,7 @@ def measure_changes(system: System, target: int | None, independent: bool) -> Me
 
 
 def _rank_origins(
-    system: System, everything: Problem, counted: Bools, independent: bool
+    system: System, everything: Problem, counted: Bools, design: Design
 ) -> tuple[Floats, Ints]:
     """`Measured.probabilities` and `ranks`, from the shift model's rule and from the rows."""
     baseline, in_baseline = system.baseline, everything.codes == system.baseline
@@ -67,7 +67,7 @@ def _rank_origins(
     recur = (in_baseline & ~counted).sum() > 2 + in_baseline.sum() / 100
     data = everything.take(np.flatnonzero(counted | in_baseline & recur))
     graphs = system.sampled, system.knowledge.required
-    log_odds, worth = weigh_origins(data, _observed_means(data), baseline, *graphs, independent)
+    log_odds, worth = weigh_origins(data, _observed_means(data), baseline, *graphs, design)
     # Up to a half, the rule's figure may only be its cap on what it cannot decide.
     by_rule = system.shifts.change_probabilities.T
     by_rule = by_rule * ((by_rule > 0.5) & (worth >= _RULE_ROWS))

@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, Any, Literal
 import numpy as np
 
 from invcausal._answers.attribution import Measured, measure_changes
+from invcausal._answers.origins import Design
 from invcausal._answers.system import System, fit_system
 from invcausal._budget import read_options
 from invcausal._data.arrays import Floats
@@ -22,7 +23,7 @@ from invcausal._report.report import (
     format_probability,
 )
 from invcausal._shifts.fit import require_fittable
-from invcausal._shifts.knowledge import read_knowledge
+from invcausal._shifts.knowledge import read_knowledge, split_randomized
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -72,7 +73,10 @@ def changes(
     graph : networkx.DiGraph, optional
         A graph known beforehand, with an edge from each cause to its effect. Among its nodes it is
         taken as complete. The edges of any other columns are searched for.
-    randomized, tiers, forbidden, required, timeout, n_jobs, progress
+    randomized : list of columns, optional
+        As for `discover`. It may also name `env`, if that is a trial's arm. Such environments do
+        not drift, so a smaller change is claimed.
+    tiers, forbidden, required, timeout, n_jobs, progress
         As for `discover`.
     alpha : float
         A change is claimed above a probability of ``1 - alpha``. That is the intervals' level too.
@@ -112,9 +116,11 @@ def changes(
     column = None if target is None else _target_column(data, target)
     if baseline is None and len(data.sizes) == 2 and data.sizes.min() < data.sizes.max():
         baseline = data.environments[int(data.sizes.argmax())]
+    randomized, arms = split_randomized(randomized, env, data.names)
     knowledge = read_knowledge(data, None, baseline, tiers, forbidden, required, randomized, graph)
     system = fit_system(data, knowledge, options)
-    return ChangesResult(system, measure_changes(system, column, independent=cluster is False))
+    design = Design(independent=cluster is False, arms=arms)
+    return ChangesResult(system, measure_changes(system, column, design))
 
 
 def _target_column(data: Problem, target: Hashable) -> int:
@@ -362,7 +368,8 @@ class ChangesResult(Reported):
             "The probability is that a variable's own mechanism changed. Its size is the move from "
             "the baseline that its causes do not explain, in its own units. The spread is that of "
             "its noise, over the baseline's.",
-            "Unlike an interval, the probability allows for drift and for the number of variables.",
+            "Unlike an interval, the probability allows for the number of variables, and for drift "
+            "unless the environments are randomised.",
         ]
         if explains and system.given.controls is not None:
             lead.append(f"The differences in {self.target} are adjusted for the controls.")

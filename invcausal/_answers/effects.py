@@ -26,7 +26,7 @@ from invcausal._report.report import (
     format_probability,
 )
 from invcausal._shifts.fit import require_fittable
-from invcausal._shifts.knowledge import read_knowledge
+from invcausal._shifts.knowledge import read_knowledge, split_randomized
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -120,6 +120,7 @@ def effects(
             f"effects takes up to {_MOST_COLUMNS} columns, with one for each level of a category; "
             f"X has {len(data.values):,}. Choose those that matter, for example by discover."
         )
+    randomized, _ = split_randomized(randomized, env, data.names)
     knowledge = read_knowledge(data, None, baseline, tiers, forbidden, required, randomized, graph)
     system = fit_system(data, knowledge, options)
     return EffectsResult(system, _estimate(system))

@@ -24,10 +24,17 @@ from invcausal._shifts.bulk import two_valued
 _GRAPHS = 24
 _TAILS = 6  # Student's degrees of freedom for drift, misfit, a spread and a single row
 _WIDTH = 4.0  # of a change, in standard errors
-# Of a column's standard deviation, so much is no change, however many rows show it. The arms of a
-# trial hardly drift, and the runs of a machine do. The columns that stayed put tell which it is.
+# Of a column's standard deviation, so much is no change, however many rows show it. Some batches
+# hardly drift, and the runs of a machine do. The columns that stayed put tell which it is.
 _DRIFTS = np.array([[0.02], [0.08]])
 _MISFIT = 0.2  # of the move that the parents pass on: so much is no change either
+
+
+class Design(NamedTuple):
+    """What the user says of how the rows were taken."""
+
+    independent: bool  # their order means nothing
+    arms: bool  # they were put into environments at random, so there is no drift
 
 
 class Standardised(NamedTuple):
@@ -50,19 +57,21 @@ class Origins(NamedTuple):
 
 
 def weigh_origins(
-    data: Problem, means: Floats, baseline: int, graphs: Bools, known: Bools, independent: bool
+    data: Problem, means: Floats, baseline: int, graphs: Bools, known: Bools, design: Design
 ) -> Origins:
     """The evidence that each variable's mechanism differs from the baseline's.
 
     `means` are those of the observed cells. `graphs` are sampled, and all have the `known` edges.
-    `independent` says that the order of the rows means nothing.
     """
-    moments, size = _standardise(data, means, baseline, independent), len(known)
+    moments, size = _standardise(data, means, baseline, design.independent), len(known)
+    drifts = np.zeros((1, 1)) if design.arms else _DRIFTS
     graphs = np.concatenate([graphs[:: -(-len(graphs) // _GRAPHS)], known[None]])
-    densities = np.zeros((size, len(graphs), 2, len(_DRIFTS), len(data.sizes)))
+    densities = np.zeros((size, len(graphs), 2, len(drifts), len(data.sizes)))
     for column, j in enumerate(data.owners.tolist()):
         parent_sets, which = distinct_rows(graphs[:, data.owners, j])
-        by_set = [_log_densities(moments, np.flatnonzero(held), column) for held in parent_sets]
+        by_set = [
+            _log_densities(moments, np.flatnonzero(held), column, drifts) for held in parent_sets
+        ]
         densities[j] += np.array(by_set)[which]
     densities[..., baseline] = 0
     kept, changed = densities[:, :, 0], densities[:, :, 1] - math.log(size)
@@ -127,7 +136,9 @@ def _independent_rows(
     return np.maximum(worth * (squares[baseline] > 1e-20), np.where(seen > 0, 1, 1e-9))
 
 
-def _log_densities(moments: Standardised, parents: Ints, column: int) -> tuple[Floats, Floats]:
+def _log_densities(
+    moments: Standardised, parents: Ints, column: int, drifts: Floats
+) -> tuple[Floats, Floats]:
     """By drift and environment: of a column's residual if its mechanism is kept, and if not."""
     columns, baseline = np.append(parents, column), moments.baseline
     covariances, worth = moments.covariances[:, columns[:, None], columns], moments.worth[:, column]
@@ -147,14 +158,14 @@ def _log_densities(moments: Standardised, parents: Ints, column: int) -> tuple[F
     # A mean of many rows is nearly normal. Satterthwaite's formula joins its tails to the others.
     leverage = np.vecdot(shifts[:, :-1] @ precision, shifts[:, :-1])
     sampling = chance + leverage / worth[baseline].clip(1)
-    allowed = (_DRIFTS * gain) ** 2 + (_MISFIT * (gain * shifts[:, -1] - levels)) ** 2
+    allowed = (drifts * gain) ** 2 + (_MISFIT * (gain * shifts[:, -1] - levels)) ** 2
     freedom = _TAILS + np.minimum(worth, min(worth[baseline], moments.parts))
     freedom = (sampling + allowed) ** 2 / (sampling**2 / freedom + allowed**2 / _TAILS)
     same_level, new_level = _kept_or_not(levels, sampling + allowed, freedom, gain)
 
     variances = covariances[:, -1, -1]
     passed_on = (gain * np.sqrt(variances) - spreads).clip(0) * (variances > 1)
-    errors = (moments.kurtosis[column] - 1) / 2 * chance + _DRIFTS**2 + (_MISFIT * passed_on) ** 2
+    errors = (moments.kurtosis[column] - 1) / 2 * chance + drifts**2 + (_MISFIT * passed_on) ** 2
     same_spread, new_spread = _kept_or_not(spreads - spreads[baseline], errors, _TAILS, gain) * (
         moments.has_spread & moments.has_spread[baseline]
     )

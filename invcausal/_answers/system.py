@@ -220,7 +220,8 @@ def _errors_from_rows(
     weights = np.ones(data.rows) if data.weights is None else data.weights
     squares = np.add.reduceat([(weights * residuals) ** 2, weights**2], data.edges[:-1], axis=1)
     errors = np.maximum(squares[0] / within.noises[0], squares[1]) / data.totals**2
-    errors *= design_effects(data, Noise(residuals[None], residuals[None]))[0]
+    # A mean is never less sure than one of its rows.
+    errors *= data.sizes.clip(max=design_effects(data, Noise(residuals[None], residuals[None]))[0])
     usual = np.average(within.noises[0], weights=data.totals) / within.noises[0]
     errors = np.maximum(errors, (1 + usual * (shared_effects(data, residuals) - 1)) / data.totals)
     # Each parent's slope is judged in the first set that has it.

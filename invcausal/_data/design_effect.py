@@ -139,8 +139,8 @@ def shared_effects(data: Problem, residuals: Floats) -> Floats:
         return np.ones(len(data.sizes))
     cells, scores = GroupCells.of(data, data.dependence.stretches), _scores(data, residuals)
     groups, shares = np.bincount(cells.groups, cells.sizes), data.totals / data.rows
-    effect = np.sum(independent_sums(data.dependence, scores[None]) ** 2)
-    effect /= scores @ scores + 1e-300
+    (sums,) = independent_sums(data.dependence, scores[None])
+    effect = sums @ sums / (scores @ scores + 1e-300)
     # The sum over the groups of (cell - share * group)**2, expanded as in `_of_differences`.
     crossed = np.bincount(cells.environments, cells.sizes * groups[cells.groups])
     squares = np.bincount(cells.environments, cells.sizes**2) - 2 * shares * crossed

@@ -56,6 +56,13 @@ def read_knowledge(
     return Knowledge(allowed, needed, roles, baseline, tuple(_listed(data.names, randomized)))
 
 
+def split_randomized(randomized: Any, env: Any, columns: Names) -> tuple[list[Hashable], bool]:
+    """The randomised columns, and whether the option also names the column of environments."""
+    names = _named(columns, randomized)
+    kept = [name for name in names if env is None or not isinstance(env, Hashable) or name != env]
+    return kept, len(kept) < len(names)
+
+
 def read_edge_knowledge(
     columns: Names, tiers: Any, forbidden: Any, required: Any, randomized: Any = None
 ) -> tuple[Bools, Bools]:
@@ -79,8 +86,11 @@ def _require_no_cycle(columns: Names, edges: Bools, role: str) -> None:
 
 
 def _listed(columns: Names, randomized: Any) -> list[int]:
-    names = listed_targets({0: () if randomized is None else randomized}, columns)[0]
-    return column_positions(columns, names, "randomized")
+    return column_positions(columns, _named(columns, randomized), "randomized")
+
+
+def _named(columns: Names, randomized: Any) -> list[Hashable]:
+    return listed_targets({0: () if randomized is None else randomized}, columns)[0]
 
 
 def _with_graph(columns: Names, graph: Any, allowed: Bools, needed: Bools) -> tuple[Bools, Bools]:
