@@ -87,7 +87,7 @@ def test_a_nonlinear_test_keeps_curves_from_making_false_likely_parents():
 
 
 def test_among_very_many_environments_the_few_that_stand_out_are_seen():
-    rng, env = np.random.default_rng(0), np.repeat(range(1500), 8)
+    rng, env = np.random.default_rng(0), np.repeat(range(1500), 30)
     cause = rng.normal(4.0 * np.isin(env, [301, 777, 1203]) - 4 * np.isin(env, [45, 999]))
     y = rng.normal(cause + 5 * (env == 1499))
     result = icp({"cause": cause, "noise": rng.normal(size=len(env))}, y, env)
