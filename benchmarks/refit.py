@@ -42,7 +42,7 @@ _FOR_CHANGES = {subtle_design: 5_000, sites_design: 4_000}  # these teach only t
 _DESIGNS = {random_design: 32_000, small_design: 16_000, screen_design: 4_000} | _FOR_CHANGES
 STUDIES = sum(_DESIGNS.values())
 _SEED = 77  # no table of benchmarks uses it
-_THRESHOLDS = {EDGES: 24, NOTHING_HIDDEN: 10, CHANGES: 16}
+_THRESHOLDS = {EDGES: 24, NOTHING_HIDDEN: 10, CHANGES: 40}
 
 
 class Cases(NamedTuple):

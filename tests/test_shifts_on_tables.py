@@ -53,8 +53,9 @@ def test_a_control_removes_the_edge_that_it_confounds():
 
 @pytest.mark.slow
 def test_sites_that_differ_only_by_their_clusters_give_no_claim():
-    people, claims = np.arange(len(SITES)) // 40, []
-    for rng in map(np.random.default_rng, range(100)):
+    claims = []
+    for seed, size in enumerate([40, 200] * 100):
+        rng, people = np.random.default_rng(seed), np.arange(len(SITES)) // size
         a, noise = rng.normal(2 * rng.normal(size=(2, 50))[:, people])
         X = {"a": a, "b": a + noise}
         graphs = discover(X, SITES, cluster=people), discover(X, SITES, cluster=False)
@@ -87,7 +88,7 @@ def test_a_nonlinear_test_keeps_curves_from_making_false_likely_parents():
 
 
 def test_among_very_many_environments_the_few_that_stand_out_are_seen():
-    rng, env = np.random.default_rng(0), np.repeat(range(1500), 30)
+    rng, env = np.random.default_rng(0), np.repeat(range(1500), 8)
     cause = rng.normal(4.0 * np.isin(env, [301, 777, 1203]) - 4 * np.isin(env, [45, 999]))
     y = rng.normal(cause + 5 * (env == 1499))
     result = icp({"cause": cause, "noise": rng.normal(size=len(env))}, y, env)
