@@ -10,7 +10,7 @@ import numpy as np
 from invcausal._answers.attribution import Measured, measure_changes
 from invcausal._answers.origins import Design
 from invcausal._answers.system import System, fit_system
-from invcausal._budget import read_options
+from invcausal._budget import quiet_blas, read_options
 from invcausal._data.arrays import Floats
 from invcausal._data.messages import count, listing
 from invcausal._data.problem import Problem, environment_position
@@ -118,9 +118,10 @@ def changes(
         baseline = data.environments[int(data.sizes.argmax())]
     randomized, arms = split_randomized(randomized, env, data.names)
     knowledge = read_knowledge(data, None, baseline, tiers, forbidden, required, randomized, graph)
-    system = fit_system(data, knowledge, options)
     design = Design(independent=cluster is False, arms=arms)
-    return ChangesResult(system, measure_changes(system, column, design))
+    with quiet_blas(options):
+        system = fit_system(data, knowledge, options)
+        return ChangesResult(system, measure_changes(system, column, design))
 
 
 def _target_column(data: Problem, target: Hashable) -> int:

@@ -10,7 +10,7 @@ import numpy as np
 
 from invcausal._answers.bends import shifts_from_bends
 from invcausal._answers.system import DRAWS, System, fit_system, noise_draws
-from invcausal._budget import read_options
+from invcausal._budget import quiet_blas, read_options
 from invcausal._data.arrays import Bools, Floats, Ints
 from invcausal._data.gaps import EVERY_CELL
 from invcausal._data.messages import count, listing, warn
@@ -122,8 +122,9 @@ def effects(
         )
     randomized, _ = split_randomized(randomized, env, data.names)
     knowledge = read_knowledge(data, None, baseline, tiers, forbidden, required, randomized, graph)
-    system = fit_system(data, knowledge, options)
-    return EffectsResult(system, _estimate(system))
+    with quiet_blas(options):
+        system = fit_system(data, knowledge, options)
+        return EffectsResult(system, _estimate(system))
 
 
 class Estimates(NamedTuple):

@@ -152,6 +152,14 @@ class _Laws(NamedTuple):
     covariances: Floats  # (environments, columns, columns)
 
 
+class _Batch(NamedTuple):
+    """Rows with equally many gaps. Those of one pattern share an inverse."""
+
+    cells: tuple[Ints, Ints]  # the gaps' columns as (rows, gaps), and their rows
+    patterns: Ints  # the distinct ones: an environment, and then the columns
+    which: Ints  # each row's pattern
+
+
 def impute(data: Problem) -> Imputed:
     """The same table gives the same draws, in whatever order its rows are."""
     if data.gaps is None:
@@ -165,10 +173,11 @@ def impute(data: Problem) -> Imputed:
     unit = extent * np.nanstd((values - center) / (extent + 1e-300), axis=1, keepdims=True)
     values = np.nan_to_num((values - center) / (unit + 1e-300))
 
-    laws, values, unknown = _fit_laws(data, values, missing)
+    batches = list(_by_number_of_gaps(data, missing))
+    laws, values, unknown = _fit_laws(data, values, missing, batches)
     precisions = np.asarray(np.linalg.inv(laws.covariances), float)
     noise = _noise(data, values - laws.levels, precisions)
-    values = _given_observed(data, values, missing, laws.levels, precisions, noise)[0]
+    values = _given_observed(data, values, missing, batches, laws.levels, precisions, noise)[0]
     completed = np.where(missing, values * unit + center, data.values)
     for j in np.flatnonzero(data.gaps.any(axis=1) & ~data.gaps.all(axis=1)).tolist():
         if _is_discrete(data, j):
@@ -180,7 +189,9 @@ def impute(data: Problem) -> Imputed:
     return Imputed(replace(data, values=completed), _information(data, missing, laws, unknown))
 
 
-def _fit_laws(data: Problem, values: Floats, missing: Bools) -> tuple[_Laws, Floats, Floats]:
+def _fit_laws(
+    data: Problem, values: Floats, missing: Bools, batches: list[_Batch]
+) -> tuple[_Laws, Floats, Floats]:
     """The laws, the table with each gap's expectation, and the gaps' summed covariances.
 
     One covariance is fitted first. It stands in wherever an environment shows too little.
@@ -212,7 +223,7 @@ def _fit_laws(data: Problem, values: Floats, missing: Bools) -> tuple[_Laws, Flo
                 covariances += _RIDGE * np.eye(columns)
                 precisions = np.linalg.inv(covariances)
             levels, before = effects + means.repeat(sizes, axis=1), values
-            values, unknown = _given_observed(data, values, missing, levels, precisions)
+            values, unknown = _given_observed(data, values, missing, batches, levels, precisions)
             if (np.abs(values - before).max(axis=1) ** 2 / np.diag(pooled)).max() < _TOLERANCE**2:
                 break
     return _Laws(levels, covariances), values, unknown
@@ -245,6 +256,7 @@ def _given_observed(
     data: Problem,
     values: Floats,
     missing: Bools,
+    batches: list[_Batch],
     levels: Floats,
     precisions: Floats,
     noise: Floats | None = None,
@@ -254,29 +266,31 @@ def _given_observed(
     With precision P, a row's gaps m have the covariance inv(P[m, m]). Their mean is their level,
     less that times P[m, o] @ (x - level)[o] over the observed cells o.
     """
-    left, codes = np.where(missing, 0, values - levels), data.codes
+    left = np.where(missing, 0, values - levels)
     pull = np.hstack([precisions[e] @ left[:, rows] for e, rows in data.blocks(data.rows)])
     pull = pull if noise is None else pull + noise
     filled, unknown = values.copy(), np.zeros(precisions.size)
-    for rows, columns in _by_number_of_gaps(missing):
-        places = codes[rows, None, None], columns[:, :, None], columns[:, None, :]
-        covariances = np.linalg.inv(precisions[places])
-        cells = columns, rows[:, None]
-        filled[cells] = levels[cells] - (covariances @ pull[cells][..., None])[..., 0]
-        flat = np.ravel_multi_index(places, precisions.shape).ravel()
-        unknown += np.bincount(flat, covariances.ravel(), precisions.size)
+    for cells, patterns, which in batches:
+        places = patterns[:, :1, None], patterns[:, 1:, None], patterns[:, None, 1:]
+        flat = np.ravel_multi_index(places, precisions.shape)
+        covariances = np.linalg.inv(precisions.take(flat))
+        filled[cells] = levels[cells] - np.vecdot(covariances[which], pull[cells][:, None])
+        covariances *= np.bincount(which)[:, None, None]
+        unknown += np.bincount(flat.ravel(), covariances.ravel(), precisions.size)
     return filled, unknown.reshape(precisions.shape)
 
 
-def _by_number_of_gaps(missing: Bools) -> Iterator[tuple[Ints, Ints]]:
-    """Batches of rows with equally many gaps, and the columns of those as (rows, gaps)."""
+def _by_number_of_gaps(data: Problem, missing: Bools) -> Iterator[_Batch]:
+    """The rows with gaps, in batches of a bounded size."""
     numbers = missing.sum(axis=0)
     for number in np.unique(numbers[numbers > 0]).tolist():
         alike = np.flatnonzero(numbers == number)
-        for rows in np.array_split(
-            alike, min(len(alike) * number**2 // _BATCH_CELLS + 1, len(alike))
-        ):
-            yield rows, np.nonzero(missing[:, rows].T)[1].reshape(-1, number)
+        parts = min(len(alike) * number**2 // _BATCH_CELLS + 1, len(alike))
+        for rows in np.array_split(alike, parts):
+            columns = np.nonzero(missing[:, rows].T)[1].reshape(-1, number)
+            keys = np.column_stack([data.codes[rows], columns])
+            distinct, which = np.unique(keys, axis=0, return_inverse=True)
+            yield _Batch((columns, rows[:, None]), distinct, which.ravel())
 
 
 def _noise(data: Problem, left: Floats, precisions: Floats) -> Floats:
