@@ -10,7 +10,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from invcausal._budget import SECOND, Budget, Options
+from invcausal._budget import SECOND, Budget, Options, quiet_blas
 from invcausal._data.arrays import Floats
 from invcausal._data.subsets import Subset
 from invcausal._icp.search.enumeration import Enumeration
@@ -165,10 +165,11 @@ class Listed(Answer):
     def intervals(self) -> Floats:
         alpha, owners = self.options.alpha, list_effects(self.model.data, self.model.moments).owners
         per_set = self.options.default_work / max(len(self._accepted), 1)
-        ends = [
-            self.model.intervals(chunk, flags, alpha, per_set * np.count_nonzero(flags))
-            for chunk, flags in self._accepted.chunks()
-        ]
+        with quiet_blas(self.options):
+            ends = [
+                self.model.intervals(chunk, flags, alpha, per_set * np.count_nonzero(flags))
+                for chunk, flags in self._accepted.chunks()
+            ]
         # A set that lacks a variable says that its effect is zero.
         lacked = ~np.isin(owners, list(self.certified))[:, None]
         stack = np.array([*ends, np.where(lacked, 0.0, [np.inf, -np.inf])])
