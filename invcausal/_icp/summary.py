@@ -179,7 +179,7 @@ def list_reasons(data: Problem, tiers: Tiers, listed: Answer | None) -> list[str
             return shifts.doubts[j].brief if j in shifts.doubts else "not probable enough"
         if tiers.obstacle or answer.rejected or j in answer.undecided:
             return caveat(tiers)
-        if listed and j not in listed.used and not chances[j] > 0.5:
+        if listed and j not in listed.used and not chances[j] >= 0.5:
             return UNUSED
         if j in groups:
             return f"may be {listing(data.named(groups[j] - {j}), quote=False)} instead"
