@@ -79,8 +79,7 @@ def _fit_bend(
 
     table = without_controls(replace(data, values=np.vstack([terms, data.values[column]]))).values
     weights = np.ones(data.rows) if data.weights is None else data.weights
-    means = np.add.reduceat(table * weights, data.edges[:-1], axis=1) / data.totals
-    table = (table - means[:, data.codes]) * np.sqrt(weights * kept[data.codes])
+    table = (table - data.environment_means(table)) * np.sqrt(weights * kept[data.codes])
     gram = table @ table.T
     (line, few), (curve, many) = (regress(gram, range(size)) for size in (len(lines), len(terms)))
     misfit, noise = (np.sum((fit @ table) ** 2) + 1e-12 * rows for fit in (line, curve))

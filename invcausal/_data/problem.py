@@ -103,10 +103,11 @@ class Problem:
             for start in range(edges[e], edges[e + 1], length):
                 yield e, slice(start, min(start + length, edges[e + 1]))
 
-    def environment_means(self, vector: Floats) -> Floats:
-        """For each row, the weighted mean of its environment."""
-        weighted = vector if self.weights is None else vector * self.weights
-        return np.repeat(np.add.reduceat(weighted, self.edges[:-1]) / self.totals, self.sizes)
+    def environment_means(self, values: Floats) -> Floats:
+        """For each row, along the last axis, the weighted mean of its environment."""
+        weighted = values if self.weights is None else values * self.weights
+        means = np.add.reduceat(weighted, self.edges[:-1], axis=-1) / self.totals
+        return np.repeat(means, self.sizes, axis=-1)
 
     def centred(self, values: Floats) -> Floats:
         """Values for each row, along the last axis, less their environment's plain mean."""
